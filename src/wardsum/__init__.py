@@ -1,0 +1,1 @@
+"""Hospitals train one model together, and no patient record leaves a hospital."""

@@ -1,0 +1,1 @@
+"""The HTTPS service that forwards sealed messages and adds masked vectors."""

@@ -1,0 +1,1 @@
+"""Commands. The demo and the simulator compose the three roles."""

@@ -1,0 +1,1 @@
+"""Fixed point, masks, and the carriers that add vectors of integers."""

@@ -1,0 +1,1 @@
+"""Schemas, readers, mock data and row-by-row encoding."""

@@ -1,0 +1,1 @@
+"""The hospital's side: review, sandbox, release gate, ledger and audit log."""

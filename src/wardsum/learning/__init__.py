@@ -1,0 +1,1 @@
+"""Models, local training, server optimisers and metrics."""

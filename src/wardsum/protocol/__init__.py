@@ -1,0 +1,1 @@
+"""Identities, signed and sealed messages, and the HTTPS client."""

@@ -1,0 +1,1 @@
+"""The researcher's side: submitting a study and driving its rounds."""
