@@ -1,0 +1,27 @@
+"""Showing other people's text so that what is read is what is there."""
+
+import unicodedata
+
+# These are letters or marks to Unicode, yet they take no visible shape.
+_BLANK = frozenset("\u034f\u115f\u1160\u17b4\u17b5\u2800\u3164\uffa0")
+
+
+def visible(text: str, *, lines: bool = False) -> str:
+    """Spell out control, bidirectional and invisible characters; `lines` keeps breaks and tabs."""
+    kept = "\n\t" if lines else ""
+    return "".join(
+        character if character in kept or _shows(character) else ascii(character)[1:-1]
+        for character in text
+    )
+
+
+def _shows(character: str) -> bool:
+    return (
+        character.isprintable()
+        and character not in _BLANK
+        and (character.isascii() or "VARIATION SELECTOR" not in unicodedata.name(character, ""))
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
