@@ -1,0 +1,58 @@
+"""Pairwise masks that cancel in the cohort's sum (Bonawitz et al., 2017, without recovery)."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from Crypto.Cipher import AES
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from wardsum.crypto.fixed_point import Words
+from wardsum.errors import WardsumError
+
+# A piece of the vector and of the stream fit in the processor's cache together.
+_PIECE_BYTES = 1 << 18
+_ZEROS = memoryview(bytes(_PIECE_BYTES))
+
+
+class StudyKey:
+    """One party's X25519 key for one study."""
+
+    def __init__(self, secret: bytes | None = None) -> None:
+        self._key = (
+            X25519PrivateKey.from_private_bytes(secret) if secret else X25519PrivateKey.generate()
+        )
+        self.public = self._key.public_key().public_bytes_raw()
+
+    @property
+    def secret(self) -> bytes:
+        return self._key.private_bytes_raw()
+
+    def mask(self, words: Words, peers: Iterable[bytes], context: bytes) -> None:
+        """Add, in place, one stream for each peer, which that peer's own `mask` takes away.
+
+        A context must never be used for two different vectors.
+        """
+        streams = [
+            (np.add if self.public < peer else np.subtract, self._stream_key(peer, context))
+            for peer in peers
+        ]
+        ciphers = [(apply, AES.new(key, AES.MODE_CTR, nonce=b"")) for apply, key in streams]
+        buffer = np.empty(_PIECE_BYTES // words.itemsize, words.dtype)
+        for start in range(0, len(words), len(buffer)):
+            piece = words[start : start + len(buffer)]
+            stream = buffer[: len(piece)]
+            for apply, cipher in ciphers:
+                cipher.encrypt(_ZEROS[: stream.nbytes], output=stream.data.cast("B"))
+                apply(piece, stream, out=piece)
+
+    def _stream_key(self, peer: bytes, context: bytes) -> bytes:
+        try:
+            shared = self._key.exchange(X25519PublicKey.from_public_bytes(peer))
+        except ValueError:
+            raise WardsumError(
+                "A party's study key is not a usable X25519 key.", "Submit the study again."
+            ) from None
+        pair = b"".join(sorted([self.public, peer]))
+        return HKDF(SHA256(), 32, salt=None, info=b"wardsum mask 1" + pair + context).derive(shared)

@@ -1,0 +1,28 @@
+"""Training one layer as a restricted Boltzmann machine."""
+
+import torch
+from torch import Tensor, nn
+
+
+@torch.no_grad()
+def contrastive_divergence(
+    layer: nn.Linear,
+    visible_bias: Tensor,
+    x: Tensor,
+    *,
+    gaussian: bool,
+    epochs: int = 5,
+    batch_size: int = 64,
+    learning_rate: float = 0.01,
+) -> None:
+    """CD-1 (Hinton, 2002), in place. Standardised inputs need `gaussian` visible units."""
+    for _ in range(epochs):
+        for visible in x[torch.randperm(len(x))].split(batch_size):
+            hidden = layer(visible).sigmoid()
+            rebuilt = torch.bernoulli(hidden) @ layer.weight + visible_bias
+            rebuilt = rebuilt if gaussian else rebuilt.sigmoid()
+            echo = layer(rebuilt).sigmoid()
+            step = learning_rate / max(len(visible), 1)
+            layer.weight.add_(hidden.T @ visible - echo.T @ rebuilt, alpha=step)
+            layer.bias.add_((hidden - echo).sum(0), alpha=step)
+            visible_bias.add_((visible - rebuilt).sum(0), alpha=step)
