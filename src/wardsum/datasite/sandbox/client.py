@@ -1,0 +1,89 @@
+"""The sandbox as the rest of the site sees it."""
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from wardsum.datasite.sandbox.launcher import ForkServer
+from wardsum.datasite.sandbox.limits import Limits, Outcome
+from wardsum.datasite.sandbox.supervisor import supervise
+from wardsum.errors import WardsumError
+
+
+class Sandbox:
+    """Runs the `work(parts)` of a worker module, whose `warm_up()` the server has called once.
+
+    Threads may share one, and their runs go in parallel. `import_paths` are further folders that
+    the worker may import from, and so read. With `confined=False` only the limits on time and
+    output hold: use it for one's own code on one's own files.
+    """
+
+    def __init__(
+        self,
+        worker: str = "wardsum.study.worker",
+        *,
+        confined: bool = True,
+        import_paths: Sequence[str | os.PathLike[str]] = (),
+    ) -> None:
+        self.confined = confined
+        self._worker = worker
+        self._import_paths = [Path(path).resolve() for path in import_paths]
+        self._lock = threading.Lock()
+        self._server: ForkServer | None = None
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def start(self) -> None:
+        """Begin the warm-up without waiting for it."""
+        self._live_server()
+
+    def ready(self) -> None:
+        """Wait for the warm-up to end."""
+        self._live_server().wait_until_warm()
+
+    def run(
+        self,
+        parts: Mapping[str, bytes],
+        limits: Limits,
+        *,
+        sealed_after: Sequence[str] | None = None,
+    ) -> Outcome:
+        """Run the worker on `parts` in a fresh child. A fault of the sandbox itself raises.
+
+        With `sealed_after` the child imports those modules, gives up files and system-wide
+        counters, and only then receives `parts`. It still has a clock, so start such runs at
+        times that do not depend on how long earlier ones took.
+        """
+        server = self._live_server()
+        server.wait_until_warm()
+        try:
+            return supervise(server, parts, limits, sealed_after)
+        except OSError as error:
+            raise server.fault(f"The sandbox failed: {error}") from error
+
+    def close(self) -> None:
+        """End the server and any runs, for good."""
+        with self._lock:
+            self._closed = True
+            self._discard_server()
+
+    def _live_server(self) -> ForkServer:
+        with self._lock:
+            if self._closed:
+                raise WardsumError("The sandbox is closed.", "Make a new one.")
+            if self._server is None or not self._server.alive():
+                self._discard_server()
+                self._server = ForkServer(self._worker, self.confined, self._import_paths)
+            return self._server
+
+    def _discard_server(self) -> None:
+        server, self._server = self._server, None
+        if server:
+            server.close()

@@ -1,0 +1,93 @@
+"""The seccomp allow-lists. A call that is not listed fails with EPERM."""
+
+import errno
+import fcntl
+import mmap
+import os
+import termios
+
+import pyseccomp
+from pyseccomp import EQ, LE, MASKED_EQ, Arg
+
+PR_SET_SECCOMP = 22
+_FUTEX_PRIVATE = 128
+_MAP_KIND = 0xF
+_MAP_HUGETLB = 0x40000
+_CLOCK_TAI = 11
+_O_TMPFILE_BIT = os.O_TMPFILE & ~os.O_DIRECTORY
+
+Rule = tuple[str, list[Arg]]
+
+
+def _always(names: str) -> list[Rule]:
+    return [(name, []) for name in names.split()]
+
+
+def _only(name: str, argument: int, *values: int) -> list[Rule]:
+    return [(name, [Arg(argument, EQ, value)]) for value in values]
+
+
+def _opening(name: str, flags: int) -> list[Rule]:
+    # Landlock overlooks O_PATH, and before Linux 6.2 also O_TRUNC on a file opened for reading.
+    # A file made with O_TMPFILE would escape the scratch folder's measure.
+    checked = os.O_ACCMODE | os.O_PATH | _O_TMPFILE_BIT
+    return [
+        (name, [Arg(flags, MASKED_EQ, checked | os.O_TRUNC, os.O_RDONLY)]),
+        (name, [Arg(flags, MASKED_EQ, checked, os.O_WRONLY)]),
+        (name, [Arg(flags, MASKED_EQ, checked, os.O_RDWR)]),
+    ]
+
+
+# Computing, and using the descriptors that the child was given.
+SEALED: list[Rule] = [
+    *_always("brk munmap mremap mprotect getrandom exit exit_group restart_syscall sched_yield"),
+    *_always("read readv pread64 write writev pwrite64 lseek close recvmsg"),
+    *_always("rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack"),
+    *_always("nanosleep gettimeofday time uname getuid geteuid getgid getegid"),
+    # Shared memory takes a number from a system-wide inode counter, huge pages from a pool.
+    ("mmap", [Arg(3, MASKED_EQ, _MAP_KIND | _MAP_HUGETLB, mmap.MAP_PRIVATE)]),
+    # Other advice loads or evicts the page cache.
+    *_only("madvise", 2, mmap.MADV_DONTNEED, mmap.MADV_FREE, mmap.MADV_HUGEPAGE),
+    # A shared futex on a library's page would reach every process that maps the library.
+    ("futex", [Arg(1, MASKED_EQ, _FUTEX_PRIVATE, _FUTEX_PRIVATE)]),
+    # Higher clock numbers read other processes' CPU time.
+    *[
+        (name, [Arg(0, LE, _CLOCK_TAI)])
+        for name in ("clock_gettime", "clock_getres", "clock_nanosleep")
+    ],
+    # No locks, leases, notifications or signal ownership.
+    *_only("fcntl", 1, fcntl.F_GETFD, fcntl.F_SETFD, fcntl.F_GETFL, fcntl.F_DUPFD_CLOEXEC),
+    *_only("sched_getaffinity", 0, 0),
+    ("prlimit64", [Arg(0, EQ, 0), Arg(2, EQ, 0)]),
+]
+
+# Files as far as Landlock lets them, and what libraries ask about the machine when imported.
+ORDINARY: list[Rule] = [
+    *SEALED,
+    *_opening("open", 1),
+    *_opening("openat", 2),
+    *_always("stat lstat fstat newfstatat statx access faccessat faccessat2 readlink readlinkat"),
+    *_always("getdents64 getcwd chdir fchdir umask mkdir mkdirat rmdir unlink unlinkat"),
+    *_always("rename renameat renameat2 ftruncate fsync fdatasync dup dup2 dup3 close_range"),
+    *_always("getpid gettid getrusage times sysinfo getcpu poll ppoll select pselect6"),
+    ("mmap", [Arg(3, MASKED_EQ, _MAP_KIND | _MAP_HUGETLB, mmap.MAP_SHARED)]),
+    *_always("msync"),
+    *_only("ioctl", 1, termios.TCGETS, termios.FIOCLEX, termios.FIONCLEX),
+    # For sealing. A further filter can only take calls away.
+    *_only("prctl", 0, PR_SET_SECCOMP),
+]
+
+
+def compile_filter(rules: list[Rule]) -> bytes:
+    """The BPF program for `rules`, so that a child has only to load it."""
+    allowed = pyseccomp.SyscallFilter(pyseccomp.ERRNO(errno.EPERM))
+    allowed.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)
+    for name, conditions in rules:
+        # A call that this architecture or this libseccomp lacks resolves below zero.
+        number = pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name)
+        if number >= 0:
+            allowed.add_rule(pyseccomp.ALLOW, number, *conditions)
+    with os.fdopen(os.memfd_create("filter"), "w+b") as file:
+        allowed.export_bpf(file)
+        file.seek(0)
+        return file.read()
