@@ -10,7 +10,7 @@ from pathlib import Path
 
 from landlock import FSAccess, Ruleset
 
-from wardsum.datasite.sandbox import syscalls
+from wardsum.datasite.sandbox import memory, syscalls
 from wardsum.datasite.sandbox.wire import Job
 
 _PR_SET_PDEATHSIG = 1
@@ -34,7 +34,7 @@ class Confinement:
     """Made once in the warmed server. Each child then calls `prepare`, `apply` and maybe `seal`."""
 
     def __init__(self, readable: list[str]) -> None:
-        _refuse_shared_memory()
+        memory.refuse_shared()
         self._folders = [path for path in readable if Path(path).is_dir()]
         self._files = [path for path in readable if Path(path).exists() and not Path(path).is_dir()]
         self._ordinary = syscalls.compile_filter(syscalls.ORDINARY)
@@ -57,8 +57,8 @@ class Confinement:
         Path("/proc/self/coredump_filter").write_text("0")
         # The kernel ignores a limit of 0 when dumps go to a program, but honours 1.
         _limit(resource.RLIMIT_CORE, 1)
-        pages = int(Path("/proc/self/statm").read_text().split()[0])
-        self._mapped_bytes = pages * resource.getpagesize()
+        memory.use_huge_pages()
+        self._mapped_bytes = memory.mapped_bytes()
 
     def prepare(self) -> None:
         """The steps that need no job, which a child takes while it waits for one."""
@@ -81,13 +81,6 @@ class Confinement:
 
     def seal(self) -> None:
         _load(self._sealed)
-
-
-def _refuse_shared_memory() -> None:
-    for line in Path("/proc/self/maps").read_text().splitlines():
-        permissions = line.split()[1]
-        if "w" in permissions and "s" in permissions:
-            raise RuntimeError(f"Every run would share memory that the warm-up mapped: {line}")
 
 
 def _kill_at(deadline: float) -> None:

@@ -31,8 +31,8 @@ def readable_roots() -> list[Path]:
     # Not sys.prefix: that can be /usr, a home or a project folder.
     standard_library = Path(sysconfig.get_path("stdlib"))
     shared_libraries = Path(sys.base_prefix, "lib")
-    roots = [standard_library, shared_libraries, *site_packages(), PACKAGE, *_SYSTEM]
-    return sorted({Path(root).resolve() for root in roots if Path(root).exists()})
+    roots = [standard_library, shared_libraries, PACKAGE, *map(Path, [*site_packages(), *_SYSTEM])]
+    return sorted({root.resolve() for root in roots if root.exists()})
 
 
 def readable(path: str | os.PathLike[str]) -> bool:

@@ -4,7 +4,7 @@ import os
 import socket
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from wardsum.datasite.sandbox.client import Sandbox
@@ -34,7 +34,7 @@ def warm_up() -> None:
 
 
 def work(parts: Mapping[str, memoryview]) -> bytes:
-    attempts = {
+    attempts: dict[str, Callable[[], object]] = {
         "read a private file": Path(os.fsdecode(bytes(parts["path"]))).read_bytes,
         "open a socket": socket.socket,
     }
