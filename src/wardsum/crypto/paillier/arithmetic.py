@@ -1,5 +1,8 @@
 """The batch arithmetic that Paillier needs, and the choice of who does it."""
 
+import os
+import platform
+from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -7,6 +10,10 @@ from numpy.typing import NDArray
 
 from wardsum.crypto.paillier.blocks import Blocks
 from wardsum.crypto.paillier.gmp import GmpArithmetic
+from wardsum.crypto.paillier.threads import LANES
+from wardsum.errors import WardsumError
+
+KERNEL_ROOT_BITS = range(64, 8192 + 1)
 
 # Residues in an implementation's own form, one along the first axis.
 Table = NDArray[Any]
@@ -31,4 +38,33 @@ class Arithmetic(Protocol):
 
 
 def arithmetic_for(root: int, rows: int) -> Arithmetic:
+    """The kernel where it runs, unless the batch is too short to fill one vector."""
+    setting = os.environ.get("WARDSUM_ARITHMETIC", "")
+    if setting not in ("", "gmpy2", "ifma"):
+        raise WardsumError(
+            f"WARDSUM_ARITHMETIC is {setting!r}.", "Set it to gmpy2 or ifma, or unset it."
+        )
+    if setting == "ifma" and not kernel_runs_here():
+        raise WardsumError(
+            "WARDSUM_ARITHMETIC is ifma, but numba cannot use AVX-512 IFMA on this processor.",
+            "Unset it to use gmpy2.",
+        )
+    wanted = setting == "ifma" or (not setting and rows >= LANES and kernel_runs_here())
+    if wanted and root % 2 == 1 and root.bit_length() in KERNEL_ROOT_BITS:
+        from wardsum.crypto.paillier.ifma.arithmetic import IfmaArithmetic
+
+        return IfmaArithmetic(root)
     return GmpArithmetic(root)
+
+
+@cache
+def kernel_runs_here() -> bool:
+    from llvmlite.binding import get_host_cpu_features
+
+    if platform.machine() != "x86_64" or not get_host_cpu_features().get("avx512ifma"):
+        return False
+    from numba import config
+
+    # Told to compile for another processor, LLVM would end the process at the first instruction.
+    overridden = config.CPU_NAME is not None or config.CPU_FEATURES is not None
+    return bool(config.ENABLE_AVX and not config.DISABLE_JIT and not overridden)

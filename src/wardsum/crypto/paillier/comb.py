@@ -35,34 +35,37 @@ class Layout:
         return self.tables << self.teeth
 
     def cost(self, powers: int) -> float:
-        """Products to build the table and then make so many powers."""
-        return self.entries + powers * self.steps * (self.tables + SQUARING_COST)
+        """Products to make so many powers. Building the table takes one for each entry."""
+        return powers * self.steps * (self.tables + SQUARING_COST)
 
 
-def best_layout(exponent_bits: int, powers: int, entry_bytes: int) -> Layout:
+def _entry_bytes(key_bits: int) -> int:
+    return key_bits // 3  # a number modulo n², with either implementation's overhead
+
+
+def best_layout(key_bits: int, powers: int) -> Layout:
+    """The cheapest way to make so many powers with exponents of half the key's length or more."""
     # Each table takes a share of what is left, so a simulator's hundred sites fit in one process.
     left = PROCESS_TABLE_BYTES - sum(comb.table_bytes for comb in list(_combs))
-    most_entries = max(left // 5, SMALL_TABLE_BYTES) // entry_bytes
+    most_entries = max(left // 5, SMALL_TABLE_BYTES) // _entry_bytes(key_bits)
     layouts = (
-        Layout(tables, teeth, math.ceil(exponent_bits / (tables * teeth)))
+        Layout(tables, teeth, math.ceil(key_bits / (2 * tables * teeth)))
         for tables in range(1, 17)
         for teeth in range(2, 17)
     )
     fitting = (layout for layout in layouts if layout.entries <= most_entries)
-    return min(fitting, key=lambda layout: layout.cost(powers))
+    return min(fitting, key=lambda layout: layout.entries + layout.cost(powers))
 
 
 class Comb:
-    def __init__(
-        self, arithmetic: Arithmetic, base: int, modulus: int, layout: Layout, entry_bytes: int
-    ) -> None:
+    def __init__(self, arithmetic: Arithmetic, base: int, n: int, layout: Layout) -> None:
         self.layout = layout
-        self.table_bytes = layout.entries * entry_bytes
+        self.table_bytes = layout.entries * _entry_bytes(n.bit_length())
         self._arithmetic = arithmetic
         _combs.add(self)
         powers = [base]
         while len(powers) < layout.tables * layout.teeth:
-            powers.append(gmpy2.powmod(powers[-1], 1 << layout.steps, modulus))
+            powers.append(gmpy2.powmod(powers[-1], 1 << layout.steps, n * n))
         self._table = self._subset_products(powers)
 
     def random_powers(self, count: int) -> Blocks:

@@ -1,6 +1,7 @@
 """Fresh n-th powers modulo n², which hide a plaintext."""
 
 import secrets
+from collections import Counter
 from collections.abc import Callable
 
 import gmpy2
@@ -36,25 +37,22 @@ class FixedBaseRandomisers:
     def __init__(self, n: int) -> None:
         self._n = n
         self._base: int | None = None
-        self._comb: Comb | None = None
-        self._kind: type | None = None
-        self._planned = 0
+        # A table is in one implementation's form, so each has its own.
+        self._combs: dict[type, Comb] = {}
+        self._planned: Counter[type] = Counter()
 
     def plan(self, count: int) -> Draw:
-        """Get ready to draw `count` more, with a larger table once that has paid for itself."""
-        n = self._n
+        """Get ready to draw `count` more, with a larger table once that would have paid."""
+        n, arithmetic = self._n, arithmetic_for(self._n, count)
         if self._base is None:
             x = 1 + secrets.randbelow(n - 1)
             self._base = gmpy2.powmod(-x * x % n, n, n * n)
-        self._planned += count
-        arithmetic = arithmetic_for(n, count)
-        entry_bytes = byte_length(n * n) * 5 // 4  # with either implementation's overhead
-        layout = best_layout((n.bit_length() + 1) // 2, self._planned, entry_bytes)
-        comb = self._comb
-        if comb is None or layout.cost(self._planned) < (
-            comb.layout.cost(self._planned) - comb.layout.entries
-        ):
-            comb = self._comb = Comb(arithmetic, self._base, n * n, layout, entry_bytes)
+        kind = type(arithmetic)
+        self._planned[kind] += count
+        planned, comb = self._planned[kind], self._combs.get(kind)
+        layout = best_layout(n.bit_length(), planned)
+        if comb is None or layout.entries + layout.cost(planned) < comb.layout.cost(planned):
+            comb = self._combs[kind] = Comb(arithmetic, self._base, n, layout)
         return comb.random_powers
 
 

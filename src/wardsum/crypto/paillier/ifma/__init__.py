@@ -1,0 +1,1 @@
+"""Batch arithmetic on AVX-512 IFMA. Importing a module of this package imports numba."""
