@@ -10,6 +10,11 @@ from wardsum.errors import WardsumError
 
 _EXACT_INTEGERS = 2**53
 
+# Within these limits, float64 error in a sum of clipped gradients fits in `rounding_slack`.
+MAX_SUMMED_PATIENTS = 2**20
+MAX_SUMMED_STEPS = 2**24
+_SUMMING_ERROR_STEPS = 2.0
+
 
 def clip_to_grid(
     vector: ArrayLike, bound: float, steps: int, norm: Literal[1, 2]
@@ -38,3 +43,11 @@ def clip_to_grid(
         values = values / max(length, float(np.ldexp(bound, shift))) * steps
     # The cast truncates toward zero, which cannot lengthen a vector.
     return values.astype(np.int64)
+
+
+def rounding_slack(dimension: int) -> float:
+    """How many steps rounding can add to one patient's effect on a sum of clipped gradients.
+
+    Rounding the two sums parts them by at most one step in each coordinate.
+    """
+    return math.sqrt(dimension) + _SUMMING_ERROR_STEPS
