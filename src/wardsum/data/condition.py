@@ -2,12 +2,12 @@
 
 import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import Field, model_validator
 
-from wardsum.data.schema import MAX_NAME, Column, Name, as_number, listed, spelled
+from wardsum.data.schema import MAX_NAME, Column, Name, as_number, find_name, listed, spelled
 from wardsum.errors import WardsumError
 from wardsum.record import Record, explained
 from wardsum.text import visible
@@ -61,7 +61,8 @@ class Comparison(Record):
             return number is not None and bool(ORDERINGS[self.operator](number, self.values[0]))
         if not self.values:
             return self.operator == "is not missing"
-        return (level in map(spelled, self.values)) == (self.operator in ("==", "in"))
+        named = any(_names_level(value, level) for value in self.values)
+        return named == (self.operator in ("==", "in"))
 
     def problem_with(self, column: Column) -> str | None:
         if column.kind != "category":
@@ -70,7 +71,11 @@ class Comparison(Record):
         elif self.operator in ORDERINGS:
             if any(as_number(level) is None for level in column.levels if level != column.other):
                 return f"{self} orders a category; use `in` with some of {listed(column.levels)}"
-        elif unknown := [text for text in map(spelled, self.values) if text not in column.levels]:
+        elif unknown := [
+            spelled(value)
+            for value in self.values
+            if not any(_names_level(value, level) for level in column.levels)
+        ]:
             return f"{self} names {listed(unknown)}, but the levels are {listed(column.levels)}"
         return None
 
@@ -79,6 +84,10 @@ class Comparison(Record):
         values = ", ".join(repr(v) if isinstance(v, str) else spelled(v) for v in self.values)
         values = f"({values})" if self.is_list else values
         return visible(f"{name} {self.operator} {values}".rstrip())
+
+
+def _names_level(value: float | str, level: str) -> bool:
+    return value == (level if isinstance(value, str) else as_number(level))
 
 
 class Junction(Record):
@@ -113,15 +122,17 @@ _REMEDY = (
 )
 
 
-def parse_condition(text: str) -> Comparison | Junction:
+def parse_condition(text: str, names: Collection[str] = ()) -> Comparison | Junction:
+    """A column is spelled as in `names` where it differs only in case or spacing."""
     if len(text) > MAX_CHARACTERS:
         raise WardsumError(f"A condition has at most {MAX_CHARACTERS:,} characters.", "Shorten it.")
     with explained(f"The condition {listed([text])}", _REMEDY):
-        return _Parser(text).whole()
+        return _Parser(text, names).whole()
 
 
 class _Parser:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, names: Collection[str]) -> None:
+        self.names = names
         self.text = text.rstrip()
         self.position = 0
 
@@ -146,7 +157,8 @@ class _Parser:
             inner = self.junction("or", depth + 1)
             self.need(")")
             return inner
-        return self.comparison(self.take("a column", "name").strip("`"))
+        name = self.take("a column", "name").strip("`")
+        return self.comparison(find_name(name, self.names) or name)
 
     def comparison(self, column: str) -> Comparison:
         values: list[float | str] = []

@@ -1,9 +1,11 @@
 """What a dataset declares in public, and how one site's file maps onto it."""
 
 import math
+import re
 import tomllib
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -34,6 +36,19 @@ def as_number(text: str | float) -> float | None:
     except ValueError:
         return None
     return number if math.isfinite(number) else None
+
+
+def name_key(name: str) -> str:
+    """The same for "Patient ID" and "patient_id", which name one column."""
+    return re.sub(r"[\s_'-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def find_name(name: str, names: Collection[str]) -> str | None:
+    if name in names:
+        return name
+    key = name_key(name)
+    alike = [other for other in names if name_key(other) == key]
+    return alike[0] if len(alike) == 1 else None
 
 
 def repeated(names: Iterable[str]) -> list[str]:
@@ -125,13 +140,19 @@ class Schema(Record):
                     for bound in column.bounds
                 ]
         image = {"image": self.image} if self.image else {}
-        return tomli_w.dumps({"version": VERSION, **image, "columns": columns})
+        text = tomli_w.dumps({"version": VERSION, **image, "columns": columns})
+        return re.sub(r"\[\n((?:    .*,\n)+)\]", _on_one_line, text)
 
     def describe(self) -> str:
         lines = [column.describe() for column in self.columns]
         if self.image:
             lines.insert(0, f"image: {describe_image(self.image)}")
         return "\n".join(lines)
+
+
+def _on_one_line(array: re.Match[str]) -> str:
+    items = " ".join(line.strip() for line in array[1].split("\n"))[:-2]
+    return f"[{items}]" if len(items) < 88 else array[0]
 
 
 def describe_image(shape: tuple[int, int, int]) -> str:
@@ -147,8 +168,8 @@ class ColumnMapping(Record):
     scale: float | None = None  # the schema's value is the file's * scale + offset
     offset: float = 0
     missing: tuple[Spelling, ...] = ()
-    levels: dict[str, tuple[Spelling, ...]] = {}
-    ranges: dict[str, tuple[tuple[float, float], ...]] = {}  # from <= value < to
+    levels: dict[str, tuple[Spelling, ...]] = Field(default_factory=dict)
+    ranges: dict[str, tuple[tuple[float, float], ...]] = Field(default_factory=dict)  # [from, to)
 
 
 class Mapping(Record):
@@ -157,8 +178,9 @@ class Mapping(Record):
     header: tuple[Name, ...] = ()  # the column order of a file that has no header line
     missing: tuple[Spelling, ...] = ()
     decimal: Literal[".", ","] | None = None
+    encoding: str = "utf-8-sig"
     sheet: str | None = None
-    columns: dict[str, ColumnMapping] = {}
+    columns: dict[str, ColumnMapping] = Field(default_factory=dict)
 
     @classmethod
     def load(cls, path: Path | str) -> Self:

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 from collections.abc import Collection, Sequence
 from itertools import combinations
 from typing import Self
@@ -15,6 +16,7 @@ from wardsum.data.schema import (
     ImageShape,
     Schema,
     describe_image,
+    find_name,
     listed,
     repeated,
 )
@@ -134,9 +136,9 @@ def input_width(column: Column) -> int:
 
 def parse_label(label: str, names: Collection[str]) -> tuple[str, Comparison | None]:
     """The column that a label reads, and its comparison if it is one."""
-    if label in names or not (set(label) & set("<>=") or " in " in label):
-        return label, None
-    comparison = parse_condition(label)
+    if (name := find_name(label, names)) or not re.search(r"[<>=]| in ?[(\[]", label):
+        return name or label, None
+    comparison = parse_condition(label, names)
     if not isinstance(comparison, Comparison):
         raise WardsumError(
             f"The label {listed([label])} has several comparisons.",
@@ -157,9 +159,11 @@ def resolve_task(
     held = {site: schema.by_name() for site, schema in sorted(schemas.items())}
     known = dict.fromkeys(name for columns in held.values() for name in columns)
     outcome, comparison = parse_label(label, known)
-    condition = parse_condition(where) if where else None
+    condition = parse_condition(where, known) if where else None
     image = None if features else next((s.image for s in schemas.values() if s.image), None)
-    inputs = list(features or (() if image else (name for name in known if name != outcome)))
+    inputs = [find_name(name, known) or name for name in features or ()]
+    if not inputs and not image:
+        inputs = [name for name in known if name != outcome]
     compared = [c.column for c in condition.comparisons()] if condition else []
     filtered = [name for name in dict.fromkeys(compared) if name not in (*inputs, outcome)]
 

@@ -1,0 +1,162 @@
+"""Matching a sheet's columns with a schema's, or with those of other sheets for a draft."""
+
+from collections.abc import Collection
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from wardsum.data.cells import Cells
+from wardsum.data.conform import MisfitError, check_units, conform, mapped
+from wardsum.data.draft import draft_column
+from wardsum.data.frames import typed
+from wardsum.data.identifiers import names_patients, patient_ids
+from wardsum.data.schema import Column, ImageShape, Mapping, Schema, find_name, listed
+from wardsum.data.sheet import Sheet
+from wardsum.data.task import parse_label
+from wardsum.errors import WardsumError, refuse_all
+
+_MAX_PROBLEMS = 30
+
+
+def expected_names(schema: Schema | None, mapping: Mapping) -> list[str]:
+    sources = [rule.source or name for name, rule in mapping.columns.items()]
+    return [*(schema.names if schema else ()), *mapping.header, *sources]
+
+
+class Assembly:
+    """One sheet's columns under the schema's names, without the patient id and dropped ones."""
+
+    def __init__(
+        self,
+        sheet: Sheet,
+        schema: Schema | None,
+        mapping: Mapping,
+        patient_id: str | None = None,
+        drop: Collection[str] = (),
+    ) -> None:
+        self.sheet, self.mapping = sheet, mapping
+        self.optional: Collection[str] = ()  # read as missing if absent or unreadable
+        if not sheet.named:
+            _name_by_place(sheet, schema)
+        self.withheld = {sheet.column(name, "to drop").name for name in drop}
+        self.patient_ids = None
+        if patient_id := patient_id or sheet.patient_id:
+            cells = sheet.column(patient_id, "for the patient id")
+            self.patient_ids = patient_ids(cells)
+            self.withheld.add(cells.name)
+        held = {name: cells for name, cells in sheet.columns.items() if name not in self.withheld}
+        renamed = {
+            name: held.get(find_name(rule.source or name, held) or "")
+            for name, rule in mapping.columns.items()
+        }
+        taken = {cells.name for cells in renamed.values() if cells}
+        taken.update(renamed)
+        rest = {name: cells for name, cells in held.items() if name not in taken}
+        self.columns = rest | {name: cells for name, cells in renamed.items() if cells}
+        self._mapped: dict[str, Cells] = {}
+
+    @property
+    def image(self) -> ImageShape | None:
+        images = self.sheet.images
+        return None if images is None else cast(ImageShape, images.shape[1:])
+
+    def cells(self, name: str) -> Cells | None:
+        if name not in self._mapped and (found := find_name(name, self.columns)):
+            self._mapped[name] = mapped(self.columns[found], name, self.mapping)
+        return self._mapped.get(name)
+
+    def frame(self, schema: Schema, *, declared: bool) -> pd.DataFrame:
+        sheet, columns, problems = self.sheet, {}, []
+        if schema.image and sheet.images is None:
+            problems.append("images are needed: give an .npz file or a folder of images")
+        for column in schema.columns:
+            try:
+                columns[column.name] = self._values(column, declared)
+            except MisfitError as problem:
+                if column.name not in self.optional:
+                    problems.append(str(problem))
+                gap = -1 if column.levels else np.nan
+                columns[column.name] = typed(
+                    column.levels or column.kind, np.full(sheet.length, gap)
+                )
+            if len(problems) == _MAX_PROBLEMS:
+                problems.append("and perhaps more")
+                break
+        refuse_all(
+            f"{sheet.origin} does not fit the schema:" if declared else "Some cells are unclear:",
+            problems,
+            "Correct the file, or give its column names, missing codes, level spellings and units "
+            "in a mapping file (docs/data.md).",
+        )
+        used = {cells.name for cells in self._mapped.values()} | self.withheld
+        if declared and (unused := [name for name in sheet.columns if name not in used]):
+            sheet.notes.append(f"Left out {listed(unused)}: not in the schema.")
+        if self.patient_ids is None:
+            sheet.notes += _unnamed_patients(sheet)
+        return pd.DataFrame(columns, index=pd.RangeIndex(sheet.length))
+
+    def _values(self, column: Column, declared: bool) -> Any:
+        rule = self.mapping.of(column.name)
+        if not (cells := self.cells(column.name)):
+            name = rule.source or column.name
+            if find_name(name, self.withheld):
+                raise MisfitError(f"{listed([name])} is dropped or the patient id, yet is declared")
+            unnamed = "" if self.sheet.named else " (the file has no header line)"
+            raise MisfitError(f"there is no column {listed([name])}{unnamed}")
+        values = conform(cells, column, rule, self.sheet.notes)
+        if declared:
+            check_units(cells, column)
+        return values
+
+
+def _name_by_place(sheet: Sheet, schema: Schema | None) -> None:
+    if schema and len(schema.columns) == len(sheet.columns) and "column_1" not in schema.names:
+        sheet.columns = dict(zip(schema.names, sheet.columns.values(), strict=True))
+        for name, cells in sheet.columns.items():
+            cells.name = name
+        sheet.notes.append(
+            "The file has no header, so its columns are taken in the schema's order."
+        )
+    else:
+        sheet.notes.append("The file has no header, so its columns are column_1, column_2, ...")
+
+
+def _unnamed_patients(sheet: Sheet) -> list[str]:
+    return [
+        f"Values of {listed([name])} repeat. If it identifies patients, name it as the patient id: "
+        "otherwise each row counts as a patient of its own."
+        for name, cells in sheet.columns.items()
+        if names_patients(name) and len(cells.words.texts) < len(cells)
+    ]
+
+
+def draft_schema(assemblies: list[Assembly], keep: Collection[str]) -> Schema:
+    first, notes = assemblies[0], list[str]()
+    kept = {parse_label(name, first.columns)[0] for name in keep}
+    for assembly in assemblies:
+        if absent := [name for name in kept if not assembly.cells(name)]:
+            raise WardsumError(
+                f"{assembly.sheet.origin} has no column {listed(absent)} to keep.",
+                f"Its columns are {listed(assembly.columns, 60)}.",
+            )
+    ids = [a.patient_ids for a in assemblies if a.patient_ids is not None]
+    patients = pd.factorize(np.concatenate(ids))[0] if len(ids) == len(assemblies) else None
+    columns = []
+    for name in first.columns:
+        parts = [cells for assembly in assemblies if (cells := assembly.cells(name))]
+        if len(parts) == len(assemblies) and (
+            column := draft_column(name, parts, patients, name in kept, notes)
+        ):
+            columns.append(column)
+    for assembly in assemblies:
+        if odd := [n for n in assembly.columns if not all(a.cells(n) for a in assemblies)]:
+            assembly.sheet.notes.append(f"Dropped {listed(odd)}: not in every file.")
+        assembly.sheet.notes += notes
+    if not columns:
+        refuse_all(
+            f"{first.sheet.origin} has no column that can be published:",
+            first.sheet.notes[:_MAX_PROBLEMS] or ["it has no labels"],
+            "Check its separator and header, or declare its columns in a schema file.",
+        )
+    return Schema(columns=tuple(columns), image=first.image)

@@ -1,0 +1,155 @@
+"""One column of a file as it was typed, and the numbers and words in it."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from wardsum.data.schema import listed
+
+Mask = NDArray[np.bool_]
+Floats = NDArray[np.float64]
+
+# "None" and "unknown" are answers in a category, and gaps only among numbers.
+MISSING = ("", "?", "na", "n/a", "nan", "null", "<na>", "#n/a", "#div/0!", "#value!", "#ref!")
+NO_NUMBER = (*MISSING, "none", "unknown", "missing", "-", "--", ".", "#num!", "#name?", "#null!")
+_COMMON_GAPS = pa.array([form(word) for word in NO_NUMBER for form in (str, str.upper, str.title)])
+
+_EXPONENT = r"([eE][-+]?\d+)?$"
+_NUMBER = {
+    ".": r"^[-+]?((\d+|[1-9]\d{0,2}([, ']\d{3})+)(\.\d*)?|\.\d+)" + _EXPONENT,
+    ",": r"^[-+]?((\d+|[1-9]\d{0,2}([. ']\d{3})+)(,\d*)?|,\d+)" + _EXPONENT,
+}
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = (
+    r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d{4}-\d\d|\d\d?:\d\d(:\d\d)?"
+    rf"|(\d\d?[-. ]+)?{_MONTH}[-., ]+(\d\d?,? )?\d{{2,4}})([t ]\d.*)?$"
+)
+
+
+def tidy(text: str) -> str:
+    """Without stray spacing, control characters, or the quote that guards a spreadsheet."""
+    text = re.sub(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f\ufeff\u200b]", "", text)
+    return re.sub(r"^'(?=[-=+@])", "", " ".join(unicodedata.normalize("NFC", text).split()))
+
+
+def matches(texts: pa.Array, pattern: str) -> Mask:
+    return _mask(pc.match_substring_regex(texts, pattern))
+
+
+def among(texts: pa.Array, words: Sequence[str]) -> Mask:
+    return _mask(pc.is_in(pc.utf8_lower(texts), pc.utf8_lower(pa.array(words, pa.string()))))
+
+
+def _mask(flags: pa.Array) -> Mask:
+    return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False), dtype=bool)
+
+
+def _rewritten(texts: pa.Array, pattern: str, rewrite: Any) -> pa.Array:
+    """Python sees only the few texts that match."""
+    chosen = pa.array(matches(texts, pattern))
+    changed = [rewrite(text) for text in texts.filter(chosen).to_pylist()]
+    return pc.replace_with_mask(texts, chosen, pa.array(changed, texts.type))
+
+
+def decimal_marks(texts: pa.Array) -> set[str]:
+    """The decimal marks that these texts prove: 1,5 proves a comma, and 1,500 nothing."""
+    point, comma = (matches(texts, _NUMBER[mark]) for mark in ".,")
+    return {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
+
+
+class Words(NamedTuple):
+    codes: NDArray[np.int32]  # for each row, its place in `texts`
+    texts: pa.Array
+
+
+class Numbers(NamedTuple):
+    values: Floats  # NaN where the cell is empty or a stray
+    strays: Mask  # cells that hold something other than a number
+    ambiguous: Mask | None = None  # cells like 1,234 where nothing tells the decimal mark
+
+
+@dataclass
+class Cells:
+    name: str
+    text: pa.Array  # trimmed, with "" for an empty cell
+    rows: NDArray[np.int64]  # as a spreadsheet numbers them
+    origin: str
+    decimal: str | None = None  # what the rest of the file uses
+
+    def __len__(self) -> int:
+        return len(self.text)
+
+    def first(self, chosen: Mask) -> str:
+        """The first chosen cell, in words for the file's owner."""
+        index = int(chosen.argmax())
+        more = f" (and {chosen.sum() - 1:,} more)" if chosen.sum() > 1 else ""
+        value = listed([self.text[index].as_py()[:60]])
+        return f"{self.origin}, row {self.rows[index]}, column {listed([self.name])}: {value}{more}"
+
+    @cached_property
+    def words(self) -> Words:
+        encoded = self.text.dictionary_encode()
+        texts = _rewritten(encoded.dictionary, r"[^ -~]|  |^'", tidy)
+        return Words(encoded.indices.to_numpy(), texts)
+
+    @cached_property
+    def numbers(self) -> Numbers:
+        if self.decimal != ",":
+            with suppress(pa.ArrowInvalid):
+                _plain_numbers(self.text[:200])  # Arrow is slow to fail on a whole column
+                values = _plain_numbers(self.text)
+                endless = np.isinf(values)
+                return Numbers(np.where(endless, np.nan, values), endless)
+        codes, texts = self.words
+        texts = _rewritten(texts, r"^[^a-zA-Z]*[^ -~][^a-zA-Z]*$", _in_ascii)
+        marks = decimal_marks(texts)
+        mark = marks.pop() if len(marks) == 1 else self.decimal
+        valid = matches(texts, _NUMBER[mark or "."])
+        digits = pc.if_else(valid, texts, None)
+        digits = pc.replace_substring_regex(digits, "[. ']" if mark == "," else "[, ']", "")
+        values = _plain_numbers(pc.replace_substring(digits, ",", "."))
+        valid &= np.isfinite(values)
+        return Numbers(
+            np.where(valid, values, np.nan)[codes],
+            (~valid & ~among(texts, NO_NUMBER))[codes],
+            None if mark else (valid & matches(texts, ","))[codes],
+        )
+
+    @cached_property
+    def word_numbers(self) -> Floats:
+        """The number that each of `words` spells, if any."""
+        values = np.full(len(self.words.texts), np.nan)
+        values[self.words.codes] = self.numbers.values
+        return values
+
+    @cached_property
+    def word_is_date(self) -> Mask:
+        return matches(self.words.texts, _DATE)
+
+    def levels(self) -> pa.Array:
+        """Each of `words` as a level: null if missing, 1.0 as 1 and TRUE as true."""
+        texts = self.words.texts
+        numeric = ~np.isnan(self.word_numbers) & ~matches(texts, r"^0\d")
+        levels = pc.if_else(numeric, pa.array(self.word_numbers + 0.0).cast(texts.type), texts)
+        levels = pc.if_else(among(texts, ["true", "false"]), pc.utf8_lower(texts), levels)
+        return pc.if_else(among(texts, MISSING), None, levels)
+
+
+def _plain_numbers(texts: pa.Array) -> Floats:
+    numbers = pc.if_else(pc.is_in(texts, _COMMON_GAPS), None, texts).cast(pa.float64())
+    return np.asarray(numbers.to_numpy(zero_copy_only=False))
+
+
+def _in_ascii(text: str) -> str:
+    if re.search("[\u00b2\u00b3\u00b9\u2070-\u209f]", text):  # 10³ must not become 103
+        return text
+    return unicodedata.normalize("NFKC", text).replace("\u2212", "-").replace("\u2019", "'")

@@ -1,0 +1,152 @@
+"""Public datasets with declared schemas, for the demo, the simulator and the benchmarks."""
+
+import csv
+import hashlib
+import io
+import os
+import tomllib
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wardsum.bundled import bundled
+from wardsum.data.schema import Mapping, Schema, listed, spelled
+from wardsum.errors import WardsumError
+from wardsum.files import private_folder, write_durably
+
+if TYPE_CHECKING:
+    from wardsum.data.table import Table
+
+_MAX_DOWNLOAD_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class PublicSet:
+    name: str
+    label: str
+    credit: str
+    folder: str  # within WARDSUM_DATA and the cache
+    url: str  # of the file, or of a zip archive that holds the files
+    sha256: dict[str, str]  # by file name, one file for each natural site
+    patient_id: str | None = None
+
+    @property
+    def schema_file(self) -> Path:
+        return bundled(f"domains/datasets/{self.name}.schema.toml")
+
+    @property
+    def mapping_file(self) -> Path | None:
+        path = bundled(f"domains/datasets/{self.name}.mapping.toml")
+        return path if path.exists() else None
+
+    def files(self) -> list[Path]:
+        """From scikit-learn or WARDSUM_DATA, else from the cache, which is filled on first use."""
+        if not self.url:
+            return [_breast_cancer_file()]
+        if root := os.environ.get("WARDSUM_DATA"):
+            paths = [Path(root, self.folder, name) for name in self.sha256]
+            if all(path.is_file() for path in paths):
+                return paths
+        paths = [_cache() / self.folder / name for name in self.sha256]
+        if not all(
+            path.is_file() and self._is_whole(path.name, path.read_bytes()) for path in paths
+        ):
+            self._download(_cache() / self.folder)
+        return paths
+
+    def load(self) -> list["Table"]:
+        from wardsum.data.table import load_tables
+
+        return load_tables(
+            self.files(),
+            schema=Schema.load(self.schema_file),
+            mapping=Mapping.load(self.mapping_file) if self.mapping_file else None,
+            patient_id=self.patient_id,
+        )
+
+    def _is_whole(self, name: str, content: bytes) -> bool:
+        return hashlib.sha256(content).hexdigest() == self.sha256[name]
+
+    def _download(self, folder: Path) -> None:
+        import httpx
+
+        try:
+            download = io.BytesIO()
+            with httpx.stream("GET", self.url, follow_redirects=True, timeout=30) as response:
+                for chunk in response.raise_for_status().iter_bytes():
+                    download.write(chunk)
+                    if download.tell() > _MAX_DOWNLOAD_BYTES:
+                        raise ValueError("the download is larger than the dataset")
+            for name in self.sha256:
+                content = (
+                    _member(download, name) if self.url.endswith(".zip") else download.getvalue()
+                )
+                if not self._is_whole(name, content):
+                    raise ValueError(f"{name} does not have the expected SHA-256")
+                write_durably(private_folder(folder) / name, content)
+        except (httpx.HTTPError, zipfile.BadZipFile, ValueError, OSError) as error:
+            raise WardsumError(
+                f"Cannot download {self.name} from {self.url}: {error}.",
+                f"Put {listed(self.sha256)} in a folder '{self.folder}', and set WARDSUM_DATA "
+                "to the folder above it.",
+            ) from None
+
+
+def _member(download: io.BytesIO, name: str) -> bytes:
+    with zipfile.ZipFile(download) as archive:
+        for member in archive.namelist():
+            if Path(member).name == name:
+                with archive.open(member) as file:
+                    return file.read(_MAX_DOWNLOAD_BYTES)
+    raise ValueError(f"the archive has no {name}")
+
+
+def _cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "wardsum")
+
+
+def _breast_cancer_file() -> Path:
+    """scikit-learn's file, with a header in place of its line of counts."""
+    from importlib.metadata import distribution
+
+    source = distribution("scikit-learn").locate_file("sklearn/datasets/data/breast_cancer.csv")
+    header = ",".join(Schema.load(public_set("breast-cancer").schema_file).names)
+    content = "\n".join([header, *source.read_text().splitlines()[1:], ""]).encode()
+    path = private_folder(_cache() / "breast-cancer") / "breast-cancer.csv"
+    if not path.is_file() or path.read_bytes() != content:
+        write_durably(path, content)
+    return path
+
+
+def table_to_csv(table: "Table", path: Path) -> None:
+    """Safe to open in a spreadsheet. Patient ids, if any, come first, as `patient_id`."""
+
+    def cell(value: object) -> str:
+        if isinstance(value, str):
+            return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
+        return "" if value is None else spelled(value)
+
+    columns = {} if table.patient_ids is None else {"patient_id": table.patient_ids}
+    for name, values in table.frame.items():
+        columns[str(name)] = values.astype(object).to_numpy(dtype=object, na_value=None)
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(cell, columns))
+    for row in zip(*columns.values(), strict=True):
+        cells = list(map(cell, row))
+        writer.writerow(cells if any(cells) else ["#N/A"] * len(cells))  # empty rows are skipped
+    write_durably(path, text.getvalue().encode())
+
+
+def public_set(name: str) -> PublicSet:
+    if name not in _SETS:
+        raise WardsumError(
+            f"There is no public set {listed([name])}.", f"Choose one of {listed(PUBLIC_SETS)}."
+        )
+    return _SETS[name]
+
+
+_CATALOGUE = tomllib.loads(Path(__file__).with_name("public_sets.toml").read_text("utf-8"))
+_SETS = {name: PublicSet(name, **fields) for name, fields in _CATALOGUE.items()}
+PUBLIC_SETS = tuple(_SETS)

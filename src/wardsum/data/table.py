@@ -1,0 +1,166 @@
+"""A site's rows, typed by their schema: loading them, and the one private file that keeps them."""
+
+import json
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import safetensors.numpy
+from numpy.typing import ArrayLike, NDArray
+
+from wardsum.data.assembly import Assembly, draft_schema, expected_names
+from wardsum.data.digests import row_digests
+from wardsum.data.frames import frame_from_arrays, frame_to_arrays, json_array
+from wardsum.data.schema import Mapping, Schema
+from wardsum.data.sources import read_source
+from wardsum.errors import WardsumError
+from wardsum.files import write_durably
+
+CLEAN_VERSION = 1
+_SIZE_STEPS = (10, 12, 15, 20, 25, 30, 40, 50, 60, 80, 100)
+_ROW_ARRAYS = ("images", "patient_ids", "row_digests", "held_out", "row_names")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Table:
+    frame: pd.DataFrame  # float64, Int64 or category, as the schema says
+    schema: Schema
+    row_digests: NDArray[np.uint64]
+    images: NDArray[np.uint8] | None = None  # rows, channels, height, width
+    patient_ids: NDArray[np.object_] | None = None
+    held_out: NDArray[np.bool_] | None = None
+    row_names: NDArray[np.object_] | None = None  # image files, to label predictions; never stored
+    notes: tuple[str, ...] = ()  # for the owner alone: they count private values
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def __repr__(self) -> str:
+        return f"<Table of {len(self.schema.columns)} columns>"  # logs must not show rows
+
+    def take(self, mask_or_indices: ArrayLike) -> "Table":
+        chosen = np.asarray(mask_or_indices)
+        rows = np.arange(len(self))[chosen if chosen.size else slice(0)]
+        arrays: dict[str, Any] = {
+            name: array[rows] for name in _ROW_ARRAYS if (array := getattr(self, name)) is not None
+        }
+        return replace(self, frame=self.frame.take(rows).reset_index(drop=True), **arrays)
+
+
+def load_table(
+    source: Path | str,
+    *,
+    schema: Schema | None = None,
+    mapping: Mapping | None = None,
+    patient_id: str | None = None,
+    drop: Collection[str] = (),
+    keep: Collection[str] = (),
+    labels: Path | None = None,
+    query: str | None = None,
+    recipe: str | None = None,
+) -> Table:
+    """Read a file, a folder or a database. Without a schema, draft one.
+
+    `keep` names columns (or labels such as "num > 0") that the draft must keep with every level.
+    """
+    return load_tables(
+        [source],
+        schema=schema,
+        mapping=mapping,
+        patient_id=patient_id,
+        drop=drop,
+        keep=keep,
+        labels=labels,
+        query=query,
+        recipe=recipe,
+    )[0]
+
+
+def load_tables(
+    sources: Sequence[Path | str],
+    *,
+    schema: Schema | None = None,
+    mapping: Mapping | None = None,
+    patient_id: str | None = None,
+    drop: Collection[str] = (),
+    keep: Collection[str] = (),
+    labels: Path | None = None,
+    query: str | None = None,
+    recipe: str | None = None,
+) -> list[Table]:
+    """One table for each source, all with the same schema."""
+    if not sources:
+        raise WardsumError("No data was given.", "Name at least one file or folder.")
+    mapping = mapping or Mapping()
+    expected = [*expected_names(schema, mapping), *drop, *keep, *filter(None, [patient_id])]
+    image = schema.image if schema else None
+    assemblies = []
+    for source in sources:
+        sheet = read_source(
+            source, mapping, expected, image=image, labels=labels, query=query, recipe=recipe
+        )
+        assemblies.append(Assembly(sheet, schema, mapping, patient_id, drop))
+        image = image or assemblies[-1].image
+    agreed = schema or draft_schema(assemblies, keep)
+    return [assembled(assembly, agreed, declared=bool(schema)) for assembly in assemblies]
+
+
+def assembled(assembly: Assembly, schema: Schema, *, declared: bool) -> Table:
+    sheet = assembly.sheet
+    return Table(
+        frame=assembly.frame(schema, declared=declared),
+        schema=schema,
+        row_digests=row_digests(sheet),
+        images=sheet.images if schema.image else None,
+        patient_ids=assembly.patient_ids,
+        held_out=sheet.held_out,
+        row_names=np.array(sheet.row_names, dtype=object) if sheet.row_names else None,
+        notes=tuple(sheet.notes),
+    )
+
+
+def coarse_size(patients: int) -> int:
+    """The nearest of 10, 12, 15, 20, 25, 30, 40, 50, 60, 80, 100, 120, ...: a size to publish."""
+    power: int = 10 ** max(len(str(patients)) - 2, 0)
+    return power * min(_SIZE_STEPS, key=lambda step: abs(math.log(max(patients, 1) / power / step)))
+
+
+def write_clean(table: Table, path: Path) -> None:
+    header = {
+        "version": CLEAN_VERSION,
+        "schema": table.schema.model_dump(mode="json"),
+        "notes": table.notes,
+        "patient_ids": None if table.patient_ids is None else table.patient_ids.tolist(),
+    }
+    arrays = frame_to_arrays(table.frame) | {"header": json_array(header)}
+    for name in ("images", "row_digests", "held_out"):
+        if (array := getattr(table, name)) is not None:
+            arrays[name] = np.ascontiguousarray(array)
+    write_durably(path, safetensors.numpy.save(arrays))
+
+
+def read_clean(path: Path) -> Table:
+    try:
+        arrays = safetensors.numpy.load_file(path)
+        header = json.loads(arrays["header"].tobytes())
+        if header["version"] != CLEAN_VERSION:
+            raise ValueError(f"it has version {header['version']}, not {CLEAN_VERSION}")
+        ids = header["patient_ids"]
+        return Table(
+            frame=frame_from_arrays(arrays),
+            schema=Schema.model_validate(header["schema"]),
+            row_digests=arrays["row_digests"],
+            images=arrays.get("images"),
+            patient_ids=None if ids is None else np.array(ids, dtype=object),
+            held_out=arrays.get("held_out"),
+            notes=tuple(header["notes"]),
+        )
+    except (OSError, ValueError, KeyError, safetensors.SafetensorError) as error:
+        raise WardsumError(
+            f"Cannot read the dataset file {path}: {error}.",
+            "Restore it from a backup, or add the dataset again from its source.",
+        ) from None
