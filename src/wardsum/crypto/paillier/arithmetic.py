@@ -63,8 +63,9 @@ def kernel_runs_here() -> bool:
 
     if platform.machine() != "x86_64" or not get_host_cpu_features().get("avx512ifma"):
         return False
-    from numba import config
+    import numba
 
+    config: Any = numba.config
     # Told to compile for another processor, LLVM would end the process at the first instruction.
     overridden = config.CPU_NAME is not None or config.CPU_FEATURES is not None
     return bool(config.ENABLE_AVX and not config.DISABLE_JIT and not overridden)

@@ -32,7 +32,7 @@ def constant(number: int) -> Blocks:
 
 def check_shape(blocks: Blocks, modulus: int, name: str) -> None:
     width = byte_length(modulus)
-    if not isinstance(blocks, np.ndarray) or (blocks.dtype, blocks.shape[1:]) != ("u1", (width,)):
+    if not isinstance(blocks, np.ndarray) or blocks.dtype != "u1" or blocks.shape[1:] != (width,):
         raise WardsumError(
             f"The {name} are not rows of {width} bytes, as this Paillier key needs.",
             f"Pass a uint8 array of shape (count, {width}), made for this key.",

@@ -6,8 +6,8 @@ teeth's powers of the base, so one look-up multiplies in `teeth` bits of the exp
 
 import math
 import os
+import weakref
 from dataclasses import dataclass
-from weakref import WeakSet
 
 import gmpy2
 import numpy as np
@@ -21,7 +21,7 @@ SQUARING_COST = 0.7  # of a product
 PROCESS_TABLE_BYTES = 256 << 20
 SMALL_TABLE_BYTES = 1 << 20
 
-_combs: WeakSet["Comb"] = WeakSet()
+_live_table_bytes: list[int] = []
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def _entry_bytes(key_bits: int) -> int:
 def best_layout(key_bits: int, powers: int) -> Layout:
     """The cheapest way to make so many powers with exponents of half the key's length or more."""
     # Each table takes a share of what is left, so a simulator's hundred sites fit in one process.
-    left = PROCESS_TABLE_BYTES - sum(comb.table_bytes for comb in list(_combs))
+    left = PROCESS_TABLE_BYTES - sum(_live_table_bytes)
     most_entries = max(left // 5, SMALL_TABLE_BYTES) // _entry_bytes(key_bits)
     layouts = (
         Layout(tables, teeth, math.ceil(key_bits / (2 * tables * teeth)))
@@ -62,7 +62,8 @@ class Comb:
         self.layout = layout
         self.table_bytes = layout.entries * _entry_bytes(n.bit_length())
         self._arithmetic = arithmetic
-        _combs.add(self)
+        _live_table_bytes.append(self.table_bytes)
+        weakref.finalize(self, _live_table_bytes.remove, self.table_bytes)
         powers = [base]
         while len(powers) < layout.tables * layout.teeth:
             powers.append(gmpy2.powmod(powers[-1], 1 << layout.steps, n * n))
@@ -72,7 +73,7 @@ class Comb:
         """The base to fresh exponents, uniform over tables * teeth * steps bits."""
         shape = count, self.layout.steps, self.layout.tables
         random = np.frombuffer(os.urandom(2 * math.prod(shape)), np.uint16).reshape(shape)
-        return self.powers(random & (1 << self.layout.teeth) - 1)
+        return self.powers(random & np.uint16((1 << self.layout.teeth) - 1))
 
     def powers(self, digits: NDArray[np.uint16]) -> Blocks:
         """Bit b of digits[row, s, t] is the exponent's bit (t * teeth + b + 1) * steps - 1 - s."""

@@ -19,6 +19,7 @@ class GmpArithmetic:
         return to_blocks(((a * b + c) % self._modulus for a, b, c in rows), self._width)
 
     def power(self, bases: Blocks, exponent: int) -> Blocks:
+        # powmod is a quarter faster, but its branches and look-ups follow the exponent.
         with gmpy2.context(allow_release_gil=True):
             powers = [gmpy2.powmod_sec(base, exponent, self._modulus) for base in to_numbers(bases)]
         return to_blocks(powers, self._width)

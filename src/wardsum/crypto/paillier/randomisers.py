@@ -14,6 +14,9 @@ from wardsum.crypto.paillier.keys import StudyPublicKey
 
 Draw = Callable[[int], Blocks]
 
+# A study has many rounds, so a table is sized for this many times the demand so far.
+FORESIGHT = 4
+
 
 class FullRandomisers:
     """r^n for a uniform r, as Paillier defined them. They suit any key."""
@@ -42,16 +45,16 @@ class FixedBaseRandomisers:
         self._planned: Counter[type] = Counter()
 
     def plan(self, count: int) -> Draw:
-        """Get ready to draw `count` more, with a larger table once that would have paid."""
+        """Get ready to draw `count` more, with a larger table once that would pay."""
         n, arithmetic = self._n, arithmetic_for(self._n, count)
         if self._base is None:
             x = 1 + secrets.randbelow(n - 1)
             self._base = gmpy2.powmod(-x * x % n, n, n * n)
         kind = type(arithmetic)
         self._planned[kind] += count
-        planned, comb = self._planned[kind], self._combs.get(kind)
-        layout = best_layout(n.bit_length(), planned)
-        if comb is None or layout.entries + layout.cost(planned) < comb.layout.cost(planned):
+        expected, comb = FORESIGHT * self._planned[kind], self._combs.get(kind)
+        layout = best_layout(n.bit_length(), expected)
+        if comb is None or layout.entries + layout.cost(expected) < comb.layout.cost(expected):
             comb = self._combs[kind] = Comb(arithmetic, self._base, n, layout)
         return comb.random_powers
 

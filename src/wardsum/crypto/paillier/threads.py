@@ -1,5 +1,6 @@
 """Spread a batch over the cores, in pieces small enough to stay in cache."""
 
+import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -29,8 +30,7 @@ def thread_count() -> int:
 def fill(out: NDArray[Any], compute: Callable[[slice], NDArray[Any]]) -> None:
     """Set out[rows] = compute(rows), piece by piece."""
     threads = thread_count()
-    size = min(PIECE_ROWS, LANES * (len(out) // (4 * LANES * threads) or 1))
-    size = size if threads > 1 else PIECE_ROWS
+    size = min(PIECE_ROWS, LANES * (math.ceil(len(out) / (LANES * threads)) or 1))
     pieces = [slice(start, min(start + size, len(out))) for start in range(0, len(out), size)]
 
     def fill_piece(rows: slice) -> None:

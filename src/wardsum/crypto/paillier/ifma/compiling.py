@@ -19,7 +19,7 @@ def compiled(signature: str) -> Callable[[Callable[..., None]], Any]:
 
     def compile_now(function: Callable[..., None]) -> Any:
         function.__qualname__ += f"_{_DIGEST}"
-        jit = {"nogil": True, "_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
+        jit: Any = {"nogil": True, "_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
         # numba raises these when it finds no folder to write to, or the disk is full.
         with suppress(RuntimeError, OSError), _one_process_at_a_time():
             return numba.njit(signature, cache=True, **jit)(function)

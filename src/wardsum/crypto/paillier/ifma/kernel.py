@@ -62,13 +62,16 @@ def multiply_add(
 
 @compiled(f"void({_GROUPS}, {_GROUPS}, {_GROUPS}, {_GROUPS}, {_GROUP}, {_GROUPS})")
 def power(out: Any, bases: Any, masks: Any, constants: Any, modulus: Any, scratch: Any) -> None:
-    """Fixed windows: the exponent arrives as a mask for each window and choice, and is only ANDed."""
+    """Fixed windows. The exponent comes as masks, and is never compared or used as an index.
+
+    `out` starts at zero.
+    """
     limbs = len(modulus) - 1
     one, shift, unshift = constants[0], constants[1], constants[2]
     zero, work, chosen, powers = scratch[0], scratch[1], scratch[2], scratch[3:]
     for g in range(len(out)):
         x = out[g]
-        # Horner's rule from the low end reduces a base of any length; `unshift` undoes its divisions.
+        # Horner's rule from the low end takes in a base of any length, dividing by R at each step.
         for start in range(0, bases.shape[1], limbs):
             multiply(x, shift, bases[g, start:], modulus, work)
         multiply(x, unshift, zero, modulus, work)

@@ -8,6 +8,7 @@ Size bound: with R ≥ 16m and digits below 2m, a reduction gives at most (8m² 
 is below 2m again. So no step compares or subtracts.
 """
 
+# mypy: allow-untyped-calls
 from llvmlite import ir
 from numba.core import cgutils
 

@@ -1,5 +1,6 @@
 """LLVM instructions on vectors of eight 52-bit limbs, one from each of eight numbers."""
 
+# mypy: allow-untyped-calls
 from collections.abc import Callable
 from typing import Any
 
