@@ -1,0 +1,19 @@
+"""An error that the service sends to a party."""
+
+from http import HTTPStatus
+
+from wardsum.errors import WardsumError
+
+
+class Refusal(WardsumError):  # noqa: N818
+    def __init__(self, status: HTTPStatus, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.status = status
+
+
+def over_quota(amount: int, unit: str) -> Refusal:
+    return Refusal(
+        HTTPStatus.FORBIDDEN,
+        f"The aggregator keeps at most {amount:,} {unit} for one party.",
+        "Cancel studies that you no longer need, or ask its operator to raise the limit.",
+    )

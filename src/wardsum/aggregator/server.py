@@ -1,0 +1,102 @@
+"""Listening over TLS until a signal says stop."""
+
+import asyncio
+import ipaddress
+import socket
+import ssl
+from collections.abc import Callable
+from types import FrameType
+from urllib.parse import urlsplit
+
+import uvicorn
+from sqlalchemy.exc import DBAPIError
+
+from wardsum.aggregator.app import build
+from wardsum.aggregator.middleware import log
+from wardsum.aggregator.service import Service
+from wardsum.errors import WardsumError
+
+_SWEEP_SECONDS = 60
+
+
+def listen(url: str, bind: str | None) -> socket.socket:
+    """By default the URL's port: on loopback if the URL names loopback, else on every address."""
+    public = urlsplit(url)
+    try:
+        asked = urlsplit(f"//{bind or ''}")
+        host = asked.hostname or _default_host(public.hostname or "")
+        port = asked.port or public.port or 443
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, ValueError) as error:
+        raise WardsumError(
+            f"Cannot listen on {bind or url}: {error}",
+            "Stop whatever uses the port, or give another address as --bind HOST:PORT.",
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
+    return listener
+
+
+def _default_host(public: str) -> str:
+    try:
+        address = ipaddress.ip_address("127.0.0.1" if public == "localhost" else public)
+    except ValueError:
+        return "0.0.0.0"
+    return str(address if address.is_loopback else type(address)(0))
+
+
+class Server(uvicorn.Server):
+    def __init__(self, service: Service, tls: ssl.SSLContext, ready: Callable[[], None]) -> None:
+        super().__init__(
+            uvicorn.Config(
+                build(service),
+                loop="asyncio",
+                http="h11",  # It bounds the size of headers.
+                ws="none",
+                lifespan="off",
+                ssl_context_factory=lambda *_: tls,
+                timeout_keep_alive=75,
+                timeout_graceful_shutdown=2,
+                proxy_headers=False,
+                server_header=False,
+                access_log=False,
+                log_config=None,
+            )
+        )
+        self._service = service
+        self._ready = ready
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await self._sweep()
+        await super().startup(sockets)
+        self._ready()
+
+    async def main_loop(self) -> None:
+        async def keep_house() -> None:
+            while True:
+                await asyncio.sleep(_SWEEP_SECONDS)
+                await self._sweep()
+
+        housekeeping = asyncio.create_task(keep_house())
+        await super().main_loop()
+        housekeeping.cancel()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # Every call is safe to repeat, so nothing is gained by waiting for a long poll.
+        for server in self.servers:
+            server.close()
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        await asyncio.sleep(0.01)
+        await super().shutdown(sockets)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Unlike uvicorn, do not raise the signal again: a requested stop is a success."""
+        self.should_exit = True
+
+    async def _sweep(self) -> None:
+        self._service.admission.anonymous.forget_idle()
+        try:
+            await self._service.store.sweep(self._service.limits)
+        except (OSError, DBAPIError) as error:
+            log.error("Could not clear abandoned data: %s", error)
