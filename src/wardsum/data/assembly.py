@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from wardsum.data.cells import Cells
-from wardsum.data.conform import MisfitError, check_units, conform, mapped
+from wardsum.data.conform import MisfitError, check_units, conform, is_beyond_bounds, mapped
 from wardsum.data.draft import draft_column
 from wardsum.data.frames import typed
-from wardsum.data.identifiers import names_patients, patient_ids
+from wardsum.data.identifiers import holds_patient_ids, patient_ids
 from wardsum.data.schema import Column, ImageShape, Mapping, Schema, find_name, listed
 from wardsum.data.sheet import Sheet
 from wardsum.data.task import parse_label
@@ -22,6 +22,20 @@ _MAX_PROBLEMS = 30
 def expected_names(schema: Schema | None, mapping: Mapping) -> list[str]:
     sources = [rule.source or name for name, rule in mapping.columns.items()]
     return [*(schema.names if schema else ()), *mapping.header, *sources]
+
+
+def narrowed(schema: Schema, mapping: Mapping, drop: Collection[str]) -> tuple[Schema, list[str]]:
+    """The schema without the dropped columns, and the dropped names that it never had."""
+    if unknown := sorted(mapping.columns.keys() - schema.names):
+        raise WardsumError(
+            f"The mapping has {listed(unknown)}, which the schema does not.",
+            "Name each [columns.NAME] as the schema does, and give the file's name as `source`.",
+        )
+    found = {name: find_name(name, schema.names) for name in drop}
+    columns = tuple(column for column in schema.columns if column.name not in found.values())
+    if not columns:
+        raise WardsumError("Every column of the schema is dropped.", "Drop fewer.")
+    return Schema(columns=columns, image=schema.image), [n for n in drop if not found[n]]
 
 
 class Assembly:
@@ -54,6 +68,8 @@ class Assembly:
         taken.update(renamed)
         rest = {name: cells for name, cells in held.items() if name not in taken}
         self.columns = rest | {name: cells for name, cells in renamed.items() if cells}
+        if not schema and (absent := [name for name, cells in renamed.items() if not cells]):
+            sheet.notes.append(f"The mapping's {listed(absent)} matched no column.")
         self._mapped: dict[str, Cells] = {}
 
     @property
@@ -89,6 +105,10 @@ class Assembly:
             "Correct the file, or give its column names, missing codes, level spellings and units "
             "in a mapping file (docs/data.md).",
         )
+        if beyond := [c.name for c in schema.columns if is_beyond_bounds(columns[c.name], c).any()]:
+            sheet.notes.append(
+                f"Some values of {listed(beyond)} lie beyond the bounds; models see the bound."
+            )
         used = {cells.name for cells in self._mapped.values()} | self.withheld
         if declared and (unused := [name for name in sheet.columns if name not in used]):
             sheet.notes.append(f"Left out {listed(unused)}: not in the schema.")
@@ -104,7 +124,7 @@ class Assembly:
                 raise MisfitError(f"{listed([name])} is dropped or the patient id, yet is declared")
             unnamed = "" if self.sheet.named else " (the file has no header line)"
             raise MisfitError(f"there is no column {listed([name])}{unnamed}")
-        values = conform(cells, column, rule, self.sheet.notes)
+        values = conform(cells, column, rule)
         if declared:
             check_units(cells, column)
         return values
@@ -127,7 +147,7 @@ def _unnamed_patients(sheet: Sheet) -> list[str]:
         f"Values of {listed([name])} repeat. If it identifies patients, name it as the patient id: "
         "otherwise each row counts as a patient of its own."
         for name, cells in sheet.columns.items()
-        if names_patients(name) and len(cells.words.texts) < len(cells)
+        if holds_patient_ids(name) and len(cells.words.texts) < len(cells)
     ]
 
 
@@ -145,10 +165,15 @@ def draft_schema(assemblies: list[Assembly], keep: Collection[str]) -> Schema:
     columns = []
     for name in first.columns:
         parts = [cells for assembly in assemblies if (cells := assembly.cells(name))]
-        if len(parts) == len(assemblies) and (
-            column := draft_column(name, parts, patients, name in kept, notes)
-        ):
-            columns.append(column)
+        if len(parts) < len(assemblies):
+            continue
+        if name in first.sheet.declared and name not in first.mapping.columns:
+            columns.append(first.sheet.declared[name])
+        elif column := draft_column(name, parts, patients, name in kept, notes):
+            rule = first.mapping.of(name)
+            unit = "" if rule.converts else (rule.unit or parts[0].unit)[:40]
+            about = {"unit": unit, "description": parts[0].description}
+            columns.append(column.model_copy(update=about))
     for assembly in assemblies:
         if odd := [n for n in assembly.columns if not all(a.cells(n) for a in assemblies)]:
             assembly.sheet.notes.append(f"Dropped {listed(odd)}: not in every file.")

@@ -23,11 +23,14 @@ MISSING = ("", "?", "na", "n/a", "nan", "null", "<na>", "#n/a", "#div/0!", "#val
 NO_NUMBER = (*MISSING, "none", "unknown", "missing", "-", "--", ".", "#num!", "#name?", "#null!")
 _COMMON_GAPS = pa.array([form(word) for word in NO_NUMBER for form in (str, str.upper, str.title)])
 
+DOUBTFUL = "?"
+
 _EXPONENT = r"([eE][-+]?\d+)?$"
 _NUMBER = {
     ".": r"^[-+]?((\d+|[1-9]\d{0,2}([, ']\d{3})+)(\.\d*)?|\.\d+)" + _EXPONENT,
     ",": r"^[-+]?((\d+|[1-9]\d{0,2}([. ']\d{3})+)(,\d*)?|,\d+)" + _EXPONENT,
 }
+_UNCLEAR = {None: ",", DOUBTFUL: "[.,]"}
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = (
     r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d{4}-\d\d|\d\d?:\d\d(:\d\d)?"
@@ -83,7 +86,9 @@ class Cells:
     text: pa.Array  # trimmed, with "" for an empty cell
     rows: NDArray[np.int64]  # as a spreadsheet numbers them
     origin: str
-    decimal: str | None = None  # what the rest of the file uses
+    decimal: str | None = None  # what the rest of the file uses; DOUBTFUL if it may be either
+    unit: str = ""  # these two only where the source states them
+    description: str = ""
 
     def __len__(self) -> int:
         return len(self.text)
@@ -103,7 +108,7 @@ class Cells:
 
     @cached_property
     def numbers(self) -> Numbers:
-        if self.decimal != ",":
+        if self.decimal in (".", None):
             with suppress(pa.ArrowInvalid):
                 _plain_numbers(self.text[:200])  # Arrow is slow to fail on a whole column
                 values = _plain_numbers(self.text)
@@ -113,7 +118,7 @@ class Cells:
         texts = _rewritten(texts, r"^[^a-zA-Z]*[^ -~][^a-zA-Z]*$", _in_ascii)
         marks = decimal_marks(texts)
         mark = marks.pop() if len(marks) == 1 else self.decimal
-        valid = matches(texts, _NUMBER[mark or "."])
+        valid = matches(texts, _NUMBER["," if mark == "," else "."])
         digits = pc.if_else(valid, texts, None)
         digits = pc.replace_substring_regex(digits, "[. ']" if mark == "," else "[, ']", "")
         values = _plain_numbers(pc.replace_substring(digits, ",", "."))
@@ -121,7 +126,7 @@ class Cells:
         return Numbers(
             np.where(valid, values, np.nan)[codes],
             (~valid & ~among(texts, NO_NUMBER))[codes],
-            None if mark else (valid & matches(texts, ","))[codes],
+            (valid & matches(texts, _UNCLEAR[mark]))[codes] if mark in _UNCLEAR else None,
         )
 
     @cached_property

@@ -33,7 +33,7 @@ class Comparison(Record):
     column: Name
     operator: Operator
     values: tuple[float | Annotated[str, Field(max_length=MAX_NAME)], ...] = Field(
-        (), max_length=256
+        default=(), max_length=256
     )
 
     @model_validator(mode="after")
@@ -61,7 +61,7 @@ class Comparison(Record):
             return number is not None and bool(ORDERINGS[self.operator](number, self.values[0]))
         if not self.values:
             return self.operator == "is not missing"
-        named = any(_names_level(value, level) for value in self.values)
+        named = not _spellings([level]).isdisjoint(self.values)
         return named == (self.operator in ("==", "in"))
 
     def problem_with(self, column: Column) -> str | None:
@@ -71,11 +71,7 @@ class Comparison(Record):
         elif self.operator in ORDERINGS:
             if any(as_number(level) is None for level in column.levels if level != column.other):
                 return f"{self} orders a category; use `in` with some of {listed(column.levels)}"
-        elif unknown := [
-            spelled(value)
-            for value in self.values
-            if not any(_names_level(value, level) for level in column.levels)
-        ]:
+        elif unknown := sorted(map(spelled, {*self.values} - _spellings(column.levels))):
             return f"{self} names {listed(unknown)}, but the levels are {listed(column.levels)}"
         return None
 
@@ -86,8 +82,9 @@ class Comparison(Record):
         return visible(f"{name} {self.operator} {values}".rstrip())
 
 
-def _names_level(value: float | str, level: str) -> bool:
-    return value == (level if isinstance(value, str) else as_number(level))
+def _spellings(levels: Collection[str]) -> set[float | str | None]:
+    """Level "1" answers to the number 1 as well."""
+    return {*levels, *map(as_number, levels)}
 
 
 class Junction(Record):

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wardsum.data.cells import MISSING, Cells, Floats, Mask, Numbers, among, tidy
+from wardsum.data.cells import MISSING, Cells, Mask, Numbers, among, matches, tidy
 from wardsum.data.frames import typed
 from wardsum.data.schema import Column, ColumnMapping, Mapping, as_number, listed
-from wardsum.text import counted, visible
+from wardsum.text import visible
 
 _ENOUGH_TO_JUDGE_UNITS = 20
 
@@ -30,7 +30,7 @@ def mapped(cells: Cells, name: str, mapping: Mapping) -> Cells:
             cells = replace(cells, text=pc.if_else(gaps, "", cells.text))
     if rule.levels or rule.ranges:
         cells = replace(cells, text=_respelled(cells, rule).take(cells.words.codes))
-    if rule.scale is not None or rule.offset:
+    if rule.converts:
         values, strays, ambiguous = cells.numbers
         cells = replace(cells)
         scale = 1 if rule.scale is None else rule.scale
@@ -54,45 +54,44 @@ def _respelled(cells: Cells, rule: ColumnMapping) -> pa.Array:
     return result
 
 
-def conform(cells: Cells, column: Column, rule: ColumnMapping, notes: list[str]) -> Any:
+def conform(cells: Cells, column: Column, rule: ColumnMapping) -> Any:
     if column.kind == "category":
         return typed(column.levels, _level_numbers(cells, column))
-    converted = rule.scale is not None or bool(rule.offset)
-    if rule.unit and column.unit and rule.unit.lower() != column.unit.lower() and not converted:
+    unit = rule.unit or cells.unit
+    if unit and column.unit and unit.lower() != column.unit.lower() and not rule.converts:
         raise MisfitError(
-            f"{listed([cells.name])} is in {visible(rule.unit)} and the schema in "
+            f"{listed([cells.name])} is in {visible(unit)} and the schema in "
             f"{visible(column.unit)}, but the mapping gives no `scale`"
         )
     values, strays, ambiguous = cells.numbers
     if strays.any():
-        units = " (a row of units?)" if strays[0] and strays.sum() == 1 else ""
+        units = (
+            " (a row of units?)" if strays[0] and not matches(cells.text[:1], r"\d|inf")[0] else ""
+        )
         raise MisfitError(f"{cells.first(strays)} is not a plain number{units}")
     if ambiguous is not None and ambiguous.any():
         raise MisfitError(
-            f"{cells.first(ambiguous)} may have a decimal or a thousands comma; "
-            'say which with decimal = "," or "." in a mapping file'
+            f"{cells.first(ambiguous)} may have a decimal or a thousands mark; "
+            'give the decimal mark with decimal = "," or "." in a mapping file'
         )
     if column.kind == "integer":
-        values = values.round() if converted else values
+        values = values.round() if rule.converts else values
         if (broken := (values % 1 > 0) | (np.abs(values) > 2**53)).any():
             raise MisfitError(f'{cells.first(broken)} is not a whole number; declare it a "number"')
-    if outside := int(out_of_bounds(values, column).sum()):
-        notes.append(
-            f"{listed([column.name])} has {counted(outside, 'value')} beyond its bounds; "
-            "models see the nearest bound."
-        )
     return typed(column.kind, values)
 
 
-def out_of_bounds(values: Floats, column: Column) -> Mask:
-    low, high = column.bounds or (-np.inf, np.inf)
-    return (values < low) | (values > high)
+def is_beyond_bounds(values: Any, column: Column) -> Mask:
+    if not column.bounds:
+        return np.zeros(len(values), dtype=bool)
+    numbers = np.asarray(values, dtype=np.float64)
+    return (numbers < column.bounds[0]) | (numbers > column.bounds[1])
 
 
 def check_units(cells: Cells, column: Column) -> None:
     """Most values beyond the declared bounds means another unit, not a few extreme patients."""
     if column.bounds:
-        outside = out_of_bounds(cells.numbers.values, column)
+        outside = is_beyond_bounds(cells.numbers.values, column)
         present = (~np.isnan(cells.numbers.values)).sum()
         if present >= _ENOUGH_TO_JUDGE_UNITS and 2 * outside.sum() > present:
             raise MisfitError(

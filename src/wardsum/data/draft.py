@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -77,7 +78,8 @@ def _holds_numbers(parts: list[Cells]) -> bool:
 
 def _quantity(name: str, values: Floats, patients: Patients) -> Column:
     whole = bool((values == values.round()).all()) and np.abs(values).max() < 2**53
-    lowest = highest = values
+    lowest: NDArray[Any] = values
+    highest: NDArray[Any] = values
     if patients is not None:
         grouped = pd.Series(values).groupby(patients, sort=False)
         lowest, highest = grouped.min().to_numpy(), grouped.max().to_numpy()
@@ -87,6 +89,8 @@ def _quantity(name: str, values: Floats, patients: Patients) -> Column:
     step = _round_step((high - low) / 2 if high > low and len(lowest) >= COMMON else 10 * abs(high))
     step = max(step, 1 if whole else 0, _round_step(abs(high) / 100) if high else 0)
     bounds = [math.floor(low / step) * step, math.ceil(high / step) * step]
+    if whole and bounds[0] == 1:
+        bounds[0] = 0
     if whole and np.ptp(values) <= _FEW_VALUES:  # a grade's ends, where many patients have them
         for side, (ends, end) in enumerate([(lowest, values.min()), (highest, values.max())]):
             if (ends == end).sum() >= COMMON:

@@ -37,7 +37,7 @@ def identifying_name(name: str) -> str | None:
     return next((what for what, pattern in _BY_NAME.items() if re.search(pattern, words)), None)
 
 
-def names_patients(name: str) -> bool:
+def holds_patient_ids(name: str) -> bool:
     return bool(re.search(_PATIENT, _words(name)))
 
 

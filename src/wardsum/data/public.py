@@ -125,11 +125,11 @@ def table_to_csv(table: "Table", path: Path) -> None:
     def cell(value: object) -> str:
         if isinstance(value, str):
             return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
-        return "" if value is None else spelled(value)
+        return spelled(value)
 
     columns = {} if table.patient_ids is None else {"patient_id": table.patient_ids}
     for name, values in table.frame.items():
-        columns[str(name)] = values.astype(object).to_numpy(dtype=object, na_value=None)
+        columns[str(name)] = values.astype(object).to_numpy(dtype=object, na_value="")
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(map(cell, columns))

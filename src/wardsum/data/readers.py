@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from wardsum.data.cells import tidy
+from wardsum.data.cells import DOUBTFUL, tidy
 from wardsum.data.schema import Mapping, listed
 from wardsum.data.sheet import (
     HEAD_ROWS,
@@ -34,17 +34,11 @@ _BATCH_ROWS = 2_000
 def read_file(path: Path, mapping: Mapping, expected: Collection[str] = ()) -> Sheet:
     """`expected` names help to find the header."""
     suffix = path.suffix.lower()
-    try:
-        if suffix in _WORKBOOKS:
-            return _read_workbook(path, mapping, expected)
-        if suffix in (".parquet", ".pq"):
-            return _read_parquet(path, mapping)
-        return _read_csv(path, mapping, expected)
-    except OSError as error:
-        raise WardsumError(
-            f"Cannot read {visible(str(path))}: {error.strerror or error}.",
-            "Check the path and its permissions.",
-        ) from None
+    if suffix in _WORKBOOKS:
+        return _read_workbook(path, mapping, expected)
+    if suffix in (".parquet", ".pq"):
+        return _read_parquet(path, mapping)
+    return _read_csv(path, mapping, expected)
 
 
 def from_rows(
@@ -69,17 +63,7 @@ def _read_csv(path: Path, mapping: Mapping, expected: Collection[str]) -> Sheet:
             file.seek(0)
             head = list(islice(_records(file, separator, origin), HEAD_ROWS))
             layout = find_layout(head, expected, origin)
-            lengths = Counter(len(row) for row in head[layout.start :] if "".join(row).strip())
-            width = lengths.most_common(1)[0][0] if lengths else 0
-            if layout.names and any(layout.names[width:]):
-                width = len(layout.names)
-            elif layout.names and any(
-                "".join(r[len(layout.names) :]) for r in head[layout.start :]
-            ):
-                if len(lengths) > 1 or width != len(layout.names) + 1:
-                    width = len(layout.names)
-                else:  # R leaves its row names out of the header
-                    layout = layout._replace(names=["", *layout.names])
+            layout, width = _with_width(layout, head[layout.start :])
             texts = None
             if not any("\n" in cell for row in head[: layout.start] for cell in row):
                 texts = _read_regular(path, separator, layout.start, width, mapping.encoding)
@@ -92,7 +76,27 @@ def _read_csv(path: Path, mapping: Mapping, expected: Collection[str]) -> Sheet:
             f"{origin} is not text in the encoding {mapping.encoding.removesuffix('-sig')}.",
             'Save it as "CSV UTF-8", or name its encoding in a mapping file: encoding = "cp1252".',
         ) from None
+    if separator == ";":  # the custom where 1.234 is a thousand and more
+        layout = layout._replace(decimal=DOUBTFUL)
     return build_sheet(origin, layout, texts, mapping)
+
+
+def _with_width(layout: Layout, rows: list[list[str]]) -> tuple[Layout, int]:
+    """How many fields a row of data has, which a trailing separator makes differ from the header."""
+    lengths = Counter(len(row) for row in rows if "".join(row).strip())
+    usual = max(lengths, key=lengths.__getitem__, default=0)
+    if not (names := layout.names):
+        return layout, usual
+    overflowing = any("".join(row[len(names) :]).strip() for row in rows)
+    if overflowing and set(lengths) == {len(names) + 1} and _are_row_names(rows):
+        return layout._replace(names=["", *names]), usual
+    return layout, len(names) if overflowing or any(names[usual:]) else usual
+
+
+def _are_row_names(rows: list[list[str]]) -> bool:
+    """R's write.table numbers the rows in a column that its header leaves out."""
+    firsts = [row[0] for row in rows if row]
+    return firsts == [str(number) for number in range(1, len(firsts) + 1)]
 
 
 def _separator(lines: list[str]) -> str:
@@ -206,8 +210,12 @@ def _read_parquet(path: Path, mapping: Mapping) -> Sheet:
             names.append(tidy(name))
         except pa.ArrowException:
             layout.notes.append(f"Dropped {listed([name])}: it holds nested or binary values.")
-    typed = mapping.model_copy(update={"decimal": mapping.decimal or "."})
-    return build_sheet(origin, layout._replace(names=names), texts, typed)
+    sheet = build_sheet(origin, layout._replace(names=names), texts, mapping)
+    for field in table.schema:
+        numeric = pa.types.is_floating(field.type) or pa.types.is_decimal(field.type)
+        if numeric and (cells := sheet.columns.get(tidy(field.name))):
+            cells.decimal = "."
+    return sheet
 
 
 def read_query(url: str, query: str | None, mapping: Mapping) -> Sheet:

@@ -76,10 +76,10 @@ class Column(Record):
     name: Name
     kind: Literal["number", "integer", "category"]
     bounds: tuple[Bound, Bound] | None = None
-    levels: tuple[Level, ...] = Field((), max_length=MAX_LEVELS)
+    levels: tuple[Level, ...] = Field(default=(), max_length=MAX_LEVELS)
     other: Level | None = None  # the level that takes every value not listed
-    unit: str = Field("", max_length=40)
-    description: str = Field("", max_length=500)
+    unit: str = Field(default="", max_length=40)
+    description: str = Field(default="", max_length=500)
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -170,6 +170,10 @@ class ColumnMapping(Record):
     missing: tuple[Spelling, ...] = ()
     levels: dict[str, tuple[Spelling, ...]] = Field(default_factory=dict)
     ranges: dict[str, tuple[tuple[float, float], ...]] = Field(default_factory=dict)  # [from, to)
+
+    @property
+    def converts(self) -> bool:
+        return self.scale is not None or bool(self.offset)
 
 
 class Mapping(Record):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date, time
+from decimal import Decimal
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from wardsum.data.cells import NO_NUMBER, Cells, decimal_marks, tidy
 from wardsum.data.schema import (
     MAX_COLUMNS,
     MAX_NAME,
+    Column,
     Mapping,
     find_name,
     listed,
@@ -42,6 +44,7 @@ class Sheet:
     held_out: NDArray[np.bool_] | None = None
     row_names: list[str] | None = None
     patient_id: str | None = None  # the column that a recipe knows to be the patient
+    declared: dict[str, Column] = field(default_factory=dict)  # by a recipe, for the draft
 
     def column(self, name: str, purpose: str) -> Cells:
         if found := find_name(name, self.columns):
@@ -56,13 +59,16 @@ class Layout(NamedTuple):
     names: list[str] | None
     start: int  # the first row of data, from 0
     notes: list[str]
+    decimal: str | None = None  # unless the cells prove a mark
 
 
 def text_of(value: object) -> str:
     """A typed cell of a workbook or database, as text that reads back the same."""
-    if isinstance(value, float):
-        text = str(int(value)) if value.is_integer() and abs(value) < 1e18 else repr(value)
-        return text + "0" if text[-4:-3] == "." and "e" not in text else text  # not 1.234 thousands
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e18:
+        return str(int(value))
+    if isinstance(value, float | Decimal):
+        text = str(value)  # a fourth decimal tells 1.234 from a thousand and more
+        return text + "0" if text[-4:-3] == "." and text[-3:].isdigit() else text
     if isinstance(value, date | time):
         return value.isoformat()
     return "" if value is None else str(value)
@@ -157,7 +163,7 @@ def build_sheet(origin: str, layout: Layout, texts: list[pa.Array], mapping: Map
     names = _names(origin, [name for name, _, _ in columns], layout.names is not None, mapping)
     kept = [text if used.all() else text.filter(used) for _, text, _ in columns]
     marks = decimal_marks(pa.concat_arrays([text[: 1 + 50_000 // len(kept)] for text in kept]))
-    decimal = mapping.decimal or (marks.pop() if len(marks) == 1 else None)
+    decimal = mapping.decimal or (marks.pop() if len(marks) == 1 else layout.decimal)
     rows = used.nonzero()[0] + layout.start + 1
     cells = {n: Cells(n, text, rows, origin, decimal) for n, text in zip(names, kept, strict=True)}
     return Sheet(origin, cells, len(rows), notes, named=bool(layout.names or mapping.header))

@@ -12,7 +12,7 @@ import pandas as pd
 import safetensors.numpy
 from numpy.typing import ArrayLike, NDArray
 
-from wardsum.data.assembly import Assembly, draft_schema, expected_names
+from wardsum.data.assembly import Assembly, draft_schema, expected_names, narrowed
 from wardsum.data.digests import row_digests
 from wardsum.data.frames import frame_from_arrays, frame_to_arrays, json_array
 from wardsum.data.schema import Mapping, Schema
@@ -97,6 +97,8 @@ def load_tables(
         raise WardsumError("No data was given.", "Name at least one file or folder.")
     mapping = mapping or Mapping()
     expected = [*expected_names(schema, mapping), *drop, *keep, *filter(None, [patient_id])]
+    if schema:
+        schema, drop = narrowed(schema, mapping, drop)
     image = schema.image if schema else None
     assemblies = []
     for source in sources:

@@ -61,11 +61,13 @@ class Outcome(Record):
 
 
 class Task(Record):
-    features: tuple[Column, ...] = Field((), max_length=MAX_COLUMNS)
+    features: tuple[Column, ...] = Field(default=(), max_length=MAX_COLUMNS)
     image: ImageShape | None = None  # in place of features
     outcome: Outcome
     where: Condition | None = None
-    where_columns: tuple[Column, ...] = Field((), max_length=64)  # those that only `where` reads
+    where_columns: tuple[Column, ...] = Field(
+        default=(), max_length=64
+    )  # those that only `where` reads
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
