@@ -1,8 +1,11 @@
 """Runs the source in a part, and returns the `result` that it sets."""
 
+import importlib
+
 
 def warm_up():
-    pass
+    for name in ("ctypes", "fcntl", "mmap", "resource", "signal", "socket", "threading", "time"):
+        importlib.import_module(name)
 
 
 def work(parts):

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Work = Callable[[Mapping[str, memoryview]], bytes]
 
 _CHANNEL = 3
-_MAX_DESCRIPTOR = os.sysconf("SC_OPEN_MAX")
+_MAX_DESCRIPTOR = 1024  # Above any that the server or a child opens.
 
 
 def live(channel: int, log: int, work: Work, confinement: "Confinement | None") -> NoReturn:

@@ -44,9 +44,9 @@ class Sandbox:
         """Begin the warm-up without waiting for it."""
         self._live_server()
 
-    def ready(self) -> None:
-        """Wait for the warm-up to end."""
-        self._live_server().wait_until_warm()
+    def ready(self, *, sealed: bool = False) -> None:
+        """Wait for the warm-up to end, and with `sealed` for the step that sealed runs add."""
+        self._live_server().wait_until_warm(sealed)
 
     def run(
         self,
@@ -62,10 +62,10 @@ class Sandbox:
         times that do not depend on how long earlier ones took.
         """
         server = self._live_server()
-        server.wait_until_warm()
         try:
+            server.wait_until_warm(sealed=sealed_after is not None)
             return supervise(server, parts, limits, sealed_after)
-        except OSError as error:
+        except (OSError, ValueError) as error:  # The latter for a socket that `close` took.
             raise server.fault(f"The sandbox failed: {error}") from error
 
     def close(self) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import selectors
 import signal
 import socket
 import subprocess
@@ -14,15 +15,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wardsum.datasite.sandbox import paths, scratch
+from wardsum.datasite.sandbox.page_cache import PageCache
 from wardsum.datasite.sandbox.wire import MESSAGE, Kind, Settings, message
 from wardsum.errors import WardsumError
 from wardsum.text import visible
 
+# One thread everywhere: a fork copies no others, and a confined child can start none.
 _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "VECLIB_MAXIMUM_THREADS": "1",
+    "JOBLIB_MULTIPROCESSING": "0",
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",
     "OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES",
 }
 # Isolated mode ignores PYTHONPATH and the user's site-packages, so the agent names its own.
@@ -37,7 +42,9 @@ _FORK_SECONDS = 60
 class Child:
     channel: socket.socket
     log: socket.socket
-    pid: int | None = None
+    # Open until the child has them, because macOS can lose a socket that is closed in transit.
+    far_ends: list[socket.socket]
+    pid: int = 0  # Until the child has reported.
 
 
 class ForkServer:
@@ -46,7 +53,9 @@ class ForkServer:
         self.folder = Path(tempfile.mkdtemp(prefix="wardsum-sandbox-")).resolve()
         self._lock = threading.RLock()
         self._warming = threading.Lock()
-        self._warm = False
+        self._pid: int | None = None
+        self._page_cache = PageCache()
+        self._warm_for_sealing = False
         self._spare: Child | None = None
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         self._control, theirs = socket.socketpair()
@@ -66,15 +75,22 @@ class ForkServer:
                 start_new_session=True,  # Ctrl-C reaches the agent alone.
             )
 
-    def wait_until_warm(self) -> None:
+    def wait_until_warm(self, sealed: bool) -> None:
         with self._warming:
-            if not self._warm:
-                with contextlib.suppress(OSError):
-                    self._warm = bool(self._control.recv(MESSAGE.size))
-                if not self._warm:
-                    raise self.fault("The sandbox could not start.")
+            if self._pid is None:
+                try:
+                    self._pid = _receive_pid(self._control)
+                except OSError:
+                    raise self.fault("The sandbox could not start.") from None
                 with self._lock:
                     self._spare = self._fork()
+            if sealed and not self._warm_for_sealing:
+                self.cache_libraries(self._pid)
+                self._warm_for_sealing = True
+
+    def cache_libraries(self, pid: int) -> None:
+        if self.confined:
+            self._page_cache.load_files_of(pid)
 
     def alive(self) -> bool:
         try:
@@ -91,24 +107,30 @@ class ForkServer:
             child = self._spare or self._fork()
             self._spare = self._fork()
         try:
-            child.channel.settimeout(_FORK_SECONDS)
-            child.pid = MESSAGE.unpack(_receive_whole(child.channel))[1]
+            with selectors.DefaultSelector() as selector:
+                selector.register(child.channel, selectors.EVENT_READ)
+                selector.register(self._control, selectors.EVENT_READ)  # Only by closing.
+                selector.select(_FORK_SECONDS)
+            child.pid = _receive_pid(child.channel, socket.MSG_DONTWAIT)
         except BaseException:
             self.release(child)
             raise
+        finally:
+            for end in child.far_ends:
+                end.close()
         return child
 
     def kill(self, child: Child) -> None:
         # The pid cannot have been reused: a live server reaps a child only once it is released.
-        if child.pid is not None and self.alive():
+        if child.pid and self.alive():
             with contextlib.suppress(ProcessLookupError):
                 os.kill(child.pid, signal.SIGKILL)
 
     def release(self, child: Child) -> None:
         self.kill(child)
-        child.channel.close()
-        child.log.close()
-        if child.pid is not None:
+        for end in (child.channel, child.log, *child.far_ends):
+            end.close()
+        if child.pid:
             with self._lock, contextlib.suppress(OSError):
                 self._control.sendall(message(Kind.REAP, child.pid))
 
@@ -138,15 +160,15 @@ class ForkServer:
     def _fork(self) -> Child:
         channel, their_channel = socket.socketpair()
         log, their_log = socket.socketpair()
-        # If the server is gone, whoever takes this child finds its channel closed.
-        with their_channel, their_log, contextlib.suppress(OSError):
+        # If the server is gone, whoever takes this child finds out.
+        with contextlib.suppress(OSError):
             descriptors = [their_channel.fileno(), their_log.fileno()]
             socket.send_fds(self._control, [message(Kind.FORK)], descriptors)
-        return Child(channel, log)
+        return Child(channel, log, [their_channel, their_log])
 
 
-def _receive_whole(channel: socket.socket) -> bytes:
-    received = channel.recv(MESSAGE.size)
+def _receive_pid(channel: socket.socket, flags: int = 0) -> int:
+    received = channel.recv(MESSAGE.size, flags)
     if len(received) != MESSAGE.size:
-        raise ConnectionError("The fork server made no child.")
-    return received
+        raise ConnectionError("the fork server has stopped")
+    return int(MESSAGE.unpack(received)[1])

@@ -36,7 +36,9 @@ def mapped_bytes() -> int:
 def refuse_shared() -> None:
     for region in _regions():
         if "w" in region.permissions and "s" in region.permissions:
-            raise RuntimeError(f"Every run would share memory that the warm-up mapped: {region.name}")
+            raise RuntimeError(
+                f"Every run would share memory that the warm-up mapped: {region.name}"
+            )
 
 
 def use_huge_pages() -> None:

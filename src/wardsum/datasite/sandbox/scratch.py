@@ -7,6 +7,8 @@ import secrets
 from pathlib import Path
 
 MAX_ENTRIES = 2000
+# What /proc answers for a process that is exiting, and so holds nothing for long.
+_EXITING = (FileNotFoundError, ProcessLookupError, PermissionError)
 
 
 def create(parent: Path) -> Path:
@@ -53,8 +55,7 @@ def _listed_sizes(folder: Path) -> dict[int, int]:
 
 def _open_sizes(folder: Path, pid: int) -> dict[int, int]:
     sizes = {}
-    # An exiting process refuses the listing, and holds nothing for long.
-    with contextlib.suppress(FileNotFoundError, PermissionError):
+    with contextlib.suppress(*_EXITING):
         for link in Path(f"/proc/{pid}/fd").iterdir():
             with contextlib.suppress(FileNotFoundError):
                 if link.readlink().is_relative_to(folder):
@@ -66,7 +67,7 @@ def _open_sizes(folder: Path, pid: int) -> dict[int, int]:
 def _deleted_but_mapped(folder: Path, pid: int) -> set[int]:
     try:
         lines = Path(f"/proc/{pid}/maps").read_bytes().split(b"\n")
-    except (FileNotFoundError, ProcessLookupError, PermissionError):
+    except _EXITING:
         return set()
     name = folder.name.encode()
     return {int(line.split()[4]) for line in lines if line.endswith(b"(deleted)") and name in line}

@@ -52,7 +52,7 @@ def _serve(settings: Settings) -> None:
     waitpid = ctypes.CDLL(None).waitpid
     gc.freeze()
     gc.enable()
-    control.sendall(message(Kind.WARM))
+    control.sendall(message(Kind.WARM, os.getpid()))
 
     while True:
         request, descriptors, _, _ = socket.recv_fds(control, MESSAGE.size, 2)
@@ -62,6 +62,7 @@ def _serve(settings: Settings) -> None:
         if kind == Kind.REAP:
             waitpid(pid, None, 0)
         elif os.fork() == 0:
+            control.close()
             channel, log = descriptors
             child.live(channel, log, worker.work, confinement)
         for descriptor in descriptors:

@@ -100,6 +100,8 @@ class _Run:
             self._expect(Kind.CONFINED)
             started = True
             self._expect(Kind.READY)
+            if self._job.sealed_after is not None:
+                self._server.cache_libraries(self._child.pid)
             with contextlib.suppress(ConnectionError):
                 descriptors = [input_file.fileno(), output_file.fileno()]
                 socket.send_fds(self._child.channel, [b"\0"], descriptors)
@@ -168,11 +170,7 @@ class _Run:
 
     def _check_scratch(self) -> None:
         folder, limit = Path(self._job.scratch), self._limits.scratch_bytes
-        if (
-            self._server.confined
-            and self._child.pid
-            and scratch.overfull(folder, self._child.pid, limit)
-        ):
+        if self._server.confined and scratch.overfull(folder, self._child.pid, limit):
             raise _RunFailedError(
                 "over-limit",
                 f"The scratch folder holds over {limit} bytes or {scratch.MAX_ENTRIES} files, "

@@ -40,7 +40,7 @@ def _opening(name: str, flags: int) -> list[Rule]:
 
 # Computing, and using the descriptors that the child was given.
 SEALED: list[Rule] = [
-    *_always("brk munmap mremap mprotect getrandom exit exit_group restart_syscall sched_yield"),
+    *_always("brk munmap mprotect getrandom exit exit_group restart_syscall sched_yield"),
     *_always("read readv pread64 write writev pwrite64 lseek close recvmsg"),
     *_always("rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack"),
     *_always("nanosleep gettimeofday time uname getuid geteuid getgid getegid"),
@@ -61,7 +61,7 @@ SEALED: list[Rule] = [
     ("prlimit64", [Arg(0, EQ, 0), Arg(2, EQ, 0)]),
 ]
 
-# Files as far as Landlock lets them, and what libraries ask about the machine when imported.
+# Files as far as Landlock allows, and what libraries ask about their own process.
 ORDINARY: list[Rule] = [
     *SEALED,
     *_opening("open", 1),
@@ -69,9 +69,9 @@ ORDINARY: list[Rule] = [
     *_always("stat lstat fstat newfstatat statx access faccessat faccessat2 readlink readlinkat"),
     *_always("getdents64 getcwd chdir fchdir umask mkdir mkdirat rmdir unlink unlinkat"),
     *_always("rename renameat renameat2 ftruncate fsync fdatasync dup dup2 dup3 close_range"),
-    *_always("getpid gettid getrusage times sysinfo getcpu poll ppoll select pselect6"),
+    *_always("getpid gettid getrusage times getcpu poll ppoll select pselect6"),
     ("mmap", [Arg(3, MASKED_EQ, _MAP_KIND | _MAP_HUGETLB, mmap.MAP_SHARED)]),
-    *_always("msync"),
+    *_always("mremap msync"),
     *_only("ioctl", 1, termios.TCGETS, termios.FIOCLEX, termios.FIONCLEX),
     # For sealing. A further filter can only take calls away.
     *_only("prctl", 0, PR_SET_SECCOMP),

@@ -1,0 +1,73 @@
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from wardsum.datasite.sandbox import Limits, Sandbox, confinement_problem
+
+WORKERS = Path(__file__).parent / "workers"
+# Loaded before the code under test, because a sealed child can import nothing.
+PRELUDE = "import ctypes, errno, fcntl, mmap, os, resource, signal, socket, time\n"
+
+
+class Runner:
+    """Runs source in a sandbox, with keyword arguments as its variables."""
+
+    def __init__(self, sandbox):
+        self.sandbox = sandbox
+
+    def __call__(self, source, *, limits=None, sealed_after=None, parts=None, **variables):
+        names = "".join(f"{name} = {value!r}\n" for name, value in variables.items())
+        code = PRELUDE + names + textwrap.dedent(source)
+        defaults = {"seconds": 60, "memory_bytes": 2**30, "output_bytes": 2**20}
+        return self.sandbox.run(
+            {"source": code.encode(), **(parts or {})},
+            Limits(**defaults | (limits or {})),
+            sealed_after=sealed_after,
+        )
+
+    def result(self, source, **options):
+        outcome = self(source, **options)
+        assert outcome.failure is None, outcome.log
+        return outcome.output.decode()
+
+
+@pytest.fixture(scope="session")
+def workers():
+    return WORKERS
+
+
+@pytest.fixture(scope="session")
+def can_confine():
+    if problem := confinement_problem():
+        pytest.skip(problem)
+
+
+@pytest.fixture(scope="module")
+def confined(can_confine):
+    with Sandbox("plain_worker", import_paths=[WORKERS]) as sandbox:
+        yield Runner(sandbox)
+
+
+@pytest.fixture(scope="module")
+def unconfined():
+    with Sandbox("plain_worker", confined=False, import_paths=[WORKERS]) as sandbox:
+        yield Runner(sandbox)
+
+
+@pytest.fixture(scope="module")
+def with_torch(can_confine):
+    with Sandbox("torch_worker", import_paths=[WORKERS]) as sandbox:
+        yield Runner(sandbox)
+
+
+@pytest.fixture(params=["confined", "unconfined"])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def fresh(can_confine):
+    """A sandbox that the test may break."""
+    with Sandbox("plain_worker", import_paths=[WORKERS]) as sandbox:
+        yield Runner(sandbox)

@@ -1,0 +1,280 @@
+import contextlib
+import ctypes
+import mmap
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from wardsum.datasite.sandbox import Limits, Sandbox, confinement_problem
+from wardsum.errors import WardsumError
+
+pytestmark = pytest.mark.usefixtures("can_confine")
+
+WAIT = """
+open('started', 'w').write(str(os.getpid()))
+os.rename('started', 'pid')
+while not os.path.exists('go'):
+    time.sleep(0.005)
+"""
+
+AGENT = """
+import sys
+from wardsum.datasite.sandbox import Limits, Sandbox
+try:
+    with Sandbox("plain_worker", confined={confined}, import_paths=[{workers!r}]) as sandbox:
+        sandbox.run({{"source": {source!r}}}, Limits({seconds}, 2**28, 9))
+except KeyboardInterrupt:
+    pass
+"""
+
+
+def until(condition):
+    deadline = time.monotonic() + 30
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+    return result
+
+
+def status(pid):
+    """The state and the parent of a process."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        state, parent = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
+        return state, int(parent)
+    return "gone", 0
+
+
+def dead(pid):
+    return status(pid)[0] in ("gone", "Z")
+
+
+def children(parent):
+    pids = [int(path.name) for path in Path("/proc").glob("[0-9]*")]
+    return [pid for pid in pids if status(pid)[1] == parent]
+
+
+def waiting(folder, count=1):
+    """The pid and the scratch folder of each run that has reached WAIT."""
+    until(lambda: len(list(folder.glob("*/*/pid"))) == count)
+    return [(int(path.read_text()), path.parent) for path in folder.glob("*/*/pid")]
+
+
+@pytest.fixture
+def temporary(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    return tmp_path
+
+
+@pytest.fixture
+def start_agent(workers, temporary):
+    agents = []
+
+    def start(confined=True, seconds=600):
+        source = f"import os, time\n{WAIT}".encode()
+        code = AGENT.format(confined=confined, workers=str(workers), source=source, seconds=seconds)
+        command = [sys.executable, "-c", code]
+        agents.append(subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True))
+        return agents[-1]
+
+    yield start
+    for agent in agents:
+        agent.kill()
+        agent.wait()
+
+
+def test_runs_go_in_parallel_and_hold_only_their_own_descriptors(temporary, fresh):
+    with ThreadPoolExecutor(3) as pool:
+        runs = [pool.submit(fresh.result, WAIT + "result = n", n=n) for n in range(3)]
+        held = []
+        for pid, folder in waiting(temporary, 3):
+            held.append({link.stat().st_ino for link in Path(f"/proc/{pid}/fd").iterdir()})
+            server_links = [
+                link.readlink() for link in Path(f"/proc/{status(pid)[1]}/fd").iterdir()
+            ]
+            assert not any("memfd" in str(link) for link in server_links)
+            (folder / "go").touch()
+        assert [run.result() for run in runs] == ["0", "1", "2"]
+    # Each has its own channel, log, input and output, and all have /dev/null.
+    assert [len(inodes) for inodes in held] == [5, 5, 5]
+    assert len(set.union(*held)) == 3 * 4 + 1
+
+
+def test_a_child_inherits_nothing_of_an_earlier_run(fresh):
+    secret = os.urandom(16).hex().encode()
+    first = fresh(
+        "result = bytes(parts['rows']); print(result, os.getcwd())", parts={"rows": secret}
+    )
+    folder = first.log.split("/")[-1].strip().encode()
+    fresh("pass")  # The next child was forked before the first run ended.
+    search = """
+        import re
+        halves = [bytes(parts[name]) for name in ('a', 'b')]
+        pattern = re.compile(halves[0] + b'(?:)' + halves[1])
+        result = any(
+            pattern.search((ctypes.c_char * (end - start)).from_address(start)) is not None
+            for start, end in regions
+        )
+    """
+    (server,) = children(fresh.sandbox._server._keeper.pid)
+    lines = [line.split() for line in Path(f"/proc/{server}/maps").read_text().splitlines()]
+    regions = [[int(n, 16) for n in line[0].split("-")] for line in lines if line[1] == "rw-p"]
+
+    def found(text):
+        halves = {"a": text[:8], "b": text[8:]}
+        return fresh.result(search, parts=halves, regions=regions) == "True"
+
+    assert found(b"wardsum-sandbox-")
+    assert not found(secret)
+    assert not found(folder)
+
+
+def test_nothing_piles_up(fresh):
+    fresh.result("pass")
+    (server,) = children(fresh.sandbox._server._keeper.pid)
+    before = len(list(Path("/proc/self/fd").iterdir()))
+    for source in ["pass", "1 / 0", "os._exit(1)"] * 5:
+        fresh(source)
+    assert len(list(Path("/proc/self/fd").iterdir())) <= before
+    until(lambda: len(children(server)) == 1)
+
+
+def test_a_child_that_claims_to_be_done_is_killed(fresh):
+    source = """
+        from wardsum.datasite.sandbox.wire import Kind, message
+        os.write(3, message(Kind.DONE, os.pwrite(5, b'%d' % os.getpid(), 0)))
+        time.sleep(600)
+    """
+    pid = int(fresh.result(source))
+    until(lambda: dead(pid))
+
+
+def test_the_servers_death_is_an_error_and_the_next_run_works(temporary, fresh):
+    with ThreadPoolExecutor(1) as pool:
+        run = pool.submit(fresh, WAIT)
+        ((child, _),) = waiting(temporary)
+        os.kill(status(child)[1], signal.SIGKILL)
+        with pytest.raises(WardsumError, match="server stopped"):
+            run.result()
+    assert fresh.result("result = 1") == "1"
+    assert len(list(temporary.iterdir())) == 1
+
+
+def test_closing_ends_runs_with_an_error(temporary, fresh):
+    with ThreadPoolExecutor(1) as pool:
+        run = pool.submit(fresh, WAIT)
+        waiting(temporary)
+        fresh.sandbox.close()
+        assert isinstance(run.exception(), WardsumError)
+    assert list(temporary.iterdir()) == []
+    with pytest.raises(WardsumError, match="closed"):
+        fresh("pass")
+
+
+@pytest.mark.parametrize("confined", [True, False])
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_everything_goes_with_the_agent(start_agent, temporary, confined, stop):
+    agent = start_agent(confined)
+    ((child, _),) = waiting(temporary)
+    server = status(child)[1]
+    family = [status(server)[1], server, *children(server)]
+    os.killpg(agent.pid, stop)  # As a terminal does at Ctrl-C.
+    assert agent.communicate()[1] == b""
+    until(lambda: all(map(dead, family)))
+    assert list(temporary.iterdir()) == []
+
+
+def test_the_deadline_holds_while_the_agent_is_stopped(start_agent, temporary):
+    agent = start_agent(seconds=2)
+    ((child, _),) = waiting(temporary)
+    agent.send_signal(signal.SIGSTOP)
+    until(lambda: dead(child))
+
+
+@pytest.mark.parametrize(
+    ("warm_up", "cause"),
+    [
+        ("raise OSError('no torch here')", "no torch here"),
+        ("import mmap; warm_up.kept = mmap.mmap(-1, 4096)", "would share memory"),
+    ],
+)
+def test_a_failed_warm_up_says_why(tmp_path, warm_up, cause):
+    (tmp_path / "faulty.py").write_text(f"def warm_up():\n    {warm_up}")
+    with Sandbox("faulty", import_paths=[tmp_path]) as sandbox:
+        sandbox.start()
+        with pytest.raises(WardsumError, match=cause):
+            sandbox.run({}, Limits(1, 1, 1))
+
+
+def test_a_child_that_cannot_be_confined_runs_nothing(tmp_path):
+    (tmp_path / "faulty.py").write_text(
+        "import landlock\n"
+        "def warm_up(): landlock.Ruleset.apply = lambda self: 1 / 0\n"
+        f"def work(parts): open({str(tmp_path / 'ran')!r}, 'w')\n"
+    )
+    with (
+        Sandbox("faulty", import_paths=[tmp_path]) as sandbox,
+        pytest.raises(WardsumError, match="could not be set up"),
+    ):
+        sandbox.run({}, Limits(60, 2**28, 1))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_libraries_are_read_whole_before_a_sealed_run(tmp_path, workers):
+    library = tmp_path / "library"
+    with library.open("wb") as file:
+        file.write(bytes(2**20))
+        file.flush()
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    (tmp_path / "mapper.py").write_text(
+        f"import mmap; file = open({str(library)!r})\n"
+        "kept = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)"
+    )
+
+    def cached():
+        pages = ctypes.create_string_buffer(2**20 // mmap.PAGESIZE)
+        with library.open("r+b") as file, mmap.mmap(file.fileno(), 0) as view:
+            ctypes.CDLL(None).mincore(ctypes.byref(ctypes.c_char.from_buffer(view)), 2**20, pages)
+        return all(pages.raw)
+
+    with Sandbox("plain_worker", import_paths=[tmp_path, workers]) as sandbox:
+        limits = Limits(60, 2**28, 1)
+        assert sandbox.run({"source": b"import mapper"}, limits).failure is None
+        if cached():
+            pytest.skip("this file system keeps every page in memory")
+        assert sandbox.run({"source": b""}, limits, sealed_after=["mapper"]).failure is None
+    assert cached()
+
+
+def test_the_probe_notices_a_kernel_without_landlock():
+    code = """
+import errno, pyseccomp
+from wardsum.datasite.sandbox import confinement_problem
+rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+rules.add_rule(pyseccomp.ERRNO(errno.ENOSYS), "landlock_create_ruleset")
+rules.load()
+print(confinement_problem())
+"""
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert "Cannot find Landlock" in printed
+
+
+def test_the_probe_notices_code_that_is_not_confined(monkeypatch):
+    monkeypatch.setattr(
+        "wardsum.datasite.sandbox.probe.Sandbox", lambda worker: Sandbox(worker, confined=False)
+    )
+    assert "able to read a private file" in confinement_problem()
+
+
+def test_the_agent_and_an_unconfined_child_load_nothing_heavy_or_linux_only(unconfined):
+    look = "import sys; result = {'torch', 'numpy', 'landlock', 'pyseccomp'} & set(sys.modules)"
+    assert unconfined.result(look) == "set()"
+    code = f"import wardsum.datasite.sandbox; {look}; print(result)"
+    assert subprocess.check_output([sys.executable, "-c", code]) == b"set()\n"

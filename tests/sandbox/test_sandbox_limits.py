@@ -1,0 +1,183 @@
+import ast
+import textwrap
+import time
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from wardsum.datasite.sandbox import Limits, wire
+from wardsum.datasite.sandbox.log import KEPT_BYTES, Log
+from wardsum.errors import WardsumError
+
+MIB = 2**20
+# The child's channel to the agent is descriptor 3, and its output file is 5.
+CLAIM = "from wardsum.datasite.sandbox.wire import Kind, message\n"
+
+
+@given(st.dictionaries(st.text(), st.binary(max_size=200)))
+def test_parts_survive_packing(parts):
+    assert wire.unpack(memoryview(b"".join(wire.pack(parts)))) == parts
+
+
+@given(st.lists(st.integers(0, 3 * KEPT_BYTES), max_size=5))
+def test_the_log_keeps_both_ends(sizes):
+    chunks = [str(number).encode() * size for number, size in enumerate(sizes)]
+    log, whole = Log(), b"".join(chunks).decode()
+    for chunk in chunks:
+        log.add(chunk)
+    assert log.text().startswith(whole[:KEPT_BYTES])
+    assert log.text().endswith(whole[-KEPT_BYTES:])
+    assert len(log.text()) < 2 * KEPT_BYTES + 40
+
+
+@pytest.mark.parametrize("seconds", [-1, float("nan"), float("inf")])
+def test_limits_must_be_finite(seconds):
+    with pytest.raises(WardsumError, match="seconds"):
+        Limits(seconds, 1, 1)
+
+
+@pytest.mark.parametrize("sealed_after", [None, []])
+def test_parts_go_in_and_output_comes_out(either, sealed_after):
+    parts = {"rows": bytes(range(256)) * 4096, "empty": b""}
+    echo = "print('hello'); result = bytes(parts['rows']) + bytes(parts['empty'])"
+    outcome = either(echo, parts=parts, sealed_after=sealed_after)
+    assert (outcome.output, outcome.failure, outcome.log) == (parts["rows"], None, "hello\n")
+
+
+@pytest.mark.parametrize("sealed_after", [None, []])
+@pytest.mark.parametrize(
+    ("source", "logged"),
+    [
+        ("raise ValueError('row 7')", "ValueError: row 7"),
+        ("raise SystemExit(0)", "SystemExit"),
+        ("os._exit(0)", "without a result"),
+        ("ctypes.string_at(0)", "Segmentation fault"),
+        ("os.abort()", "without a result"),
+        ("os.close(3); time.sleep(60)", "without a result"),
+        ("os.write(3, b'x'); time.sleep(60)", "without a result"),
+        ("os.write(3, bytes(99)); time.sleep(60)", ""),
+    ],
+)
+def test_a_crash_is_reported(either, source, logged, sealed_after):
+    outcome = either(source, sealed_after=sealed_after)
+    assert (outcome.output, outcome.failure) == (None, "crashed")
+    assert logged in outcome.log
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "while True: pass",
+        "signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()); time.sleep(600)",
+        "os.close(1); os.close(2); time.sleep(600)",
+        "while True: print('row ' * 999)",
+    ],
+)
+def test_a_run_ends_at_its_deadline(either, source):
+    either.sandbox.ready()
+    start = time.monotonic()
+    outcome = either(source, limits={"seconds": 0.2})
+    assert (outcome.output, outcome.failure) == (None, "timed-out")
+    assert 0.2 <= time.monotonic() - start < 30
+    assert len(outcome.log) < 2 * KEPT_BYTES + 40
+
+
+def test_much_printing_does_not_block_or_hide_the_traceback(either):
+    outcome = either("print('first'); print('x' * 20_000_000); raise KeyError('last')")
+    assert outcome.log.startswith("first\n")
+    assert outcome.log.endswith("KeyError: 'last'\n")
+
+
+def test_output_is_bounded(either):
+    assert either("result = bytes(10)", limits={"output_bytes": 10}).output == bytes(10)
+    assert either("result = bytes(11)", limits={"output_bytes": 10}).failure == "over-limit"
+    assert either(CLAIM + "os.write(3, message(Kind.DONE, 2**60))").failure == "over-limit"
+
+
+def test_the_output_file_cannot_grow(confined, unconfined):
+    assert "PermissionError" in confined("os.pwrite(5, b'x', 2**21)").log
+    unconfined.result("os.pwrite(5, b'x', 2**21)")
+
+
+def test_memory_is_bounded(confined, unconfined):
+    attempt, limits = "bytes(200 * 2**20)", {"memory_bytes": 100 * MIB}
+    assert confined(attempt, limits=limits).failure == "over-limit"
+    confined.result("bytes(50 * 2**20)", limits=limits)
+    unconfined.result(attempt, limits=limits)
+
+
+def test_a_child_dumps_no_core(confined):
+    assert confined.result("result = resource.getrlimit(resource.RLIMIT_CORE)[1] <= 1") == "True"
+
+
+HOARDS = {
+    "one file": "open('big', 'wb').write(bytes(9 * 2**20))",
+    "several files": "for n in range(9): open(str(n), 'wb').write(bytes(2**20))",
+    "empty files": "for n in range(2100): open(str(n), 'wb')",
+    "deleted but open": """
+        held = [open(str(n), 'wb') for n in range(9)]
+        for file in held:
+            os.unlink(file.name)
+            file.write(bytes(2**20))
+    """,
+    "deleted but mapped": """
+        libc = ctypes.CDLL(None)
+        for n in range(9):
+            with open('hidden', 'w+b') as file:
+                os.unlink('hidden')
+                file.write(bytes(2**20))
+                libc.mmap(None, 4096, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), None)
+    """,
+    "too deep to measure": "for n in range(30): os.mkdir('d' * 200); os.chdir('d' * 200)",
+}
+
+
+@pytest.mark.parametrize("hoard", HOARDS.values(), ids=HOARDS)
+def test_scratch_space_is_bounded_while_the_child_runs(confined, unconfined, hoard):
+    limits = {"scratch_bytes": 8 * MIB}
+    holding = f"exec({textwrap.dedent(hoard)!r}); time.sleep(600)"
+    assert confined(holding, limits=limits).failure == "over-limit"
+    unconfined.result(hoard, limits=limits)
+
+
+def test_scratch_space_can_be_used_again_and_again(confined):
+    source = """
+        import tempfile
+        for _ in range(20):
+            with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as file:
+                file.write(bytes(2**20))
+                with open(folder + '/a', 'wb') as other, mmap.mmap(file.fileno(), 0):
+                    other.write(bytes(2**20))
+                    time.sleep(0.005)
+                os.rename(folder + '/a', 'checkpoint')
+    """
+    confined.result(source, limits={"scratch_bytes": 8 * MIB})
+
+
+def test_an_awkward_scratch_folder_is_removed(either):
+    source = """
+        print(os.getcwd())
+        os.mkdir('locked', 0)
+        os.mkdir('unlisted', 0o300)
+        open('unlisted/rows', 'w')
+        for _ in range(1200):
+            os.mkdir('d')
+            os.chdir('d')
+    """
+    folder = Path(either(source).log.splitlines()[0])
+    assert folder.parent.exists()
+    assert list(folder.parent.iterdir()) == []
+
+
+def test_runs_share_no_state(either):
+    source = """
+        import random
+        result = os.getcwd(), random.random(), os.listdir(), hasattr(os, 'mark')
+        os.mark = open('mark', 'w')
+    """
+    first, second = (ast.literal_eval(either.result(source)) for _ in range(2))
+    assert first[0] != second[0]
+    assert first[1] != second[1]
+    assert first[2:] == second[2:] == ([], False)

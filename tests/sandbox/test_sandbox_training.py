@@ -1,0 +1,72 @@
+"""Ordinary training code works confined."""
+
+import pytest
+
+TRAINING = """
+    import torch
+    from torch import nn
+    model = nn.Sequential(
+        nn.Conv2d(1, 8, 3), nn.GroupNorm(2, 8), nn.ReLU(), nn.Flatten(), nn.Linear(8 * 36, 2)
+    )
+    x = torch.randn(64, 1, 8, 8)
+    y = (x.mean((1, 2, 3)) > 0).long()
+    loss = lambda: nn.functional.cross_entropy(model(x), y).item()
+    before = loss()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.003)
+    rows = torch.utils.data.TensorDataset(x, y)
+    for _ in range(20):
+        for inputs, labels in torch.utils.data.DataLoader(rows, batch_size=32, shuffle=True):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(inputs), labels).backward()
+            optimizer.step()
+    gradients = torch.func.vmap(torch.func.grad(lambda row: (row**2).sum()))(x)
+    result = loss() < before and torch.allclose(gradients, 2 * x)
+"""
+
+
+@pytest.mark.parametrize("sealed_after", [None, []])
+def test_torch_trains_without_complaint(with_torch, sealed_after):
+    outcome = with_torch(TRAINING, sealed_after=sealed_after)
+    assert (outcome.output, outcome.log) == (b"True", "")
+
+
+SCIENCE = """
+    import numpy, pandas, scipy.stats, sklearn.ensemble, sklearn.linear_model
+    x = numpy.random.default_rng(0).normal(size=(80, 3))
+    y = x[:, 0] > 0
+    frame = pandas.DataFrame(x).assign(y=y)
+    assert frame.groupby('y').mean().shape == (2, 3)
+    assert scipy.stats.ttest_1samp(x[:, 0], 5).pvalue < 0.01
+    assert numpy.linalg.svd(x)[1].shape == numpy.fft.fft(x[0]).shape
+    models = sklearn.linear_model.LogisticRegression(), sklearn.ensemble.RandomForestClassifier(5)
+    result = all(model.fit(x, y).score(x, y) > 0.9 for model in models)
+"""
+
+
+@pytest.mark.parametrize(
+    "sealed_after",
+    [None, ["numpy.fft", "pandas", "scipy.stats", "sklearn.ensemble", "sklearn.linear_model"]],
+)
+def test_scientific_libraries_load_on_demand(with_torch, sealed_after):
+    outcome = with_torch(SCIENCE, sealed_after=sealed_after)
+    assert (outcome.output, outcome.log) == (b"True", "")
+
+
+def test_syft_and_checkpoints_work(with_torch):
+    source = """
+        import syft, tempfile, torch
+        with tempfile.NamedTemporaryFile() as file:
+            torch.save(torch.ones(3), file.name)
+            result = callable(syft.resolve_dataset_file_path), torch.load(file.name).sum().item()
+    """
+    assert with_torch.result(source) == "(True, 3.0)"
+
+
+@pytest.mark.parametrize("draw", ["numpy.random.rand()", "torch.rand(4).tolist()"])
+def test_each_child_is_reseeded(with_torch, draw):
+    source = f"import numpy, torch; result = {draw}"
+    assert with_torch.result(source) != with_torch.result(source)
+
+
+def test_torch_out_of_memory_is_over_the_limit(with_torch):
+    assert with_torch("import torch; torch.empty(2**30)").failure == "over-limit"
