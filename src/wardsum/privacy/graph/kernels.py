@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from wardsum.privacy.graph.operations import COMPARISONS, RULES
+from wardsum.privacy.graph.operations import COMPARISONS, RULES, aligned
+
+_TINY = 1e-37
 
 
 def _indices(values: Tensor, count: int) -> Tensor:
@@ -17,6 +19,34 @@ def _indices(values: Tensor, count: int) -> Tensor:
 def _embedding(weight: Tensor, indices: Tensor) -> Tensor:
     rows = weight.index_select(0, _indices(indices, len(weight)).reshape(-1))
     return rows.reshape(indices.shape + weight.shape[1:])
+
+
+def _aligned(x: Tensor, *dims: int) -> Tensor:
+    """A copy with the last dimensions padded with zeros to whole cache lines."""
+    widths = [width for dim in dims for width in (0, aligned(x.shape[dim]) - x.shape[dim])]
+    return functional.pad(x, widths)
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    outputs, inputs = weight.shape
+    if weight.shape != (aligned(outputs), aligned(inputs)):
+        weight = _aligned(weight, -1, -2)
+    product = (_aligned(x.reshape(-1, inputs), -1) @ weight.T).narrow(-1, 0, outputs)
+    return (product if bias is None else product + bias).reshape(*x.shape[:-1], outputs)
+
+
+def _matmul(x: Tensor, other: Tensor) -> Tensor:
+    product = _aligned(x, -1, -2) @ _aligned(other, -1, -2)
+    return product.narrow(-2, 0, x.shape[-2]).narrow(-1, 0, other.shape[-1])
+
+
+def _within(x: Tensor, low: float, high: float = torch.finfo(torch.float32).max) -> Tensor:
+    """Keep x where exp, log and sqrt are quick; elsewhere they take up to 40 times as long."""
+    return x.nan_to_num().clamp(low, high)
+
+
+def _pow(x: Tensor, exponent: float) -> Tensor:
+    return (x if exponent == int(exponent) else _within(x, _TINY)).pow(float(exponent))
 
 
 def _compare(operation: str, x: Tensor, other: Tensor) -> Tensor:
@@ -30,6 +60,12 @@ _OWN: dict[str, Callable[..., Tensor]] = {
     "cat": lambda *parts, dim: torch.cat(parts, dim),
     "dropout": lambda x, mask, p: x * mask,
     "embedding": _embedding,
+    "exp": lambda x: _within(x, -87, 87).exp(),
+    "linear": _linear,
+    "log": lambda x: _within(x, _TINY).log(),
+    "matmul": _matmul,
+    "pow": _pow,
+    "sqrt": lambda x: _within(x, _TINY).sqrt(),
     "gather": lambda x, index, dim: x.gather(dim, _indices(index, x.shape[dim])),
     "layer_norm": lambda x, eps: functional.layer_norm(x, x.shape[-1:], eps=eps),
     "where": lambda condition, x, other: torch.where(condition != 0, x, other),

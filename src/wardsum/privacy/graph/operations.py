@@ -23,6 +23,11 @@ def require(condition: object, problem: str) -> None:
         raise ValueError(problem)
 
 
+def aligned(size: int) -> int:
+    """A matrix's side once it is padded to whole 64-byte cache lines."""
+    return size + -size % 16
+
+
 def _same(x: Shape, /) -> Shape:
     return x
 

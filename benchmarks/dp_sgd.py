@@ -1,0 +1,123 @@
+"""One DP-SGD step, noise and Adam included, against each of Opacus's modes.
+
+Both sides use one thread and the same optimiser. Wardsum's noise is secure; Opacus's is torch's
+ordinary generator, since its secure mode needs a package that no longer installs.
+"""
+
+import argparse
+import copy
+import math
+import statistics
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from opacus import PrivacyEngine
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from wardsum.learning.models import CNN, RDBN
+from wardsum.privacy import noise
+from wardsum.privacy.clipping import rounding_slack
+from wardsum.privacy.gradients import PatientGradients
+from wardsum.privacy.graph.trace import trace
+
+BATCH, CLIP, MULTIPLIER, STEPS = 64, 1.0, 1.0, 2**20
+MODES = ("hooks", "functorch", "ew", "ghost")
+
+Step = Callable[[Tensor, Tensor], None]
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--repeats", type=int, default=5, help="turns that each side takes")
+
+
+def adam(model: nn.Module) -> torch.optim.Optimizer:
+    return torch.optim.Adam([p for p in model.parameters() if p.requires_grad], fused=True)
+
+
+def wardsum_step(model: nn.Module, shape: tuple[int, ...], classes: int) -> Step:
+    graph = trace(model, shape, classes)
+    gradients, state, optimiser = PatientGradients(graph), model.state_dict(), adam(model)
+    sizes = [math.prod(shape) for shape in graph.trainable.values()]
+    flat = torch.zeros(sum(sizes))
+    for name, part in zip(graph.trainable, flat.split(sizes), strict=True):
+        model.get_parameter(name).grad = part.view(graph.trainable[name])
+    sigma = MULTIPLIER * (STEPS + rounding_slack(len(flat)))
+
+    def step(x: Tensor, y: Tensor) -> None:
+        total = gradients.clipped_sum(state, x, y, torch.arange(len(x)), CLIP, STEPS)
+        total += noise.gaussian(sigma, len(total))
+        flat.copy_(torch.from_numpy(total)).mul_(CLIP / STEPS / BATCH)
+        optimiser.step()
+
+    return step
+
+
+def opacus_step(model: nn.Module, mode: str) -> Step:
+    criterion: Any = nn.CrossEntropyLoss()
+    private = PrivacyEngine().make_private(
+        module=model,
+        optimizer=adam(model),
+        criterion=criterion,
+        data_loader=DataLoader(TensorDataset(torch.zeros(10 * BATCH)), batch_size=BATCH),
+        noise_multiplier=MULTIPLIER,
+        max_grad_norm=CLIP,
+        poisson_sampling=False,
+        grad_sample_mode=mode,
+    )
+    module, optimiser = private[:2]
+    if mode == "ghost":
+        criterion = private[2]
+
+    def step(x: Tensor, y: Tensor) -> None:
+        optimiser.zero_grad(set_to_none=True)
+        criterion(module(x), y).backward()
+        optimiser.step()
+
+    return step
+
+
+def milliseconds(step: Step, batches: list[tuple[Tensor, Tensor]]) -> float:
+    start = time.process_time()
+    for x, y in batches:
+        step(x, y)
+    return 1000 * (time.process_time() - start) / len(batches)
+
+
+def compare(
+    model: nn.Module, shape: tuple[int, ...], classes: int, sizes: list[int], repeats: int
+) -> dict[str, float]:
+    batches = [(torch.randn(size, *shape), torch.randint(classes, (size,))) for size in sizes]
+    steps = {"wardsum": wardsum_step(copy.deepcopy(model), shape, classes)}
+    steps |= {mode: opacus_step(copy.deepcopy(model), mode) for mode in MODES}
+    for step in steps.values():
+        milliseconds(step, batches)
+    turns = [
+        {name: milliseconds(step, batches) for name, step in steps.items()} for _ in range(repeats)
+    ]
+    return {name: round(statistics.median(turn[name] for turn in turns), 2) for name in steps}
+
+
+def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    warnings.simplefilter("ignore")
+    fixed = [BATCH] * 16
+    sampled = torch.poisson(torch.full((16,), float(BATCH))).long().tolist()
+    rdbn, cnn = (RDBN(34, 6), (34,), 6), (CNN((1, 28, 28), 2), (1, 28, 28), 2)
+    cases = {
+        "rdbn": compare(*rdbn, fixed, arguments.repeats),
+        "rdbn_poisson": compare(*rdbn, sampled, arguments.repeats),
+        "cnn": compare(*cnn, fixed, arguments.repeats),
+        "cnn_poisson": compare(*cnn, sampled, arguments.repeats),
+    }
+    return {
+        "milliseconds": cases,
+        "ratios": {
+            case: round(min(times[mode] for mode in MODES) / times["wardsum"], 2)
+            for case, times in cases.items()
+        },
+    }
