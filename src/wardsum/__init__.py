@@ -1,1 +1,46 @@
-"""Hospitals train one model together, and no patient record leaves a hospital."""
+"""Hospitals train one model together, and each enforces the privacy of its own records."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from wardsum.cli.simulation import simulate as simulate
+    from wardsum.datasite.site import Site as Site
+    from wardsum.errors import WardsumError as WardsumError
+    from wardsum.learning import models as models
+    from wardsum.learning.training import Data as Data
+    from wardsum.learning.training import Round as Round
+    from wardsum.learning.training import fit as fit
+    from wardsum.researcher.client import connect as connect
+    from wardsum.study.definition import Study as Study
+    from wardsum.study.definition import training_function as training_function
+    from wardsum.study.settings import DPSGD as DPSGD
+    from wardsum.study.settings import FedAdam as FedAdam
+    from wardsum.study.settings import FedAvg as FedAvg
+    from wardsum.study.settings import FedProx as FedProx
+    from wardsum.study.settings import Masks as Masks
+    from wardsum.study.settings import Paillier as Paillier
+    from wardsum.study.settings import UpdateNoise as UpdateNoise
+    from wardsum.study.trained import TrainedModel as TrainedModel
+
+# Loaded on first use, so that neither the aggregator nor `--help` imports torch.
+_HOMES = {
+    "cli.simulation": ["simulate"],
+    "datasite.site": ["Site"],
+    "errors": ["WardsumError"],
+    "learning.training": ["Data", "Round", "fit"],
+    "researcher.client": ["connect"],
+    "study.definition": ["Study", "training_function"],
+    "study.settings": ["DPSGD", "FedAdam", "FedAvg", "FedProx", "Masks", "Paillier", "UpdateNoise"],
+    "study.trained": ["TrainedModel"],
+}
+__all__ = ["models", *(name for names in _HOMES.values() for name in names)]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "models":
+        return import_module("wardsum.learning.models")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"wardsum.{home}"), name)
+    raise AttributeError(f"module 'wardsum' has no attribute {name!r}")

@@ -1,0 +1,96 @@
+"""What sites and researchers tell each other about a study, and in which slots."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from wardsum.data.schema import Schema
+from wardsum.protocol.identity import Bytes32, Card, Signed
+from wardsum.record import Record, explained
+from wardsum.study.manifest import MAX_SITES, Count, DatasetName, Manifest, TensorSpec
+from wardsum.study.policy import Policy
+from wardsum.study.tensors import byte_limit, prefixed
+
+MAX_CATALOG_BYTES = 32 << 20
+MAX_STATUS_BYTES = 1 << 20
+
+REQUEST, ACCEPTANCE = "study request", "study acceptance"
+
+# All that a researcher learns of a run that went wrong.
+Failure = Literal["crashed", "timed-out", "over-limit", "bad-output", "too-few-patients"]
+State = Literal["pending", "accepted", "denied", "revoked", "cancelled", "expired", "ended", "done"]
+OPEN: tuple[State, ...] = ("pending", "accepted")
+
+
+class Offer(Record):
+    """A published dataset. Mock rows derive from its schema."""
+
+    name: DatasetName
+    summary: str = Field(max_length=2000)
+    version: int
+    patients: Count
+    rows: Count
+    columns: Schema
+    policy: Policy
+
+
+class Catalog(Record):
+    offers: tuple[Offer, ...]
+
+
+class Acceptance(Record):
+    digest: Bytes32
+    key: Bytes32
+
+    @classmethod
+    def read(cls, signed: Signed, site: Card) -> "Acceptance":
+        with explained(f"The acceptance of {site.email}", "Submit the study again."):
+            return cls.model_validate_json(signed.verified(site, ACCEPTANCE))
+
+
+class ReleaseId(Record):
+    fit: int = Field(ge=0)
+    stage: int = Field(ge=0)
+    round: int = Field(ge=1)
+    attempt: int = Field(ge=0)
+
+    def sum_name(self, study: str) -> str:
+        return f"{study}/{self.fit}-{self.stage}/{self.round}/{self.attempt}"
+
+
+class Call(Record):
+    """The header of a round's input. The weights, scaling and class weights follow it."""
+
+    digest: Bytes32
+    release: ReleaseId
+    cohort: tuple[Signed, ...] = Field(max_length=MAX_SITES)
+    limits: dict[str, Annotated[float, Field(ge=1, le=1e30)]] = {}
+
+
+def call_tensors(manifest: Manifest) -> dict[str, TensorSpec]:
+    inputs = TensorSpec(shape=(1,) if manifest.task.image else manifest.task.input_shape)
+    weights = TensorSpec(shape=(len(manifest.task.classes),))
+    extras = {"centre": inputs, "scale": inputs, "class_weights": weights}
+    return prefixed("model", manifest.tensors) | extras
+
+
+def call_byte_limit(manifest: Manifest) -> int:
+    return 2 * byte_limit(call_tensors(manifest)) + 1024 * len(manifest.cohort)
+
+
+class Refusal(Record):
+    release: ReleaseId
+    reason: str
+
+
+class Status(Record):
+    state: State
+    reason: str = ""
+    acceptance: Signed | None = None
+    failed: Refusal | None = None
+
+
+class Closing(Record):
+    """The researcher's last word. After "done" come the final model's tensors, as in a call."""
+
+    outcome: Literal["done", "cancelled"]
