@@ -1,0 +1,153 @@
+"""Who decided what, and every release: a signed chain of hashes."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from pydantic import AwareDatetime, JsonValue
+
+from wardsum.datasite.database import Database
+from wardsum.errors import WardsumError
+from wardsum.files import replacing, write_durably
+from wardsum.record import Record, explained
+
+_PAGE = 5000
+_TAMPERED = "Keep the folder as it is, and compare it with a backup or an earlier export."
+
+
+class Entry(Record):
+    format: Literal[1] = 1
+    number: int
+    time: AwareDatetime
+    actor: str
+    action: str
+    study: str | None
+    details: dict[str, JsonValue]
+    previous: str
+
+
+class Head(Record):
+    """The end of the chain. A copy kept elsewhere shows whether its tail was cut."""
+
+    number: int = 0
+    hash: str = ""
+
+
+class _SignedHead(Record):
+    format: Literal[1] = 1
+    head: Head
+    signature: bytes
+
+
+def _hash(entry: bytes) -> str:
+    return hashlib.sha256(entry).hexdigest()
+
+
+class Audit:
+    def __init__(self, database: Database, seed: bytes, head_file: Path | None = None) -> None:
+        self._database, self._head_file = database, head_file
+        self._key = Ed25519PrivateKey.from_private_bytes(seed)
+
+    def add(self, actor: str, action: str, study: str | None = None, **details: JsonValue) -> None:
+        """Call it inside the transaction that makes the change, so both last or neither does."""
+        with self._database.transaction():
+            head = self.head()
+            entry = Entry(
+                number=head.number + 1,
+                time=datetime.now(UTC),
+                actor=actor,
+                action=action,
+                study=study,
+                details=details,
+                previous=head.hash,
+            ).to_bytes()
+            row = head.number + 1, study, entry, self._key.sign(entry)
+            self._database.execute("INSERT INTO audit VALUES (?, ?, ?, ?)", *row)
+            self._database.after_commit(self._keep_head)
+
+    def head(self) -> Head:
+        rows = self._database.execute("SELECT * FROM audit ORDER BY number DESC LIMIT 1")
+        return Head(number=rows[0]["number"], hash=_hash(rows[0]["entry"])) if rows else Head()
+
+    def reaches(self, head: Head) -> bool:
+        entry = self._database.value("SELECT entry FROM audit WHERE number = ?", head.number)
+        return head.hash == (_hash(entry) if entry else "")
+
+    def entries(
+        self, *, study: str | None = None, before: int | None = None, limit: int = 100
+    ) -> list[Entry]:
+        """The latest first."""
+        only, values = ("AND study = ?", [study]) if study else ("", [])
+        query = f"SELECT entry FROM audit WHERE number < ? {only} ORDER BY number DESC LIMIT ?"
+        rows = self._database.execute(query, before or 2**62, *values, limit)
+        with explained("The audit log", _TAMPERED):
+            return [Entry.model_validate_json(row["entry"]) for row in rows]
+
+    def verify(self) -> int:
+        """Check every signature and link, and the end against the head file. Count the entries."""
+        kept, previous, count = self.kept_head(), "", 0
+        for count, (number, entry, signature) in enumerate(self._rows(), 1):
+            if not self._signed(entry, signature):
+                raise WardsumError(f"Audit entry {number} was edited.", _TAMPERED)
+            if number != count or Entry.model_validate_json(entry).previous != previous:
+                raise WardsumError(f"Audit entry {count} was removed or moved.", _TAMPERED)
+            previous = _hash(entry)
+        if kept is None:
+            raise WardsumError(f"{self._head_file} is missing or was edited.", _TAMPERED)
+        self.require(kept)
+        return count
+
+    def require(self, head: Head) -> None:
+        if not self.reaches(head):
+            cause = f"The audit log once reached an entry {head.number} that it no longer holds."
+            raise WardsumError(cause, _TAMPERED)
+
+    def export(self, path: Path) -> None:
+        """JSON lines: the public key, then each entry's exact text with its Ed25519 signature."""
+        key = self._key.public_key().public_bytes_raw().hex()
+        with replacing(path) as file:
+            file.write(json.dumps({"format": 1, "public_key": key}).encode() + b"\n")
+            for _, entry, signature in self._rows():
+                line = {"entry": entry.decode(), "signature": signature.hex()}
+                file.write(json.dumps(line).encode() + b"\n")
+
+    def kept_head(self) -> Head | None:
+        try:
+            assert self._head_file
+            kept = _SignedHead.model_validate_json(self._head_file.read_bytes())
+        except (OSError, ValueError):
+            return None
+        return kept.head if self._signed(kept.head.to_bytes(), kept.signature) else None
+
+    def _keep_head(self) -> None:
+        if self._head_file is None:
+            return
+        with self._database.transaction():
+            head, kept = self.head(), self.kept_head()
+            # Never paper over a cut: the file then stays as evidence.
+            if self.reaches(kept) if kept else head.number == 1:
+                signed = _SignedHead(head=head, signature=self._key.sign(head.to_bytes()))
+                write_durably(self._head_file, signed.to_bytes())
+
+    def _signed(self, content: bytes, signature: bytes) -> bool:
+        try:
+            self._key.public_key().verify(signature, content)
+        except InvalidSignature:
+            return False
+        return True
+
+    def _rows(self) -> Iterator[tuple[int, bytes, bytes]]:
+        last = -(2**63)
+        while rows := self._database.execute(
+            "SELECT number, CAST(entry AS BLOB), CAST(signature AS BLOB) FROM audit "
+            "WHERE number > ? ORDER BY number LIMIT ?",
+            last,
+            _PAGE,
+        ):
+            yield from map(tuple, rows)
+            last = rows[-1][0]

@@ -1,0 +1,98 @@
+"""The site's one SQLite database. A transaction is durable when its block ends."""
+
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from wardsum.errors import WardsumError
+
+# Entry n takes a database from format n to n + 1.
+_MIGRATIONS = [
+    """
+    CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+    CREATE TABLE datasets (name TEXT PRIMARY KEY, entry BLOB NOT NULL);
+    CREATE TABLE populations (account TEXT NOT NULL, name TEXT NOT NULL, marks BLOB NOT NULL);
+    CREATE TABLE opt_outs (account TEXT NOT NULL, mark INTEGER NOT NULL);
+    CREATE TABLE charges (study TEXT PRIMARY KEY, account TEXT NOT NULL, entry BLOB NOT NULL);
+    CREATE TABLE requests (id TEXT PRIMARY KEY, signed BLOB NOT NULL, card BLOB NOT NULL);
+    CREATE TABLE studies (
+        id TEXT PRIMARY KEY, name TEXT NOT NULL, researcher TEXT NOT NULL, dataset TEXT NOT NULL,
+        received TEXT NOT NULL, expires TEXT NOT NULL, epsilon REAL,
+        state TEXT NOT NULL DEFAULT 'pending', reason TEXT NOT NULL DEFAULT '',
+        approved_by TEXT, told INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE INDEX studies_untold ON studies (told);
+    CREATE TABLE releases (
+        study TEXT, fit INTEGER, stage INTEGER, round INTEGER, attempt INTEGER,
+        input BLOB NOT NULL, failure TEXT, PRIMARY KEY (study, fit, stage, round, attempt)
+    ) WITHOUT ROWID;
+    CREATE TABLE outbox (study TEXT PRIMARY KEY, input BLOB NOT NULL, payload BLOB NOT NULL);
+    CREATE TABLE audit (
+        number INTEGER PRIMARY KEY, study TEXT, entry BLOB NOT NULL, signature BLOB NOT NULL
+    );
+    CREATE INDEX audit_by_study ON audit (study);
+    """
+]
+
+
+class Database:
+    def __init__(self, path: Path | None) -> None:
+        """Without a path it lives in memory, for the simulator."""
+        self._lock = threading.RLock()
+        self._after_commit: list[Callable[[], None]] = []
+        self._connection = sqlite3.connect(
+            path or ":memory:", timeout=60, isolation_level=None, check_same_thread=False
+        )
+        self._connection.row_factory = sqlite3.Row
+        self.execute("PRAGMA journal_mode = WAL")
+        self.execute("PRAGMA synchronous = FULL")
+        if self.value("PRAGMA user_version") != len(_MIGRATIONS):
+            self._migrate(path)
+
+    def _migrate(self, path: Path | None) -> None:
+        with self.transaction():
+            if (version := self.value("PRAGMA user_version")) > len(_MIGRATIONS):
+                raise WardsumError(f"A later Wardsum wrote {path}.", "Upgrade Wardsum.")
+            for statement in ";".join(_MIGRATIONS[version:]).split(";"):
+                self.execute(statement)
+            self.execute(f"PRAGMA user_version = {len(_MIGRATIONS)}")
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """The one writer, among threads and processes alike. Inner blocks join the outer."""
+        with self._lock:
+            if self._connection.in_transaction:
+                yield
+                return
+            self._connection.execute("BEGIN IMMEDIATE")
+            self._after_commit.clear()
+            with self._connection:
+                yield
+            for action in list(self._after_commit):
+                action()
+
+    def after_commit(self, action: Callable[[], None]) -> None:
+        if action not in self._after_commit:
+            self._after_commit.append(action)
+
+    def execute(self, statement: str, *values: object) -> list[sqlite3.Row]:
+        with self._lock:
+            return self._connection.execute(statement, values).fetchall()
+
+    def value(self, statement: str, *values: object) -> Any:
+        """The first cell, or None."""
+        rows = self.execute(statement, *values)
+        return rows[0][0] if rows else None
+
+    def setting(self, name: str) -> str:
+        return str(self.value("SELECT value FROM settings WHERE name = ?", name) or "")
+
+    def set(self, name: str, value: str) -> None:
+        self.execute("REPLACE INTO settings VALUES (?, ?)", name, value)
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()

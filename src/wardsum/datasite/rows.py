@@ -1,0 +1,85 @@
+"""A study's rows at one site. Where a patient falls depends on that patient alone."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardsum.data.encoding import encode_features, encode_labels, frame_to_bytes, select_rows
+from wardsum.data.table import Table
+from wardsum.data.task import Task
+
+Integers = NDArray[np.int64]
+
+HELD_OUT = 0.2
+
+
+def marks(names: Iterable[bytes], key: bytes) -> Integers:
+    """A keyed 64-bit hash of each name."""
+    digests = (hashlib.blake2b(name, digest_size=8, key=key).digest() for name in names)
+    return np.frombuffer(b"".join(digests), "<i8")
+
+
+def row_marks(table: Table, key: bytes) -> Integers:
+    return marks((digest.tobytes() for digest in np.atleast_2d(table.row_digests.T).T), key)
+
+
+def patient_marks(table: Table, key: bytes) -> Integers:
+    """From the patient's id, or else the row's content; never from its position."""
+    if table.patient_ids is None:
+        return row_marks(table, key)
+    return marks((str(patient).encode() for patient in table.patient_ids), key)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A lot in [0, 1) decides in which fits a patient is held out; a draw, in which shard."""
+
+    table: Table
+    columns: tuple[str, ...]
+    x: NDArray[np.float32]
+    y: Integers
+    patients: Integers
+    lots: NDArray[np.float64]
+    draws: Integers
+
+    @classmethod
+    def of(
+        cls, task: Task, table: Table, key: bytes, lots: NDArray[np.float64] | None = None
+    ) -> Self:
+        chosen = select_rows(task, table)
+        table = table.take(chosen)
+        hashes = patient_marks(table, key)
+        patients = np.arange(len(table)) if table.patient_ids is None else hashes
+        drawn = (hashes & 0xFFFF_FFFF) / 2**32
+        if table.held_out is not None and table.patient_ids is None:
+            drawn = np.where(table.held_out, drawn * HELD_OUT, HELD_OUT + drawn * (1 - HELD_OUT))
+        x, y = encode_features(task, table), encode_labels(task, table)
+        lots = drawn if lots is None else lots[chosen]
+        return cls(table, task.columns, x, y, patients, lots, hashes >> 32)
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, chosen: NDArray[np.bool_]) -> Self:
+        arrays = {n: getattr(self, n)[chosen] for n in ("x", "y", "patients", "lots", "draws")}
+        return replace(self, table=self.table.take(chosen), **arrays)
+
+    def split(self, held_out: tuple[float, float]) -> tuple[Self, Self]:
+        """The training rows and the held-out rows."""
+        held = (held_out[0] <= self.lots) & (self.lots < held_out[1])
+        return self.take(~held), self.take(held)
+
+    @cached_property
+    def by_patient(self) -> tuple[Integers, Integers]:
+        """Each row's patient, numbered from 0, and how many rows each patient has."""
+        _, numbers, counts = np.unique(self.patients, return_inverse=True, return_counts=True)
+        return numbers, counts
+
+    @cached_property
+    def frame(self) -> bytes:
+        return frame_to_bytes(self.table.frame[list(self.columns)])

@@ -1,0 +1,207 @@
+"""Measuring on a site's rows, in the sandbox where code or a graph is involved.
+
+What these return is still private: only the gate may call them.
+"""
+
+import hashlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardsum.datasite.releases import RunFailed
+from wardsum.datasite.rows import Rows
+from wardsum.datasite.sandbox import Limits, Sandbox
+from wardsum.errors import WardsumError
+from wardsum.learning.scaling import standardise
+from wardsum.privacy import noise
+from wardsum.study.job import Job, imported_modules
+from wardsum.study.layout import Layout
+from wardsum.study.manifest import Manifest, TensorSpec
+from wardsum.study.messages import ReleaseId
+from wardsum.study.policy import Policy
+from wardsum.study.tensors import Tensors, byte_limit, pack, under, unpack
+
+Integers = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+# Of a shard's time, the part that its code may use; the rest is for clearing up after it.
+_RUNNING_SHARE = 0.8
+
+
+class Runs:
+    def __init__(
+        self,
+        manifest: Manifest,
+        site: str,
+        rows: Rows,
+        sandbox: Sandbox,
+        policy: Callable[[], Policy],
+        log: Callable[[str], None],
+        sleep: Callable[[float], None] = time.sleep,
+    ) -> None:
+        self._manifest, self._member = manifest, manifest.members[site]
+        self._rows, self._sandbox = rows, sandbox
+        self._policy, self._log, self._sleep = policy, log, sleep
+        self._split: dict[int, tuple[Rows, Rows]] = {}
+        self.failed_shards = 0
+
+    def update(self, release: ReleaseId, layout: Layout, inputs: Tensors) -> Floats:
+        """How the submitted code changes the stage's tensors."""
+        return self._train(release, layout, inputs, self._part(release, layout))
+
+    def counts(self, release: ReleaseId, layout: Layout, inputs: Tensors) -> Integers:
+        """The site's own sums. With noise, all of a patient's rows together weigh one unit."""
+        rows = self._part(release, layout)
+        numbers, sizes = rows.by_patient
+        weights = np.full(len(rows), layout.stage.unit)
+        if self._manifest.privacy:
+            weights //= sizes[numbers]
+        if layout.stage.kind == "statistics":
+            return layout.moments.count(rows.x.reshape(-1, layout.moments.inputs), rows.y, weights)
+        return layout.tally.count(self._predict(release, layout, inputs, rows), rows.y, weights)
+
+    def shards(self, release: ReleaseId, layout: Layout, inputs: Tensors) -> Iterator[Floats]:
+        """Each shard's result, or zeros. Each starts on the clock, so none can time another."""
+        assert self._manifest.privacy
+        rows, count = self._part(release, layout), self._member.shards
+        shards = [rows.take(rows.draws % count == shard) for shard in range(count)]
+        self._sandbox.ready()
+        start = time.monotonic()
+        for number, shard in enumerate(shards, 1):
+            try:
+                if layout.stage.trains:
+                    yield self._train(release, layout, inputs, shard)
+                else:
+                    logits = self._predict(release, layout, inputs, shard)
+                    unit = np.full(len(shard), layout.stage.unit)
+                    yield layout.tally.count(logits, shard.y, unit) / layout.stage.unit
+            except RunFailed:
+                self.failed_shards += 1
+                yield np.zeros(layout.size)
+            end = start + number * self._manifest.privacy.shard_seconds
+            self._sleep(max(end - time.monotonic(), 0))
+
+    def gradient(
+        self, release: ReleaseId, layout: Layout, inputs: Tensors, earlier: Integers
+    ) -> Integers:
+        """The clipped gradients of a fresh sample of patients, summed by the site's own trainer."""
+        privacy, rows = self._manifest.privacy, self._part(release, layout)
+        assert privacy
+        weights = under("model", inputs)
+        if earlier.any():
+            step = layout.descent(earlier, [self._member], release.fit)
+            for name, change in layout.unflatten(step).items():
+                weights[name] = (weights[name] + change).astype(np.float32)
+        numbers, sizes = rows.by_patient
+        chosen = noise.sample_patients(len(sizes), privacy.sampling_rate)[numbers]
+        rate = privacy.sampling_rate * self._manifest.training_share(release.fit)
+        sample = {
+            "x": self._padded(_scaled(rows.x[chosen], inputs), rate, 0),
+            "y": self._padded(rows.y[chosen], rate, 0),
+            "patients": self._padded(numbers[chosen], rate, -1),
+        }
+        job = self._job("gradient", clip=layout.stage.clip, unit=layout.stage.unit)
+        expected = {"sum": TensorSpec(shape=(layout.size,), dtype="int64")}
+        return self._run(job, layout, weights, sample, expected)["sum"]
+
+    def _part(self, release: ReleaseId, layout: Layout) -> Rows:
+        if release.fit not in self._split:
+            self._split = {release.fit: self._rows.split(self._manifest.fits[release.fit])}
+        training, held_out = self._split[release.fit]
+        # With noise this refusal would itself be a leak, so only the declared size is checked.
+        if not self._manifest.privacy and len(training.by_patient[1]) < self._policy().min_patients:
+            raise RunFailed("too-few-patients")
+        return held_out if layout.stage.kind == "evaluate" else training
+
+    def _train(self, release: ReleaseId, layout: Layout, inputs: Tensors, rows: Rows) -> Floats:
+        stage, weights = layout.stage, under("model", inputs)
+        # A seed makes a study repeatable. It reaches neither the noise nor the sampling.
+        seed = repr((self._manifest.seed, self._member.email, release.fit, release.stage))
+        job = self._job(
+            stage.kind,
+            tensors=stage.tensors,
+            layer=stage.layer,
+            round=release.round,
+            rounds=stage.rounds,
+            seed=int.from_bytes(hashlib.sha256(f"{seed}{release.round}".encode()).digest()[:4]),
+            proximal=getattr(self._manifest.strategy, "mu", 0),
+        )
+        given = {"x": _scaled(rows.x, inputs), "y": rows.y, "class_weights": inputs["class_weights"]}
+        expected = {name: self._manifest.tensors[name] for name in stage.tensors}
+        trained = self._run(job, layout, weights, given, expected, rows.frame)
+        update = np.empty(layout.size)
+        with np.errstate(all="ignore"):
+            for name, place in layout.places():
+                np.subtract(trained[name].ravel(), weights[name].ravel(), update[place], dtype=float)
+        return update
+
+    def _predict(
+        self, release: ReleaseId, layout: Layout, inputs: Tensors, rows: Rows
+    ) -> NDArray[np.float32]:
+        x, job = _scaled(rows.x, inputs), self._job("predict")
+        if self._manifest.graph:
+            x = self._padded(x, 1 - self._manifest.training_share(release.fit), 0)
+        if not len(x):
+            return np.zeros((0, len(job.classes)), np.float32)
+        expected = {"logits": TensorSpec(shape=(len(x), len(job.classes)))}
+        logits = self._run(job, layout, under("model", inputs), {"x": x}, expected)["logits"]
+        return logits[: len(rows)]
+
+    def _padded(self, values: NDArray[Any], rate: float, filler: int) -> NDArray[Any]:
+        """Fill up to a public number of rows, so that the time taken does not count them."""
+        expected = rate * self._member.rows
+        spread = math.sqrt(expected * (1 - rate) * self._member.rows / self._member.patients)
+        missing = max(math.ceil(1.25 * expected + 5 * spread) - len(values), 1)
+        return np.concatenate([values, np.full((missing, *values.shape[1:]), filler, values.dtype)])
+
+    def _job(self, action: str, **fields: object) -> Job:
+        manifest = self._manifest
+        traced = action in ("gradient", "predict") and manifest.graph
+        return Job.model_validate(
+            {
+                "action": action,
+                **({"graph": manifest.graph} if traced else {"code": manifest.code}),
+                "input_shape": manifest.task.input_shape,
+                "classes": manifest.task.classes,
+                "dataset": manifest.dataset,
+                "site": self._member.email,
+                **fields,
+            }
+        )
+
+    def _run(
+        self,
+        job: Job,
+        layout: Layout,
+        weights: Tensors,
+        rows: Tensors,
+        expected: dict[str, TensorSpec],
+        frame: bytes = b"",
+    ) -> Tensors:
+        policy, privacy = self._policy(), self._manifest.privacy
+        seconds, modules = policy.run_seconds, None
+        if privacy and job.code:
+            seconds, modules = privacy.shard_seconds * _RUNNING_SHARE, imported_modules(job.code)
+        parts = {"job": job.to_bytes(), "weights": pack(weights), "rows": pack(rows)}
+        limits = Limits(seconds, policy.run_memory_mb << 20, byte_limit(expected))
+        outcome = self._sandbox.run(
+            parts | ({"frame": frame} if frame else {}), limits, sealed_after=modules
+        )
+        title = f"[{layout.stage.kind}]"
+        if outcome.log or outcome.failure:
+            self._log(f"{title} {outcome.failure or 'output'}\n{outcome.log}")
+        if outcome.output is None:
+            raise RunFailed(outcome.failure or "crashed")
+        try:
+            return unpack(outcome.output, expected)
+        except WardsumError as error:
+            self._log(f"{title} bad-output\n{error}")
+            raise RunFailed("bad-output") from None
+
+
+def _scaled(x: NDArray[np.float32], inputs: Tensors) -> NDArray[np.float32]:
+    return standardise(x, inputs["centre"], inputs["scale"])
