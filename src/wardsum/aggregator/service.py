@@ -20,6 +20,7 @@ from wardsum.aggregator.settings import Settings
 from wardsum.aggregator.store import Store
 from wardsum.aggregator.upload import Upload
 from wardsum.crypto.adder import Adder
+from wardsum.errors import WardsumError
 from wardsum.protocol import wire
 from wardsum.protocol.identity import Card, Signed
 from wardsum.protocol.sealing import TAG_BYTES
@@ -130,10 +131,10 @@ class Service:
             with total:
                 try:
                     fold(adder, total, part)
-                except (ValueError, ArithmeticError) as error:
+                except WardsumError as error:
                     raise Refusal(
                         HTTPStatus.UNPROCESSABLE_ENTITY,
-                        f"The contribution cannot be added: {error}",
+                        f"The contribution cannot be added: {error.cause}",
                         "Check that the sum was opened with the study's public key.",
                     ) from None
         self.store.blobs.make_durable(part)
