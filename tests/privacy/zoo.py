@@ -4,6 +4,8 @@ import torch
 from torch import nn
 from torch.nn import functional as f
 
+from wardsum.learning.models import CNN, MLP, RDBN
+
 
 class Custom(nn.Module):
     """`forward(self, x)` over the given layers and parameters."""
@@ -52,6 +54,12 @@ def cnn():
     )
 
 
+def ready_cnn():
+    model = CNN((1, 12, 12), 3)
+    model[-2].p = 0  # Dropout's masks are secret, so autograd could not repeat them.
+    return model
+
+
 def signal():
     return nn.Sequential(
         *(nn.Conv1d(2, 4, 3, stride=2, dilation=2), nn.InstanceNorm1d(4, affine=True)),
@@ -62,6 +70,9 @@ def signal():
 
 MODELS = {
     "logistic": (lambda: nn.Linear(6, 3), (6,)),
+    "mlp": (lambda: MLP(6, 3, dropout=0), (6,)),
+    "rdbn": (lambda: RDBN(34, 3, dropout=0), (34,)),
+    "ready cnn": (ready_cnn, (1, 12, 12)),
     "residual": (
         lambda: Custom(residual, a=nn.Linear(6, 7), b=nn.Linear(7, 7), c=nn.Linear(7, 3)),
         (6,),

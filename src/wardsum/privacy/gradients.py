@@ -18,6 +18,8 @@ from wardsum.privacy.graph.backward import Factors, RowGradients
 from wardsum.privacy.graph.run import checked_state, predict, require_valid, steady_arithmetic
 from wardsum.privacy.graph.spec import Graph
 
+PADDING = -1
+
 _FLOAT32_MAX = torch.finfo(torch.float32).max
 
 
@@ -41,11 +43,13 @@ class PatientGradients:
     ) -> NDArray[np.int64]:
         """Sum each patient's mean gradient, clipped to `clip`, in units of `clip / steps`.
 
-        `patients` numbers each row's patient. The result is flat, in `graph.trainable` order, and
-        one patient moves it by at most `steps + rounding_slack(len(result))`.
+        `patients` numbers each row's patient. A row numbered `PADDING` takes the work of a patient
+        with one row, and adds nothing. The result is flat, in `graph.trainable` order, and one
+        patient moves it by at most `steps + rounding_slack(len(result))`.
         """
         state = checked_state(self._graph, state, x)
-        _, owners, counts = patients.unique(return_inverse=True, return_counts=True)
+        numbers, owners, counts = patients.unique(return_inverse=True, return_counts=True)
+        counts[numbers == PADDING] = 1
         if not (1e-30 <= clip <= 1e30 and 1 <= steps <= MAX_SUMMED_STEPS):
             raise WardsumError(
                 f"Cannot clip to {clip} on a grid of {steps} steps.",
@@ -65,7 +69,8 @@ class PatientGradients:
             # This runs even on no rows, so that a failure could not tell whether there were any.
             for rows in (counts[owners] == 1).nonzero()[:, 0].split(self._rows.size):
                 factors = [_widened(part, slice(None)) for part in gradients(rows)]
-                self._add(total, factors, _scales(_row_norms(factors), clip, steps))
+                scales = _scales(_row_norms(factors), clip, steps)
+                self._add(total, factors, scales * (patients[rows] != PADDING))
             by_patient = owners.argsort(stable=True)
             by_patient = by_patient[counts[owners[by_patient]] > 1]
             own = torch.zeros_like(total) if len(by_patient) else total[:0]
