@@ -6,6 +6,7 @@ import io
 import os
 import tomllib
 import zipfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from wardsum.data.table import Table
 
 _MAX_DOWNLOAD_BYTES = 64 << 20
+_TCGA_REGIONS = ("northeast", "south", "west", "midwest", "europe", "canada")
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,10 @@ class PublicSet:
     label: str
     credit: str
     folder: str  # within WARDSUM_DATA and the cache
-    url: str  # of the file, or of a zip archive that holds the files
-    sha256: dict[str, str]  # by file name, one file for each natural site
+    url: str  # of a zip archive that holds the files, or of the folder that they are in
+    sha256: dict[str, str]  # by each file's path there
     patient_id: str | None = None
+    follow_up: str | None = None  # the time until the label's event or censoring; not a feature
 
     @property
     def schema_file(self) -> Path:
@@ -41,19 +44,11 @@ class PublicSet:
         return path if path.exists() else None
 
     def files(self) -> list[Path]:
-        """From scikit-learn or WARDSUM_DATA, else from the cache, which is filled on first use."""
-        if not self.url:
+        """One file for each natural site."""
+        if self.name == "breast-cancer":
             return [_breast_cancer_file()]
-        if root := os.environ.get("WARDSUM_DATA"):
-            paths = [Path(root, self.folder, name) for name in self.sha256]
-            if all(path.is_file() for path in paths):
-                return paths
-        paths = [_cache() / self.folder / name for name in self.sha256]
-        if not all(
-            path.is_file() and self._is_whole(path.name, path.read_bytes()) for path in paths
-        ):
-            self._download(_cache() / self.folder)
-        return paths
+        published = self._published()
+        return _tcga_regions(*published) if self.name == "tcga-brca" else published
 
     def load(self) -> list["Table"]:
         from wardsum.data.table import load_tables
@@ -65,32 +60,55 @@ class PublicSet:
             patient_id=self.patient_id,
         )
 
+    def _published(self) -> list[Path]:
+        """From WARDSUM_DATA, else from the cache, which is filled on first use."""
+        names = [Path(name).name for name in self.sha256]
+        if root := os.environ.get("WARDSUM_DATA"):
+            paths = [Path(root, self.folder, name) for name in names]
+            if all(path.is_file() for path in paths):
+                return paths
+        paths = [_cache() / self.folder / name for name in names]
+        if not all(
+            path.is_file() and self._is_whole(name, path.read_bytes())
+            for name, path in zip(self.sha256, paths, strict=True)
+        ):
+            self._download()
+        return paths
+
     def _is_whole(self, name: str, content: bytes) -> bool:
         return hashlib.sha256(content).hexdigest() == self.sha256[name]
 
-    def _download(self, folder: Path) -> None:
+    def _download(self) -> None:
         import httpx
 
         try:
-            download = io.BytesIO()
-            with httpx.stream("GET", self.url, follow_redirects=True, timeout=30) as response:
-                for chunk in response.raise_for_status().iter_bytes():
-                    download.write(chunk)
-                    if download.tell() > _MAX_DOWNLOAD_BYTES:
-                        raise ValueError("the download is larger than the dataset")
+            archive = _fetched(self.url) if self.url.endswith(".zip") else None
             for name in self.sha256:
-                content = (
-                    _member(download, name) if self.url.endswith(".zip") else download.getvalue()
-                )
+                content = _member(archive, name) if archive else _fetched(self.url + name).read()
                 if not self._is_whole(name, content):
                     raise ValueError(f"{name} does not have the expected SHA-256")
-                write_durably(private_folder(folder) / name, content)
-        except (httpx.HTTPError, zipfile.BadZipFile, ValueError, OSError) as error:
+                _cached(self.folder, Path(name).name, content)
+        except (httpx.HTTPError, zipfile.BadZipFile, zlib.error, ValueError, OSError) as error:
             raise WardsumError(
                 f"Cannot download {self.name} from {self.url}: {error}.",
-                f"Put {listed(self.sha256)} in a folder '{self.folder}', and set WARDSUM_DATA "
-                "to the folder above it.",
+                f"Put {listed(Path(name).name for name in self.sha256)} in a folder "
+                f"'{self.folder}', and set WARDSUM_DATA to the folder above it.",
             ) from None
+
+
+def _fetched(url: str) -> io.BytesIO:
+    import httpx
+
+    download = io.BytesIO()
+    with httpx.stream("GET", url, follow_redirects=True, timeout=30) as response:
+        if not response.is_success:
+            raise ValueError(f"the server answered {response.status_code}")
+        for chunk in response.iter_bytes():
+            download.write(chunk)
+            if download.tell() > _MAX_DOWNLOAD_BYTES:
+                raise ValueError("the download is larger than the dataset")
+    download.seek(0)
+    return download
 
 
 def _member(download: io.BytesIO, name: str) -> bytes:
@@ -106,6 +124,13 @@ def _cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "wardsum")
 
 
+def _cached(folder: str, name: str, content: bytes) -> Path:
+    path = private_folder(_cache() / folder) / name
+    if not path.is_file() or path.read_bytes() != content:
+        write_durably(path, content)
+    return path
+
+
 def _breast_cancer_file() -> Path:
     """scikit-learn's file, with a header in place of its line of counts."""
     from importlib.metadata import distribution
@@ -113,10 +138,19 @@ def _breast_cancer_file() -> Path:
     source = distribution("scikit-learn").locate_file("sklearn/datasets/data/breast_cancer.csv")
     header = ",".join(Schema.load(public_set("breast-cancer").schema_file).names)
     content = "\n".join([header, *source.read_text().splitlines()[1:], ""]).encode()
-    path = private_folder(_cache() / "breast-cancer") / "breast-cancer.csv"
-    if not path.is_file() or path.read_bytes() != content:
-        write_durably(path, content)
-    return path
+    return _cached("breast-cancer", "breast-cancer.csv", content)
+
+
+def _tcga_regions(records: Path, splits: Path) -> list[Path]:
+    """FLamby's six centres. The eight patients whom it places in none are left out."""
+    with splits.open(encoding="utf-8", newline="") as file:
+        regions = {row["pid"]: _TCGA_REGIONS[int(row["fold2"][-1])] for row in csv.DictReader(file)}
+    header, *lines = records.read_text("utf-8").splitlines()
+    paths = []
+    for region in _TCGA_REGIONS:
+        own = [line for line in lines if regions.get(line.partition(",")[0]) == region]
+        paths.append(_cached("tcga-brca", f"{region}.csv", "\n".join([header, *own, ""]).encode()))
+    return paths
 
 
 def table_to_csv(table: "Table", path: Path) -> None:
