@@ -47,25 +47,49 @@ class Data:
             yield self.x[rows], self.y[rows]
 
 
+def default_epochs(rows: int, batch_size: int) -> int:
+    """Five, or fewer once they pass 100 batches."""
+    return min(5, math.ceil(100 * batch_size / max(rows, 1)))
+
+
 def fit(
     model: nn.Module,
     data: Data,
     round: Round,
     *,
     epochs: int | None = None,
-    batch_size: int = 64,
+    batch_size: int | None = None,
     learning_rate: float | None = None,
+    momentum: float | None = None,
 ) -> None:
-    """Adam on cross-entropy. By default five epochs, or fewer once they pass 100 batches."""
+    """Minimise cross-entropy with Adam, or with SGD if there is a `momentum`.
+
+    An option left out is taken from the model's attribute of that name, if it has one.
+    """
+    if batch_size is None:
+        batch_size = int(getattr(model, "batch_size", 64))
     if epochs is None:
-        epochs = min(5, math.ceil(100 * batch_size / max(len(data), 1)))
+        epochs = int(getattr(model, "epochs", default_epochs(len(data), batch_size)))
     if learning_rate is None:
         learning_rate = float(getattr(model, "learning_rate", 1e-3))
+    if momentum is None:
+        momentum = getattr(model, "momentum", None)
+    if getattr(model, "anneal", False):
+        learning_rate *= (1 + math.cos(math.pi * (round.number - 1) / round.total)) / 2
+    augment = getattr(model, "augment", lambda x: x)
+
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.Adam(trainable, lr=learning_rate, fused=True)
+    optimizer = (
+        torch.optim.Adam(trainable, lr=learning_rate, fused=True)
+        if momentum is None
+        else torch.optim.SGD(trainable, lr=learning_rate, momentum=momentum)
+    )
+    device = trainable[0].device
+    class_weights = data.class_weights.to(device)
     for _ in range(epochs):
         for x, y in data.batches(batch_size):
             optimizer.zero_grad()
-            loss = nn.functional.cross_entropy(model(x), y, weight=data.class_weights)
+            logits = model(augment(x.to(device)))
+            loss = nn.functional.cross_entropy(logits, y.to(device), weight=class_weights)
             torch.autograd.backward(loss)
             optimizer.step()

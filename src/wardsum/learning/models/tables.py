@@ -1,18 +1,13 @@
-"""Ready models. Each takes `(inputs, classes)`, so a study can name it as its `model`."""
+"""Models for tables. They also take images, as flat rows."""
 
-import math
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
+from wardsum.learning.models.inputs import Inputs, flat_width
 from wardsum.learning.rbm import contrastive_divergence
-
-Inputs = int | tuple[int, ...]
-
-
-def _width(inputs: Inputs) -> int:
-    return inputs if isinstance(inputs, int) else math.prod(inputs)
+from wardsum.learning.unlabelled import minimise
 
 
 class Logistic(nn.Linear):
@@ -21,7 +16,7 @@ class Logistic(nn.Linear):
     learning_rate = 0.02
 
     def __init__(self, inputs: Inputs, classes: int) -> None:
-        super().__init__(_width(inputs), classes)
+        super().__init__(flat_width(inputs), classes)
         # The loss is convex, so random starting weights would only be noise to unlearn.
         nn.init.zeros_(self.weight)
         nn.init.zeros_(self.bias)
@@ -38,26 +33,11 @@ class MLP(nn.Sequential):
     def __init__(
         self, inputs: Inputs, classes: int, hidden: tuple[int, ...] = (64, 64), dropout: float = 0.1
     ) -> None:
-        widths = [_width(inputs), *hidden]
+        widths = [flat_width(inputs), *hidden]
         layers: list[nn.Module] = [nn.Flatten()]
         for before, after in pairwise(widths):
             layers += [nn.Linear(before, after), nn.ReLU(), nn.Dropout(dropout)]
         super().__init__(*layers, nn.Linear(widths[-1], classes))
-
-
-class CNN(nn.Sequential):
-    """Two convolutions for small images. GroupNorm keeps rows apart, as DP-SGD requires."""
-
-    def __init__(self, inputs: Inputs, classes: int, width: int = 16) -> None:
-        if isinstance(inputs, int):
-            raise ValueError("A CNN needs images, and this dataset is a table.")
-        channels, rows, columns = inputs
-        layers: list[nn.Module] = []
-        for before, after in pairwise([channels, width, 2 * width]):
-            convolution = nn.Conv2d(before, after, 3, padding=1)
-            layers += [convolution, nn.GroupNorm(4, after), nn.ReLU(), nn.MaxPool2d(2)]
-        features = 2 * width * (rows // 4) * (columns // 4)
-        super().__init__(*layers, nn.Flatten(), nn.Dropout(0.25), nn.Linear(features, classes))
 
 
 class RDBN(nn.Module):
@@ -67,7 +47,7 @@ class RDBN(nn.Module):
         self, inputs: Inputs, classes: int, layers: int = 5, width: int = 256, dropout: float = 0.5
     ) -> None:
         super().__init__()
-        widths = [_width(inputs), *[width] * layers]
+        widths = [flat_width(inputs), *[width] * layers]
         self.hidden = nn.ModuleList(nn.Linear(*shape) for shape in pairwise(widths))
         # Only pre-training uses these, so they are frozen and stay out of later uploads.
         self.visible_bias = nn.ParameterList(
@@ -99,3 +79,35 @@ class RDBN(nn.Module):
         for trained in below:
             x = trained(x).sigmoid()
         contrastive_divergence(layer, self.visible_bias[step], x, gaussian=step == 0)
+
+
+class Autoencoder(nn.Module):
+    """Paper 2's model for wide tables: learn a short code for each row, then classify the code."""
+
+    learning_rate = 0.003
+    pretraining_rounds = 5
+
+    def __init__(
+        self, inputs: Inputs, classes: int, code: int = 16, hidden: int = 64, dropout: float = 0.1
+    ) -> None:
+        super().__init__()
+        width = flat_width(inputs)
+        self.encoder = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, code))
+        self.decoder = nn.Sequential(nn.Linear(code, hidden), nn.ReLU(), nn.Linear(hidden, width))
+        # Only pre-training uses the decoder, so it is frozen and stays out of later uploads.
+        self.decoder.requires_grad_(False)
+        self.classifier = nn.Sequential(nn.Dropout(dropout), nn.Linear(code, classes))
+
+    def forward(self, x: Tensor) -> Tensor:
+        logits: Tensor = self.classifier(self.encoder(x.flatten(1)))
+        return logits
+
+    def pretraining_plan(self) -> list[list[str]]:
+        return [[name for name in self.state_dict() if not name.startswith("classifier.")]]
+
+    def pretrain(self, step: int, x: Tensor) -> None:
+        def error(rows: Tensor) -> Tensor:
+            return nn.functional.mse_loss(self.decoder(self.encoder(rows)), rows)
+
+        parameters = [*self.encoder.parameters(), *self.decoder.parameters()]
+        minimise(error, parameters, x.flatten(1), learning_rate=self.learning_rate)
