@@ -23,10 +23,11 @@ from wardsum.protocol.identity import Card
 from wardsum.record import explained
 from wardsum.study.layout import Layout
 from wardsum.study.manifest import Request
-from wardsum.study.messages import Acceptance, Call, call_tensors
-from wardsum.study.tensors import Tensors, unframe, unpack
+from wardsum.study.messages import Acceptance, Call, call_tensors, sharing_figures
+from wardsum.study.tensors import Tensors, digest_of, under, unframe, unpack
 
 Integers = NDArray[np.int64]
+Sites = dict[str, Acceptance]
 
 
 def read_call(body: bytes) -> Call:
@@ -49,7 +50,7 @@ class Gate:
         """Answer one call. Raises `Refused`, `RunFailed`, or whatever `permit` raises."""
         self.permit()
         try:
-            call, layout, keys, inputs = self._check(body)
+            call, layout, sites, inputs = self._check(body)
         except WardsumError as error:
             raise Refused(error.cause) from None
         # The body holds the digest, the release id, the cohort's keys and the weights, so sites
@@ -58,12 +59,12 @@ class Gate:
         if (earlier := self.releases.earlier(call.release, layout.stage, context)) is not None:
             return earlier
         try:
-            words = self._measure(call, layout, list(keys), inputs)
+            words = self._measure(call, layout, sites, inputs)
         except RunFailed as failure:
             self.releases.record(call.release, layout.stage, context, failure, self.permit)
             raise
         manifest = self.request.manifest
-        others = [key for site, key in keys.items() if site != self.site]
+        others = [accepted.key for site, accepted in sites.items() if site != self.site]
         peers = [manifest.researcher_key, *(others if manifest.encryption != "none" else [])]
         self.key.mask(words, peers, context)
         words &= words.dtype.type(2**layout.shape.bits - 1)
@@ -71,46 +72,61 @@ class Gate:
         self.releases.record(call.release, layout.stage, context, payload, self.permit)
         return payload
 
-    def _check(self, body: bytes) -> tuple[Call, Layout, dict[str, bytes], Tensors]:
+    def _check(self, body: bytes) -> tuple[Call, Layout, Sites, Tensors]:
         manifest, call = self.request.manifest, read_call(body)
         fit, stage = call.release.fit, call.release.stage
         if call.digest != self.request.digest:
             raise Refused("The call is for other code or settings than were approved.")
         if fit >= len(manifest.fits) or stage not in manifest.stages_of(fit):
             raise Refused("The call is for a stage that was not approved.")
-        keys = {}
+        sites, inputs = self._check_cohort(call), unpack(unframe(body)[1], call_tensors(manifest))
+        starts = call.release.round == 1 and not any(s.trains for s in manifest.stages[:stage])
+        if starts and manifest.starting_digest not in (None, digest_of(under("model", inputs))):
+            raise Refused("The call does not start from the approved weights.")
+        return call, Layout(manifest, manifest.stages[stage]), sites, inputs
+
+    def _check_cohort(self, call: Call) -> Sites:
+        manifest, sites = self.request.manifest, {}
         for signed in call.cohort:
             if signed.signer not in self.cohort:
                 raise Refused(f"{signed.signer} is not in the approved cohort.")
             acceptance = Acceptance.read(signed, self.cohort[signed.signer])
             if acceptance.digest != call.digest:
                 raise Refused(f"{signed.signer} accepted a different study.")
-            keys[signed.signer] = acceptance.key
+            sites[signed.signer] = acceptance
+        keys = {site: acceptance.key for site, acceptance in sites.items()}
         if keys.get(self.site) != self.key.public:
             raise Refused("The call's cohort lacks this site's own key.")
         if len({manifest.researcher_key, *keys.values()}) != len(call.cohort) + 1:
             raise Refused("A site or a key is in the call's cohort twice.")
         if len(keys) < manifest.min_sites:
             raise Refused(f"The call has {len(keys)} sites; {manifest.min_sites} were approved.")
-        inputs = unpack(unframe(body)[1], call_tensors(manifest))
-        return call, Layout(manifest, manifest.stages[stage]), keys, inputs
+        return sites
 
-    def _measure(self, call: Call, layout: Layout, sites: list[str], inputs: Tensors) -> Words:
+    def _measure(self, call: Call, layout: Layout, sites: Sites, inputs: Tensors) -> Words:
         words: Words = np.zeros(layout.shape.length, word_type(layout.shape.bits))  # type: ignore[assignment]
         if layout.manifest.privacy:
-            words[: layout.size] = self._noised(call, layout, len(sites), inputs)
+            words[: layout.size] = self._noised(call, layout, sites, inputs)
         elif layout.source == "update":
             self._write_update(words, call, layout, sites, inputs)
         else:
-            words[: layout.size] = self.runs.counts(call.release, layout, inputs)
+            words[self._place(layout, sites)] = self.runs.counts(call.release, layout, inputs)
         words[-1] = 1
         return words
 
+    def _place(self, layout: Layout, sites: Sites) -> slice:
+        """Where this site's values go: among the others', unless its owner agreed otherwise."""
+        apart = layout.blocks > 1 and self.site in sharing_figures(sites)
+        block = 1 + list(layout.manifest.members).index(self.site) if apart else 0
+        size = layout.size // layout.blocks
+        return slice(block * size, (block + 1) * size)
+
     def _write_update(
-        self, words: Words, call: Call, layout: Layout, sites: list[str], inputs: Tensors
+        self, words: Words, call: Call, layout: Layout, sites: Sites, inputs: Tensors
     ) -> None:
         members = layout.manifest.members
-        weight = members[self.site].rows / sum(members[site].rows for site in sites)
+        sizes = {site: members[site].rows for site in sites if site != layout.manifest.kept_out}
+        weight = sizes.get(self.site, 0) / sum(sizes.values())
         update = self.runs.update(call.release, layout, inputs)
         if not np.isfinite(update).all():
             raise RunFailed("bad-output")
@@ -123,20 +139,21 @@ class Gate:
                 words[place] = np.frombuffer(secrets.token_bytes(words[place].nbytes), words.dtype)
                 words[flag] = 1
 
-    def _noised(self, call: Call, layout: Layout, sites: int, inputs: Tensors) -> Integers:
+    def _noised(self, call: Call, layout: Layout, sites: Sites, inputs: Tensors) -> Integers:
         privacy, stage = layout.manifest.privacy, layout.stage
         assert privacy
         draw = noise.laplace if privacy.mechanism == "laplace" else noise.gaussian
-        size = layout.noise(layout.manifest.members[self.site], sites)
+        size = layout.noise(layout.manifest.members[self.site], len(sites))
         total = np.zeros(layout.size, np.int64)
+        own = total[self._place(layout, sites)]
         for _ in range(layout.steps):
             if layout.source == "shards":
                 for result in self.runs.shards(call.release, layout, inputs):
-                    total += clip_to_grid(result, stage.clip, stage.unit, privacy.norm)
+                    own += clip_to_grid(result, stage.clip, stage.unit, privacy.norm)
             elif layout.source == "gradient":
                 # A later local step starts from the earlier ones' sum, which is already noised.
-                total += self.runs.gradient(call.release, layout, inputs, total)
+                own += self.runs.gradient(call.release, layout, inputs, total)
             else:
-                total += self.runs.counts(call.release, layout, inputs)
+                own += self.runs.counts(call.release, layout, inputs)
             total += draw(size, layout.size)
         return total

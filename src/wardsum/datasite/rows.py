@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from wardsum.data.encoding import encode_features, encode_labels, frame_to_bytes, select_rows
+from wardsum.data.encoding import encode_features, encode_labels, frame_to_bytes, passes_filter, select_rows
 from wardsum.data.table import Table
 from wardsum.data.task import Task
 
@@ -25,7 +25,7 @@ def marks(names: Iterable[bytes], key: bytes) -> Integers:
 
 
 def row_marks(table: Table, key: bytes) -> Integers:
-    return marks((digest.tobytes() for digest in np.atleast_2d(table.row_digests.T).T), key)
+    return marks((digest.tobytes() for digest in table.row_digests.astype("<u8")), key)
 
 
 def patient_marks(table: Table, key: bytes) -> Integers:
@@ -46,21 +46,24 @@ class Rows:
     patients: Integers
     lots: NDArray[np.float64]
     draws: Integers
+    # How many rows the filter left out, and how many more had no known outcome.
+    excluded: tuple[int, int]
 
     @classmethod
     def of(
         cls, task: Task, table: Table, key: bytes, lots: NDArray[np.float64] | None = None
     ) -> Self:
-        chosen = select_rows(task, table)
-        table = table.take(chosen)
-        hashes = patient_marks(table, key)
+        passing, chosen = passes_filter(task, table), select_rows(task, table)
+        everyone = patient_marks(table, key)
+        table, hashes = table.take(chosen), everyone[chosen]
         patients = np.arange(len(table)) if table.patient_ids is None else hashes
         drawn = (hashes & 0xFFFF_FFFF) / 2**32
         if table.held_out is not None and table.patient_ids is None:
             drawn = np.where(table.held_out, drawn * HELD_OUT, HELD_OUT + drawn * (1 - HELD_OUT))
         x, y = encode_features(task, table), encode_labels(task, table)
         lots = drawn if lots is None else lots[chosen]
-        return cls(table, task.columns, x, y, patients, lots, hashes >> 32)
+        excluded = int((~passing).sum()), int((passing & ~chosen).sum())
+        return cls(table, task.columns, x, y, patients, lots, hashes >> 32, excluded)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -73,6 +76,10 @@ class Rows:
         """The training rows and the held-out rows."""
         held = (held_out[0] <= self.lots) & (self.lots < held_out[1])
         return self.take(~held), self.take(held)
+
+    def labelled(self, share: float) -> Self:
+        """The patients whose labels a study may use."""
+        return self if share == 1 else self.take((self.draws >> 8 & 0xFFFF) < share * 2**16)
 
     @cached_property
     def by_patient(self) -> tuple[Integers, Integers]:

@@ -16,14 +16,15 @@ from wardsum.datasite.releases import RunFailed
 from wardsum.datasite.rows import Rows
 from wardsum.datasite.sandbox import Limits, Sandbox
 from wardsum.errors import WardsumError
-from wardsum.learning.scaling import standardise
+from wardsum.learning.summation import Sample
 from wardsum.privacy import noise
 from wardsum.study.job import Job, imported_modules
 from wardsum.study.layout import Layout
 from wardsum.study.manifest import Manifest, TensorSpec
 from wardsum.study.messages import ReleaseId
 from wardsum.study.policy import Policy
-from wardsum.study.tensors import Tensors, byte_limit, pack, under, unpack
+from wardsum.study.summations import class_logits, model_input
+from wardsum.study.tensors import Tensors, byte_limit, digest_of, pack, under, unpack
 
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -47,10 +48,15 @@ class Runs:
         self._rows, self._sandbox = rows, sandbox
         self._policy, self._log, self._sleep = policy, log, sleep
         self._split: dict[int, tuple[Rows, Rows]] = {}
+        self._latent: dict[tuple[int, bytes], NDArray[np.float32]] = {}
+        # For the owner alone: the latest evaluation's exact counts, and shards that gave nothing.
+        self.own_counts = np.zeros(0)
         self.failed_shards = 0
 
     def update(self, release: ReleaseId, layout: Layout, inputs: Tensors) -> Floats:
         """How the submitted code changes the stage's tensors."""
+        if self._member.email == self._manifest.kept_out:
+            return np.zeros(layout.size)
         return self._train(release, layout, inputs, self._part(release, layout))
 
     def counts(self, release: ReleaseId, layout: Layout, inputs: Tensors) -> Integers:
@@ -62,15 +68,23 @@ class Runs:
             weights //= sizes[numbers]
         if layout.stage.kind == "statistics":
             return layout.moments.count(rows.x.reshape(-1, layout.moments.inputs), rows.y, weights)
-        return layout.tally.count(self._predict(release, layout, inputs, rows), rows.y, weights)
+        if layout.summation:
+            sample = self._sample(release, layout, inputs, rows, weights)
+            return layout.summation.count(sample, under(layout.stage.kind, inputs))
+        logits = class_logits(self._manifest, self._predict(release, layout, inputs, rows), inputs)
+        counts = layout.tally.count(logits, rows.y, weights)
+        self.own_counts = counts / layout.stage.unit
+        return counts
 
     def shards(self, release: ReleaseId, layout: Layout, inputs: Tensors) -> Iterator[Floats]:
         """Each shard's result, or zeros. Each starts on the clock, so none can time another."""
         assert self._manifest.privacy
         rows, count = self._part(release, layout), self._member.shards
         shards = [rows.take(rows.draws % count == shard) for shard in range(count)]
-        self._sandbox.ready()
+        self._sandbox.ready(sealed=True)
         start = time.monotonic()
+        if not layout.stage.trains:
+            self.own_counts = np.zeros(layout.tally.size)
         for number, shard in enumerate(shards, 1):
             try:
                 if layout.stage.trains:
@@ -78,10 +92,12 @@ class Runs:
                 else:
                     logits = self._predict(release, layout, inputs, shard)
                     unit = np.full(len(shard), layout.stage.unit)
-                    yield layout.tally.count(logits, shard.y, unit) / layout.stage.unit
+                    counts = layout.tally.count(logits, shard.y, unit) / layout.stage.unit
+                    self.own_counts += counts
+                    yield counts
             except RunFailed:
                 self.failed_shards += 1
-                yield np.zeros(layout.size)
+                yield np.zeros(layout.size // layout.blocks)
             end = start + number * self._manifest.privacy.shard_seconds
             self._sleep(max(end - time.monotonic(), 0))
 
@@ -100,7 +116,7 @@ class Runs:
         chosen = noise.sample_patients(len(sizes), privacy.sampling_rate)[numbers]
         rate = privacy.sampling_rate * self._manifest.training_share(release.fit)
         sample = {
-            "x": self._padded(_scaled(rows.x[chosen], inputs), rate, 0),
+            "x": self._padded(model_input(self._manifest, rows.x[chosen], inputs), rate, 0),
             "y": self._padded(rows.y[chosen], rate, 0),
             "patients": self._padded(numbers[chosen], rate, -1),
         }
@@ -109,13 +125,33 @@ class Runs:
         return self._run(job, layout, weights, sample, expected)["sum"]
 
     def _part(self, release: ReleaseId, layout: Layout) -> Rows:
+        manifest, kind = self._manifest, layout.stage.kind
+        kept_out = self._member.email == manifest.kept_out
         if release.fit not in self._split:
-            self._split = {release.fit: self._rows.split(self._manifest.fits[release.fit])}
+            lots = (0, kept_out) if manifest.kept_out else manifest.fits[release.fit]
+            self._split = {release.fit: self._rows.split(lots)}
         training, held_out = self._split[release.fit]
+        if kind in ("train", "forest"):
+            training = training.labelled(manifest.labelled)
+        patients = len((held_out if kept_out else training).by_patient[1])
         # With noise this refusal would itself be a leak, so only the declared size is checked.
-        if not self._manifest.privacy and len(training.by_patient[1]) < self._policy().min_patients:
+        if not manifest.privacy and patients < self._policy().min_patients:
             raise RunFailed("too-few-patients")
-        return held_out if layout.stage.kind == "evaluate" else training
+        return held_out if kind == "evaluate" else training
+
+    def _sample(
+        self, release: ReleaseId, layout: Layout, inputs: Tensors, rows: Rows, weights: Integers
+    ) -> Sample:
+        x, unit = rows.x, layout.stage.unit
+        if layout.stage.kind == "forest":
+            key = release.fit, digest_of(under("model", inputs))
+            if key not in self._latent:
+                self._latent = {key: self._predict(release, layout, inputs, rows)}
+            x = self._latent[key]
+        if self._manifest.privacy:  # A patient's weight is all spent on the rows that are left.
+            return Sample(x, rows.y, rows.table.frame, weights, unit)
+        excluded = rows.excluded[0] * unit, rows.excluded[1] * unit
+        return Sample(x, rows.y, rows.table.frame, weights, unit, excluded, self._policy().min_cell)
 
     def _train(self, release: ReleaseId, layout: Layout, inputs: Tensors, rows: Rows) -> Floats:
         stage, weights = layout.stage, under("model", inputs)
@@ -130,7 +166,8 @@ class Runs:
             seed=int.from_bytes(hashlib.sha256(f"{seed}{release.round}".encode()).digest()[:4]),
             proximal=getattr(self._manifest.strategy, "mu", 0),
         )
-        given = {"x": _scaled(rows.x, inputs), "y": rows.y, "class_weights": inputs["class_weights"]}
+        x = model_input(self._manifest, rows.x, inputs)
+        given = {"x": x, "y": rows.y, "class_weights": inputs["class_weights"]}
         expected = {name: self._manifest.tensors[name] for name in stage.tensors}
         trained = self._run(job, layout, weights, given, expected, rows.frame)
         update = np.empty(layout.size)
@@ -142,12 +179,12 @@ class Runs:
     def _predict(
         self, release: ReleaseId, layout: Layout, inputs: Tensors, rows: Rows
     ) -> NDArray[np.float32]:
-        x, job = _scaled(rows.x, inputs), self._job("predict")
+        x, job = model_input(self._manifest, rows.x, inputs), self._job("predict")
         if self._manifest.graph:
             x = self._padded(x, 1 - self._manifest.training_share(release.fit), 0)
         if not len(x):
-            return np.zeros((0, len(job.classes)), np.float32)
-        expected = {"logits": TensorSpec(shape=(len(x), len(job.classes)))}
+            return np.zeros((0, self._manifest.outputs), np.float32)
+        expected = {"logits": TensorSpec(shape=(len(x), self._manifest.outputs))}
         logits = self._run(job, layout, under("model", inputs), {"x": x}, expected)["logits"]
         return logits[: len(rows)]
 
@@ -159,19 +196,7 @@ class Runs:
         return np.concatenate([values, np.full((missing, *values.shape[1:]), filler, values.dtype)])
 
     def _job(self, action: str, **fields: object) -> Job:
-        manifest = self._manifest
-        traced = action in ("gradient", "predict") and manifest.graph
-        return Job.model_validate(
-            {
-                "action": action,
-                **({"graph": manifest.graph} if traced else {"code": manifest.code}),
-                "input_shape": manifest.task.input_shape,
-                "classes": manifest.task.classes,
-                "dataset": manifest.dataset,
-                "site": self._member.email,
-                **fields,
-            }
-        )
+        return Job.of(self._manifest, action, site=self._member.email, **fields)
 
     def _run(
         self,
@@ -185,7 +210,7 @@ class Runs:
         policy, privacy = self._policy(), self._manifest.privacy
         seconds, modules = policy.run_seconds, None
         if privacy and job.code:
-            seconds, modules = privacy.shard_seconds * _RUNNING_SHARE, imported_modules(job.code)
+            seconds, modules = privacy.shard_seconds * _RUNNING_SHARE, imported_modules(job.code.source)
         parts = {"job": job.to_bytes(), "weights": pack(weights), "rows": pack(rows)}
         limits = Limits(seconds, policy.run_memory_mb << 20, byte_limit(expected))
         outcome = self._sandbox.run(
@@ -201,7 +226,3 @@ class Runs:
         except WardsumError as error:
             self._log(f"{title} bad-output\n{error}")
             raise RunFailed("bad-output") from None
-
-
-def _scaled(x: NDArray[np.float32], inputs: Tensors) -> NDArray[np.float32]:
-    return standardise(x, inputs["centre"], inputs["scale"])

@@ -21,3 +21,11 @@ class Keys(Record):
         public, private = paillier.generate_keypair(encryption.bits)
         modulus, factor = (n.to_bytes(encryption.bits // 8, "little") for n in (public.n, private.p))
         return cls(mask_secret=StudyKey().secret, modulus=modulus, factor=factor)
+
+    def public_fields(self, encryption: Paillier | Masks | None) -> dict[str, object]:
+        """What the manifest says about them."""
+        return {
+            "encryption": type(encryption).__name__.lower() if encryption else "none",
+            "researcher_key": StudyKey(self.mask_secret).public,
+            "modulus": self.modulus,
+        }

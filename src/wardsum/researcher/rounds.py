@@ -68,7 +68,7 @@ class RoundLoop:
 
     def run(self, report: Callable[[Progress, int], None] = lambda progress, total: None) -> None:
         report(self.progress, len(self._schedule))
-        while len(self.progress.history) < len(self._schedule):
+        while len(self.progress.history) < len(self._schedule) and not self.state.finished:
             self._attempt()
             report(self.progress, len(self._schedule))
 

@@ -10,8 +10,9 @@ from wardsum.learning.metrics import Metrics
 from wardsum.learning.server import fed_adam
 from wardsum.study.layout import Layout
 from wardsum.study.manifest import Manifest, Member
-from wardsum.study.messages import Call, call_tensors
+from wardsum.study.messages import Acceptance, Call, call_tensors, sharing_figures
 from wardsum.study.settings import FedAdam
+from wardsum.study.summations import starting_parameters, summations
 from wardsum.study.tensors import Tensors, prefixed, under
 
 Floats = NDArray[np.float64]
@@ -31,6 +32,7 @@ class State:
             "centre": np.zeros(specs["centre"].shape, np.float32),
             "scale": np.ones(specs["scale"].shape, np.float32),
             "class_weights": np.ones(specs["class_weights"].shape, np.float32),
+            **starting_parameters(manifest),
         }
         if isinstance(manifest.class_weights, tuple):
             tensors["class_weights"] = np.array(manifest.class_weights, np.float32)
@@ -44,28 +46,46 @@ class State:
         kept = {k: v for k, v in self.tensors.items() if k.startswith(("start/", "counts/"))}
         self.tensors = kept | under("start", kept)
 
-    def counts(self) -> Floats | None:
-        """The last evaluation of each fit, added up."""
-        counts = list(under("counts", self.tensors).values())
-        return np.sum(counts, axis=0) if counts else None
+    def metrics(self, site: str = "all") -> Metrics | None:
+        """From the last evaluation of each fit. A site has its own only if it shared them."""
+        counts = list(under(f"counts/{site}", self.tensors).values())
+        tally = Layout(self._manifest, self._manifest.stages[-1]).tally
+        return tally.metrics(np.sum(counts, axis=0)) if counts else None
 
-    def metrics(self) -> Metrics | None:
-        counts, stage = self.counts(), self._manifest.stages[-1]
-        return None if counts is None else Layout(self._manifest, stage).tally.metrics(counts)
+    @property
+    def finished(self) -> bool:
+        """Whether an analysis needs no more of its approved rounds."""
+        analysis = summations(self._manifest).get("analysis")
+        return analysis is not None and analysis.finished(under("analysis", self.tensors))
 
     def absorb(
         self, total: NDArray[np.int64], layout: Layout, call: Call, members: list[Member]
     ) -> dict[str, Any]:
         """Take in a cohort's sum. For an evaluation, return its figures."""
-        if layout.stage.kind == "evaluate":
-            counts = self.tensors[f"counts/{call.release.fit}"] = total * layout.step_size
-            metrics = layout.tally.metrics(counts)
+        kind = layout.stage.kind
+        if kind == "evaluate":
+            metrics = layout.tally.metrics(self._count(total * layout.step_size, layout, call))
             return metrics.model_dump(include={"accuracy", "balanced_accuracy", "auc"})
-        if layout.stage.kind == "statistics":
+        if layout.summation:
+            sums, noise = total * layout.step_size, layout.total_noise(members)
+            parameters = layout.summation.absorb(sums, under(kind, self.tensors), noise)
+            self.tensors |= prefixed(kind, {k: np.asarray(v, float) for k, v in parameters.items()})
+        elif kind == "statistics":
             self._scale(total * layout.step_size, layout, call, members)
         else:
             self._move(self._mean_update(total, layout, call, members), layout)
         return {}
+
+    def _count(self, sums: Floats, layout: Layout, call: Call) -> Floats:
+        common, *blocks = sums.reshape(layout.blocks, -1)
+        accepted = {s.signer: Acceptance.model_validate_json(s.body) for s in call.cohort}
+        sharing, sites = sharing_figures(accepted), self._manifest.members
+        counts = {site: own for site, own in zip(sites, blocks, strict=False) if site in sharing}
+        # A block that no site wrote in holds nothing but noise.
+        written = [*counts.values(), *([common] if len(counts) < len(accepted) else [])]
+        counts["all"] = np.sum(written, axis=0)
+        self.tensors |= {f"counts/{site}/{call.release.fit}": own for site, own in counts.items()}
+        return counts["all"]
 
     def _mean_update(
         self, total: NDArray[np.int64], layout: Layout, call: Call, members: list[Member]

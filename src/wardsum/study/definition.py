@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import Field
 
 from wardsum.errors import WardsumError
-from wardsum.study.settings import DPSGD, FedAvg, Masks, Paillier, Setting, Strategy, UpdateNoise
+from wardsum.study.settings import (DPSGD, Analysis, FedAvg, Imputation, Masks, Paillier, Setting, Strategy, UpdateNoise)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -45,7 +45,8 @@ class Study(Setting):
     sites_per_round: int | None = None
     patience: float = 600
 
-    model: Callable[..., Any]
+    analysis: Analysis | None = None
+    model: Callable[..., Any] | None = None
     train: Callable[..., Any] | None = None
     loss: Callable[..., Any] | None = None
     rounds: Annotated[int, Field(ge=1)] | None = None
@@ -53,12 +54,16 @@ class Study(Setting):
     strategy: Strategy = FedAvg()
     class_weights: Literal["balanced"] | Sequence[float] | None = None
     scale: bool = True
+    impute: Imputation = "mean"
+    labelled: float = Field(default=1, gt=0, le=1)
     starting_weights: Path | None = None
     seed: int = Field(default=0, ge=0, lt=2**32)
 
     holdout: float = Field(default=0.2, ge=0, lt=1)
     folds: Annotated[int, Field(ge=2, le=10)] | None = None
     evaluations: Annotated[int, Field(ge=1)] | None = None
+    site_figures: bool = False
+    kept_out: str | None = None
 
     encryption: Paillier | Masks | None = Paillier()
     privacy: DPSGD | UpdateNoise | None = None

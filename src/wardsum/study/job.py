@@ -1,21 +1,22 @@
 """The instructions for one run in the sandbox."""
 
 import ast
-from typing import Literal
+from typing import Literal, Self
 
 from wardsum.privacy.graph.spec import Graph
 from wardsum.record import Record
-from wardsum.study.manifest import Code
+from wardsum.study.manifest import Code, Manifest
 
 
 class Job(Record):
     """It travels beside the parts "weights", "rows" and, for training, "frame"."""
 
-    action: Literal["train", "pretrain", "predict", "gradient"]
+    action: Literal["train", "pretrain", "predict", "gradient", "script"]
     code: Code | None = None
     graph: Graph | None = None
-    input_shape: tuple[int, ...]
-    classes: tuple[str, ...]
+    script: str = ""
+    input_shape: tuple[int, ...] = ()
+    classes: tuple[str, ...] = ()
     dataset: str = ""
     site: str = ""
     tensors: tuple[str, ...] = ()
@@ -27,11 +28,26 @@ class Job(Record):
     clip: float = 1
     unit: int = 1
 
+    @classmethod
+    def of(cls, manifest: Manifest, action: str, **fields: object) -> Self:
+        """Submitted code is left out wherever the traced graph can do the work."""
+        traced = action in ("gradient", "predict") and manifest.graph
+        return cls.model_validate(
+            {
+                "action": action,
+                **({"graph": manifest.graph} if traced else {"code": manifest.code}),
+                "input_shape": manifest.task.input_shape,
+                "classes": manifest.task.classes,
+                "dataset": manifest.dataset,
+                **fields,
+            }
+        )
 
-def imported_modules(code: Code) -> list[str]:
+
+def imported_modules(source: str) -> list[str]:
     """Every module that the source names. Reading it runs none of it."""
     try:
-        nodes = list(ast.walk(ast.parse(code.source)))
+        nodes = list(ast.walk(ast.parse(source)))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return []
     modules = []

@@ -13,8 +13,10 @@ from wardsum.crypto.carriers import Carrier, Integers, PackedPaillier, Shape
 from wardsum.crypto.fixed_point import FixedPoint, carry_bits
 from wardsum.learning.metrics import Tally
 from wardsum.learning.scaling import Moments
+from wardsum.learning.summation import Summation
 from wardsum.privacy.clipping import rounding_slack
 from wardsum.study.manifest import Manifest, Member, Stage
+from wardsum.study.summations import summations
 from wardsum.study.tensors import Tensors
 
 FIRST_LIMIT = 16.0
@@ -55,15 +57,25 @@ class Layout:
         task = self.manifest.task
         return Moments(math.prod(task.input_shape), len(task.classes), self.stage.full)
 
+    @cached_property
+    def summation(self) -> Summation | None:
+        return summations(self.manifest).get(self.stage.kind)
+
     @property
-    def _counter(self) -> Tally | Moments:
-        return self.tally if self.stage.kind == "evaluate" else self.moments
+    def _counter(self) -> Summation | Tally | Moments:
+        return self.summation or (self.tally if self.stage.kind == "evaluate" else self.moments)
+
+    @property
+    def blocks(self) -> int:
+        """With figures for each site: a common block, then one for each site that agrees."""
+        apart = self.stage.kind == "evaluate" and self.manifest.site_figures
+        return 1 + apart * len(self.manifest.cohort)
 
     @cached_property
     def size(self) -> int:
         if self.stage.trains:
             return sum(self.manifest.tensors[name].size for name in self.stage.tensors)
-        return self._counter.size
+        return self._counter.size * self.blocks
 
     @cached_property
     def shape(self) -> Shape:
@@ -74,8 +86,9 @@ class Layout:
         cohort = self.manifest.cohort
         if self.source == "update":
             return 28 if len(cohort) <= 16 else 32
+        row = self.stage.unit * (self.summation.reach if self.summation else 1)
         reach = self.steps * sum(
-            self.stage.unit * (member.shards if self.source == "shards" else _GROWTH * member.rows)
+            row * (member.shards if self.source == "shards" else _GROWTH * member.rows)
             + _NOISE_REACH * self.noise(member, self.manifest.min_sites)
             for member in cohort
         )

@@ -2,15 +2,17 @@
 
 import hashlib
 import math
+from functools import cached_property
 from typing import Annotated, Literal, Self
 
-from pydantic import AwareDatetime, Field, model_validator
+from pydantic import AwareDatetime, Field, RootModel, model_validator
 
 from wardsum.data.task import Task
+from wardsum.errors import WardsumError
 from wardsum.privacy.graph.spec import Graph
 from wardsum.protocol.identity import Bytes32, Card, Email, Signed
 from wardsum.record import Record, explained
-from wardsum.study.settings import MAX_SHARDS, Delta, Mechanism, Positive, Sharing, Strategy
+from wardsum.study.settings import (MAX_SHARDS, Analysis, Delta, Imputation, Mechanism, Positive, Sharing, Strategy)
 
 MAX_REQUEST_BYTES = 16 << 20
 MAX_SITES = 1000
@@ -18,6 +20,7 @@ MAX_SITES = 1000
 DatasetName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,63}$")]
 Count = Annotated[int, Field(ge=1, le=10**9)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
+StageKind = Literal["analysis", "imputation", "statistics", "pretrain", "train", "forest", "evaluate"]
 _Entry = Annotated[str, Field(pattern=r"^[^\W\d]\w{0,99}$")]
 
 
@@ -49,7 +52,7 @@ class Code(Record):
 
 class TensorSpec(Record):
     shape: tuple[Annotated[int, Field(ge=0, le=2**31)], ...] = Field(max_length=8)
-    dtype: Literal["float32", "int64", "bool"] = "float32"
+    dtype: Literal["float32", "float64", "int64", "bool"] = "float32"
     buffer: bool = False
 
     @property
@@ -60,7 +63,7 @@ class TensorSpec(Record):
 class Stage(Record):
     """`rounds` releases of one kind, and at most `retries` more attempts at them."""
 
-    kind: Literal["statistics", "pretrain", "train", "evaluate"]
+    kind: StageKind
     rounds: int = Field(ge=1, le=100_000)
     retries: int = Field(ge=0, le=100_000)
     tensors: tuple[str, ...] = ()
@@ -92,23 +95,49 @@ class Privacy(Record):
         return 1 if self.mechanism == "laplace" else 2
 
 
-class Manifest(Record):
+class ForestSpec(Record):
+    """A forest on the model's `features` outputs."""
+
+    features: int = Field(ge=1, le=4096)
+    trees: int = Field(ge=1, le=1000)
+    depth: int = Field(ge=1, le=16)
+    bins: int = Field(ge=2, le=256)
+
+
+class Terms(Record):
+    """What every request says: who asks whom, why, and for which dataset."""
+
     format: Literal[1] = 1
     name: str = Field(min_length=1, max_length=100)
     purpose: str = Field(max_length=4000)
     ethics_ref: str = Field(max_length=200)
     researcher: Party
-    researcher_key: Bytes32
     expires: AwareDatetime
     replaces: str | None = Field(default=None, pattern=r"^[0-9a-f]{16}$")
-
     dataset: DatasetName
-    task: Task
     cohort: tuple[Member, ...] = Field(min_length=1, max_length=MAX_SITES)
+
+    @property
+    def members(self) -> dict[str, Member]:
+        return {member.email: member for member in self.cohort}
+
+
+class OneOff(Terms):
+    """A plain PySyft script. Its files leave a site only when the owner has released them."""
+
+    kind: Literal["one-off"] = "one-off"
+    source: str = Field(max_length=1 << 20)
+
+
+class Manifest(Terms):
+    kind: Literal["study"] = "study"
+    researcher_key: Bytes32
+    task: Task
     min_sites: Count
     sites_per_round: Count
     patience: Positive
 
+    analysis: Analysis | None = None
     code: Code | None
     graph: Graph | None
     tensors: dict[Annotated[str, Field(max_length=300)], TensorSpec] = Field(max_length=10_000)
@@ -117,6 +146,12 @@ class Manifest(Record):
     stages: tuple[Stage, ...] = Field(min_length=1, max_length=30)
     strategy: Strategy
     scale: bool
+    impute: Imputation = "mean"
+    forest: ForestSpec | None = None
+    labelled: float = Field(default=1, gt=0, le=1)
+    starting_digest: Bytes32 | None = None
+    site_figures: bool = False
+    kept_out: Email | None = None
     class_weights: Literal["balanced"] | tuple[Positive, ...] | None
     seed: int = Field(ge=0, lt=2**32)
 
@@ -134,6 +169,8 @@ class Manifest(Record):
         privacy, n = self.privacy, int.from_bytes(self.modulus, "little")
         released = [stage.tensors for stage in self.stages if stage.trains]
         floats = {name for name, tensor in self.tensors.items() if tensor.dtype == "float32"}
+        kinds = {stage.kind for stage in self.stages}
+        fixed = self.min_sites == len(self.cohort)
         rules = [
             (len(self.members) == len(self.cohort), "a site is in the cohort twice"),
             (
@@ -150,7 +187,25 @@ class Manifest(Record):
                 else not self.modulus,
                 "a Paillier key has 2048, 3072 or 4096 bits",
             ),
-            ((self.code is None) == self.uses_dp_sgd, "DP-SGD, and only DP-SGD, takes no code"),
+            (
+                (self.code is None) == (self.uses_dp_sgd or bool(self.analysis)),
+                "a study has code unless it is an analysis or uses DP-SGD",
+            ),
+            (
+                kinds == {"analysis"} if self.analysis else "analysis" not in kinds,
+                "an analysis has one kind of stage, which no other study has",
+            ),
+            (("forest" in kinds) == bool(self.forest), "a forest needs its stage and its settings"),
+            (("imputation" in kinds) == (self.impute != "mean"), "imputation needs its stage"),
+            (not (self.task.image and self.impute != "mean"), "images are not imputed"),
+            (not (privacy and self.forest), "a forest cannot be grown with noise"),
+            (not (privacy and self.labelled < 1), "a study with noise uses every label"),
+            (fixed or not self.site_figures, "figures for each site need a fixed cohort"),
+            (
+                not self.kept_out
+                or (self.kept_out in self.members and fixed and not privacy and not self.fits[1:]),
+                "a site is kept out of a fixed cohort only, without noise or folds",
+            ),
             (all(bool(s.multiplier) == bool(privacy) for s in self.stages), "noise is all or none"),
             (all(0 <= end - start < 1 for start, end in self.fits), "a fit must train on someone"),
             (not (self.scale and self.task.image), "images are not scaled"),
@@ -186,16 +241,17 @@ class Manifest(Record):
         return rules
 
     @property
-    def members(self) -> dict[str, Member]:
-        return {member.email: member for member in self.cohort}
-
-    @property
     def uses_dp_sgd(self) -> bool:
         return self.privacy is not None and self.privacy.method == "dp-sgd"
 
     @property
     def training(self) -> Stage:
-        return max(self.stages, key=lambda stage: stage.kind == "train")
+        """The stage that a study's rounds are counted in."""
+        return max(self.stages, key=lambda s: (s.kind == "train", s.trains, s.kind != "evaluate"))
+
+    @property
+    def outputs(self) -> int:
+        return self.forest.features if self.forest else len(self.task.classes)
 
     @property
     def parameters(self) -> int:
@@ -215,18 +271,28 @@ class Manifest(Record):
         }
 
 
+class _AnyTerms(RootModel[Annotated[Manifest | OneOff, Field(discriminator="kind")]], defer_build=True):
+    pass
+
+
 class Request(Record):
-    """A manifest with the exact bytes that the researcher signed."""
+    """Terms with the exact bytes that the researcher signed."""
 
     signed: Signed
-    manifest: Manifest
+    terms: Manifest | OneOff
 
     @classmethod
     def read(cls, signed: Signed) -> Self:
         with explained("The request", "Both sides need the same version of Wardsum."):
-            return cls(signed=signed, manifest=Manifest.model_validate_json(signed.body))
+            return cls(signed=signed, terms=_AnyTerms.model_validate_json(signed.body).root)
 
     @property
+    def manifest(self) -> Manifest:
+        if isinstance(self.terms, OneOff):
+            raise WardsumError(f"{self.id} is a one-off request.", "Give the id of a study.")
+        return self.terms
+
+    @cached_property
     def digest(self) -> bytes:
         return hashlib.sha256(self.signed.body).digest()
 

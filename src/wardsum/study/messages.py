@@ -1,5 +1,6 @@
 """What sites and researchers tell each other about a study, and in which slots."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -9,10 +10,12 @@ from wardsum.protocol.identity import Bytes32, Card, Signed
 from wardsum.record import Record, explained
 from wardsum.study.manifest import MAX_SITES, Count, DatasetName, Manifest, TensorSpec
 from wardsum.study.policy import Policy
+from wardsum.study.summations import starting_parameters
 from wardsum.study.tensors import byte_limit, prefixed
 
 MAX_CATALOG_BYTES = 32 << 20
 MAX_STATUS_BYTES = 1 << 20
+MAX_OUTPUT_BYTES = 32 << 20
 
 REQUEST, ACCEPTANCE = "study request", "study acceptance"
 
@@ -41,11 +44,18 @@ class Catalog(Record):
 class Acceptance(Record):
     digest: Bytes32
     key: Bytes32
+    shares_figures: bool = False
 
     @classmethod
     def read(cls, signed: Signed, site: Card) -> "Acceptance":
         with explained(f"The acceptance of {site.email}", "Submit the study again."):
             return cls.model_validate_json(signed.verified(site, ACCEPTANCE))
+
+
+def sharing_figures(acceptances: Mapping[str, Acceptance]) -> set[str]:
+    """The sites whose figures stand apart. None do if the total would give away one that said no."""
+    agreeing = {site for site, acceptance in acceptances.items() if acceptance.shares_figures}
+    return set() if len(acceptances) - len(agreeing) == 1 else agreeing
 
 
 class ReleaseId(Record):
@@ -71,6 +81,8 @@ def call_tensors(manifest: Manifest) -> dict[str, TensorSpec]:
     inputs = TensorSpec(shape=(1,) if manifest.task.image else manifest.task.input_shape)
     weights = TensorSpec(shape=(len(manifest.task.classes),))
     extras = {"centre": inputs, "scale": inputs, "class_weights": weights}
+    for name, value in starting_parameters(manifest).items():
+        extras[name] = TensorSpec(shape=value.shape, dtype="float64")
     return prefixed("model", manifest.tensors) | extras
 
 
@@ -94,3 +106,10 @@ class Closing(Record):
     """The researcher's last word. After "done" come the final model's tensors, as in a call."""
 
     outcome: Literal["done", "cancelled"]
+
+
+class Outputs(Record):
+    """The files that a one-off script wrote. Their names are untrusted, so each is a plain one."""
+
+    format: Literal[1] = 1
+    files: dict[Annotated[str, Field(pattern=r"^\w[\w .()+-]{0,99}$")], bytes] = Field(max_length=100)

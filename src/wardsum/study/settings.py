@@ -82,4 +82,27 @@ class FedAdam(Setting):
     tau: Positive = 1e-3
 
 
+class TableOne(Setting):
+    """Exclusion counts, and each column's distribution overall and `by` a column's levels."""
+
+    kind: Literal["table-one"] = "table-one"
+    by: str | None = None
+
+
+class LogisticRegression(Setting):
+    """Odds ratios with confidence intervals, as on the pooled rows."""
+
+    kind: Literal["logistic-regression"] = "logistic-regression"
+
+
+class Survival(Setting):
+    """Kaplan-Meier curves and a Cox model stratified by site. The study's label is the event."""
+
+    kind: Literal["survival"] = "survival"
+    time: str
+    by: str | None = None
+
+
 Strategy = Annotated[FedAvg | FedProx | FedAdam, Field(discriminator="kind")]
+Analysis = Annotated[TableOne | LogisticRegression | Survival, Field(discriminator="kind")]
+Imputation = Literal["mean", "median", "model"]

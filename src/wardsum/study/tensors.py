@@ -1,5 +1,6 @@
 """Tensors as safetensors, alone or after one line of JSON."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -37,6 +38,10 @@ def unpack(content: bytes, expected: Mapping[str, TensorSpec] | None = None) -> 
 def byte_limit(expected: Mapping[str, TensorSpec]) -> int:
     header = sum(6 * len(name) + 400 for name in expected)
     return 1024 + header + sum(s.size * np.dtype(s.dtype).itemsize for s in expected.values())
+
+
+def digest_of(tensors: Mapping[str, NDArray[Any]]) -> bytes:
+    return hashlib.sha256(pack(dict(sorted(tensors.items())))).digest()
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """What runs inside the sandbox. Submitted code can change any of it, so none of it is a guard."""
 
 import random
+import runpy
+import sys
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -15,6 +17,7 @@ from wardsum.privacy import gradients
 from wardsum.privacy.graph.run import predict
 from wardsum.study.job import Job, imported_modules
 from wardsum.study.loading import build_model, load_module, to_torch, weights_of
+from wardsum.study.messages import Outputs
 from wardsum.study.tensors import Tensors, pack, unpack
 
 _ROWS_AT_ONCE = 256
@@ -26,12 +29,14 @@ def warm_up() -> None:
 
     x, y = torch.zeros(2, 2), torch.zeros(2, dtype=torch.int64)
     fit(RDBN(2, 2, width=2), Data(x, y, ("", ""), torch.ones(2), pd.DataFrame), Round(1, 1))
-    Job.model_validate_json(Job(action="train", input_shape=(), classes=()).to_bytes())
+    Job.model_validate_json(Job(action="train").to_bytes())
     gradients.warm_up()
 
 
 def work(parts: Mapping[str, bytes | memoryview]) -> bytes:
     job = Job.model_validate_json(bytes(parts["job"]))
+    if job.action == "script":
+        return _run_script(job, parts["frame"])
     weights, rows = (to_torch(unpack(bytes(parts[name]))) for name in ("weights", "rows"))
     if job.seed is not None:
         random.seed(job.seed)
@@ -55,7 +60,7 @@ def _run_code(
     frame: bytes | memoryview,
 ) -> Tensors:
     assert job.code
-    if frame and "syft" in job.code.source and "syft" in imported_modules(job.code):
+    if frame and "syft" in job.code.source and "syft" in imported_modules(job.code.source):
         from wardsum.syftbox.scratch import offer_rows
 
         offer_rows(Path.cwd(), job.site, job.dataset, frame_from_bytes(frame))
@@ -76,6 +81,24 @@ def _run_code(
         getattr(module, job.code.train)(model.train(), data, Round(job.round, job.rounds))
     trained = weights_of(model)
     return {name: trained[name] for name in job.tensors}
+
+
+def _run_script(job: Job, frame: bytes | memoryview) -> bytes:
+    from wardsum.syftbox.scratch import offer_rows
+
+    offer_rows(Path.cwd(), job.site, job.dataset, frame_from_bytes(frame))
+    outputs, script = Path("outputs").resolve(), Path("main.py")
+    outputs.mkdir()
+    script.write_text(job.script, encoding="utf-8")
+    sys.argv = [str(script)]
+    try:
+        runpy.run_path(str(script), run_name="__main__")
+    except SystemExit as stop:
+        if stop.code:
+            raise
+    written = (path for path in sorted(outputs.rglob("*")) if path.is_file())
+    files = {"-".join(path.relative_to(outputs).parts): path.read_bytes() for path in written}
+    return Outputs(files=files).to_bytes()
 
 
 def _pull_toward_start(model: torch.nn.Module, strength: float) -> None:

@@ -1,0 +1,319 @@
+"""A researcher's steps, for Python and for the command line alike."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Self
+
+from wardsum.errors import WardsumError
+from wardsum.files import locked, write_durably
+from wardsum.protocol.board import Board, Unreachable
+from wardsum.protocol.identity import Card
+from wardsum.protocol.party import Party
+from wardsum.record import Record, explained
+from wardsum.researcher import planning
+from wardsum.researcher.link import NetworkLink, explain
+from wardsum.researcher.progress import Progress, schedule
+from wardsum.researcher.results import Result
+from wardsum.researcher.rounds import RoundLoop
+from wardsum.researcher.state import State
+from wardsum.researcher.store import Stored
+from wardsum.researcher.watching import Watcher
+from wardsum.study import messages
+from wardsum.study.definition import Study
+from wardsum.study.manifest import MAX_REQUEST_BYTES, Manifest, OneOff, Request
+from wardsum.study.messages import OPEN, Catalog, Closing, Offer, Outputs
+from wardsum.study.settings import TableOne
+from wardsum.study.tensors import frame
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SAME_VERSION = "Both sides need the same version of Wardsum."
+
+
+class SiteStanding(Record):
+    state: str
+    words: str
+    awaited: bool
+
+
+class Overview(Record):
+    id: str
+    name: str
+    kind: str
+    dataset: str
+    state: Literal["awaiting approval", "approved", "running", "stopped", "done", "cancelled", "expired"]
+    releases: int
+    planned: int
+    sites: dict[str, SiteStanding]
+
+
+@dataclass(frozen=True)
+class Researcher:
+    party: Party
+
+    @classmethod
+    def create(cls, home: Path | str, *, name: str, email: str) -> Self:
+        return cls(Party.create(Path(home), name=name, email=email, role="researcher"))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if board := vars(self).pop("board", None):
+            board.close()
+
+    @cached_property
+    def board(self) -> Board:
+        return self.party.board()
+
+    def datasets(self) -> dict[str, dict[str, Offer]]:
+        """What the pinned sites have published to this researcher: by dataset, then by site."""
+        cards, found = self.party.roster.cards(), dict[str, dict[str, Offer]]()
+        for notice in sorted(self.board.listing().notices, key=lambda notice: notice.sender):
+            card = cards.get(notice.sender)
+            if not (card and card.role == "site" and notice.slot.startswith("catalog/")):
+                continue
+            if body := self.board.read(card, notice.slot, messages.MAX_CATALOG_BYTES):
+                with explained(f"The catalog of {card.email}", _SAME_VERSION):
+                    for offer in Catalog.model_validate_json(body).offers:
+                        found.setdefault(offer.name, {})[card.email] = offer
+        return found
+
+    def offers(self, dataset: str, sites: Sequence[str] | None = None) -> dict[str, Offer]:
+        published = self.datasets()
+        offers = published.get(dataset, {})
+        wanted = [site.lower() for site in sites] if sites else list(offers)
+        if absent := [site for site in wanted if site not in offers] if offers else ["No site"]:
+            lack = f"{absent[0]} has not" if offers else "No site has"
+            raise WardsumError(
+                f"{lack} published a dataset {dataset!r} to you.",
+                f"Published: {', '.join(published) or 'nothing'}. A site appears once you have "
+                "pinned each other, its owner has run `publish` and its agent is serving.",
+            )
+        return {site: offers[site] for site in wanted}
+
+    def mock(self, dataset: str, site: str | None = None, rows: int = 200) -> "pd.DataFrame":
+        """Made-up rows that follow a site's schema."""
+        from wardsum.data.mock import mock_table
+
+        offer, *_ = self.offers(dataset, [site] if site else None).values()
+        return mock_table(offer.columns, rows).frame
+
+    def plan(self, study: Study, replaces: str | None = None) -> planning.Plan:
+        offers, cards = self.offers(study.dataset, study.sites), self.party.roster.cards()
+        return planning.plan(study, offers, self.party.card, cards, replaces=replaces)
+
+    def submit(self, study: Study) -> str:
+        """Ask the owners to approve it, and return its id."""
+        return self._submit(self.plan(study))
+
+    def resubmit(self, earlier: str, study: Study) -> str:
+        """Cancel a study and submit its successor. The owners are shown what changed."""
+        stored = self._stored(earlier)
+        plan = self.plan(study, replaces=stored.id)
+        if not stored.standing().outcome:
+            self.cancel(stored.id)
+        return self._submit(plan)
+
+    def describe(self, study: Study, by: str | None = None) -> str:
+        """Submit a Table 1 of the study's cohort. `run` then gives it."""
+        return self.submit(
+            study.changed(name=f"{study.name[:90]}-table-1", analysis=TableOne(by=by), folds=None)
+        )
+
+    def submit_script(
+        self,
+        script: Path | str,
+        dataset: str,
+        *,
+        purpose: str = "",
+        ethics_ref: str = "",
+        sites: Sequence[str] | None = None,
+        days: float = 30,
+    ) -> str:
+        """Ask each owner to run a plain PySyft script once, and to release what it writes."""
+        try:
+            source = Path(script).read_text(encoding="utf-8-sig")
+            compile(source, script, "exec", dont_inherit=True)
+        except (OSError, ValueError, SyntaxError) as error:
+            raise WardsumError(f"Cannot read {script}: {error}", "Give a Python file.") from None
+        offers, cards = self.offers(dataset, sites), self.party.roster.cards()
+        said = {"name": Path(script).stem, "purpose": purpose, "ethics_ref": ethics_ref}
+        terms = planning.terms_of(self.party.card, cards, offers, days, dataset=dataset, **said)
+        with explained("The script", "Submit a shorter one."):
+            one_off = OneOff(**dict(terms), source=source)
+        planning.check_policies(one_off, offers)
+        return self._send(Stored.create(self.party.home, self._signed(one_off)))
+
+    def outputs(self, request: str, folder: Path | str) -> dict[str, list[Path]]:
+        """Save the files that owners have released from a one-off request, site by site."""
+        stored = self._stored(request)
+        for site, card in self._cohort(stored).items():
+            kept = stored.folder / f"outputs-{site}.json"
+            if not kept.exists() and (
+                body := self.board.read(card, f"outputs/{stored.id}", 2 * messages.MAX_OUTPUT_BYTES)
+            ):
+                write_durably(kept, body)
+        saved: dict[str, list[Path]] = {}
+        for site in stored.request.terms.members:
+            if (kept := stored.folder / f"outputs-{site}.json").exists():
+                with explained(f"What {site} released", _SAME_VERSION):
+                    files = Outputs.model_validate_json(kept.read_bytes()).files
+                Path(folder, site).mkdir(parents=True, exist_ok=True)
+                saved[site] = [Path(folder, site, name) for name in files]
+                for path in saved[site]:
+                    write_durably(path, files[path.name])
+        if len(saved) == len(stored.request.terms.cohort):
+            self._close(stored, "done")
+        return saved
+
+    def studies(self) -> list[Overview]:
+        """Every request, the latest first."""
+        return [self.status(stored.id) for stored in Stored.all(self.party.home)]
+
+    def status(self, study: str) -> Overview:
+        stored = self._stored(study)
+        terms, link, missing = stored.request.terms, self._link(stored), set[str]()
+        if not stored.standing().tidied:
+            sums = link.look().sums
+            missing = {s for one in sums if one.name.startswith(stored.id) for s in one.missing}
+            self._tidy(stored)
+        standing, sites = stored.standing(), {}
+        for site in terms.members:
+            status = standing.sites.get(site)
+            state = status.state if status else "not received"
+            behind = site in missing and state == "accepted"
+            words = explain(status) + ("; it has not answered the current round" if behind else "")
+            awaited = not standing.outcome and (behind or state in ("not received", "pending"))
+            sites[site] = SiteStanding(state=state, words=words, awaited=awaited)
+        is_study = isinstance(terms, Manifest)
+        releases = len(stored.progress().history) if is_study else 0
+        return Overview.model_validate(
+            {
+                **terms.model_dump(include={"name", "kind", "dataset"}),
+                "id": stored.id,
+                "state": standing.outcome or _state(terms, sites, bool(releases or missing)),
+                "releases": releases,
+                "planned": len(schedule(terms)) if isinstance(terms, Manifest) else 0,
+                "sites": sites,
+            }
+        )
+
+    def run(
+        self, study: str, save: Path | str | None = None, watcher: Watcher | None = None
+    ) -> Result:
+        """Wait for the approvals, then train. After any interruption it carries on."""
+        stored = self._stored(study)
+        busy = WardsumError(f"{stored.id} is already being run.", "`status` shows how far it is.")
+        with locked(stored.folder / "run.lock", busy):
+            progress, state = stored.restore()
+            outcome = stored.standing().outcome
+            if outcome == "cancelled":
+                raise WardsumError(f"{stored.id} was cancelled.", "Use `resubmit`.")
+            if outcome is None:
+                with watcher or Watcher.bar(stored.request.terms.name) as shown:
+                    progress = self._train(stored, progress, state, shown)
+            result = Result.of(stored.request, progress, state)
+            with suppress(Unreachable):  # The next `status` or `list` tells the sites.
+                self._close(stored, "done")
+        if save:
+            result.save(save)
+        return result
+
+    def result(self, study: str) -> Result:
+        """The study as far as it has got."""
+        stored = self._stored(study)
+        return Result.of(stored.request, *stored.restore())
+
+    def cancel(self, study: str) -> None:
+        stored = self._stored(study)
+        if stored.standing().outcome == "done":
+            raise WardsumError(f"{stored.id} has finished.", "There is nothing to cancel.")
+        self._close(stored, "cancelled")
+
+    def _train(self, stored: Stored, progress: Progress, state: State, shown: Watcher) -> Progress:
+        link = self._link(stored, shown.waiting)
+        link.keep_trying(self._post_request, stored)
+        loop = RoundLoop(stored.request, stored.keys(), link, progress, state, stored.checkpoint)
+        loop.run(shown.progress)
+        return loop.progress
+
+    def _stored(self, study: str) -> Stored:
+        return Stored.find(self.party.home, study)
+
+    def _cohort(self, stored: Stored) -> dict[str, Card]:
+        cards = self.party.roster.cards()
+        return {m.email: cards[m.email] for m in stored.request.terms.cohort if m.is_(cards.get(m.email))}
+
+    def _link(self, stored: Stored, waiting: Callable[[str], None] = lambda why: None) -> NetworkLink:
+        return NetworkLink(self.board, stored, self._cohort(stored), waiting)
+
+    def _signed(self, terms: Manifest | OneOff) -> Request:
+        request = Request.read(self.party.identity.sign(messages.REQUEST, terms.to_bytes()))
+        if len(request.signed.to_bytes()) > MAX_REQUEST_BYTES:
+            raise WardsumError(
+                f"The request is over {MAX_REQUEST_BYTES >> 20} MB.", "Use fewer columns or layers."
+            )
+        return request
+
+    def _submit(self, plan: planning.Plan) -> str:
+        state = State.starting(plan.manifest, plan.weights)
+        return self._send(Stored.create(self.party.home, self._signed(plan.manifest), plan.keys, state))
+
+    def _send(self, stored: Stored) -> str:
+        try:
+            self._post_request(stored)
+        except Unreachable as error:
+            # It may have arrived all the same, so its keys are kept.
+            remedy = f"{error.remedy} Then `wardsum researcher run {stored.id}` sends it again."
+            raise Unreachable(error.cause, remedy) from None
+        return stored.id
+
+    def _post_request(self, stored: Stored) -> None:
+        cards = list(self._cohort(stored).values())
+        self.board.post(f"request/{stored.id}", cards, stored.request.signed.to_bytes())
+
+    def _close(self, stored: Stored, outcome: Literal["done", "cancelled"]) -> None:
+        stored.note(outcome=outcome)
+        self._tidy(stored)
+
+    def _tidy(self, stored: Stored) -> None:
+        """Tell the sites how it ended, and clear the board once they have all heard."""
+        standing, cohort = stored.standing(), self._cohort(stored)
+        if standing.outcome and not standing.announced:
+            has_model = standing.outcome == "done" and isinstance(stored.request.terms, Manifest)
+            tensors = stored.restore()[1].inputs() if has_model else {}
+            closing = frame(Closing(outcome=standing.outcome), tensors)
+            # Only the sites that took part are given the model.
+            took_part = [c for s, c in cohort.items() if s in standing.sites and standing.sites[s].acceptance]
+            self.board.post(f"closing/{stored.id}", took_part if has_model else [*cohort.values()], closing)
+            for slot in ("round", "request"):
+                self.board.withdraw(f"{slot}/{stored.id}")
+            for state in self.board.listing().sums:
+                if state.name.startswith(stored.id):
+                    self.board.close_sum(state.name)
+            stored.note(announced=True)
+        elif standing.outcome and not standing.tidied:
+            if all(status.state not in OPEN for status in standing.sites.values()):
+                self.board.withdraw(f"closing/{stored.id}")
+                stored.note(tidied=True)
+
+
+def _state(terms: Manifest | OneOff, sites: dict[str, SiteStanding], begun: bool) -> str:
+    needed = terms.min_sites if isinstance(terms, Manifest) else 1
+    states = [site.state for site in sites.values()]
+    if datetime.now(UTC) > terms.expires:
+        return "expired"
+    if sum(state in (*OPEN, "not received", "done") for state in states) < needed:
+        return "stopped"
+    if begun:
+        return "running"
+    return "approved" if states.count("accepted") + states.count("done") >= needed else "awaiting approval"
