@@ -1,0 +1,1 @@
+"""Clinical statistics that need only sums over sites."""
