@@ -1,11 +1,14 @@
 """Who is calling, and whether the caller is within its limits."""
 
 import base64
+import errno
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from http import HTTPStatus
+
+from sqlalchemy.exc import DBAPIError
 
 from wardsum.aggregator import members
 from wardsum.aggregator.refusal import Refusal, over_quota
@@ -68,12 +71,15 @@ class Admission:
 
     @asynccontextmanager
     async def room(self, email: str, size: int) -> AsyncIterator[None]:
-        """Count `size` bytes against the party's quota while they arrive."""
+        """Count `size` bytes against the party's quota, and against the disk, while they arrive."""
         self._reserved[email] += size
         try:
-            wanted = self._reserved[email]
+            wanted, arriving = self._reserved[email], self._reserved.total()
             if wanted + await self._store.run(held_bytes, email) > self._limits.stored_bytes:
                 raise over_quota(self._limits.stored_bytes, "bytes")
+            # The spare room lets the database go on writing, so that parties can still delete.
+            if arriving + self._limits.spare_disk_bytes > self._store.blobs.free_bytes():
+                raise OSError(errno.ENOSPC, f"no room on the disk for {size:,} more bytes")
             yield
         finally:
             self._reserved[email] -= size
@@ -108,7 +114,8 @@ class Admission:
                 f"Set both clocks by NTP; they may differ by {wire.CLOCK_SKEW} s.",
             )
         if long_unseen:
-            await self._store.run(members.note_seen, card.email)
+            with suppress(DBAPIError):  # A full disk must not keep a party from reading.
+                await self._store.run(members.note_seen, card.email)
         return card
 
 

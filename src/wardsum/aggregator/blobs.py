@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
@@ -35,6 +36,9 @@ class Blobs:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self._folder).free
 
     def names(self) -> set[str]:
         return {path.name for path in self._folder.iterdir()}

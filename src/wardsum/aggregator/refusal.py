@@ -4,6 +4,8 @@ from http import HTTPStatus
 
 from wardsum.errors import WardsumError
 
+CHECK_RELEASE = "Check that this party and the aggregator run the same release."
+
 
 class Refusal(WardsumError):  # noqa: N818
     def __init__(self, status: HTTPStatus, cause: str, remedy: str) -> None:

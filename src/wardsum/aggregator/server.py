@@ -2,17 +2,21 @@
 
 import asyncio
 import ipaddress
+import resource
 import socket
 import ssl
 from collections.abc import Callable
+from functools import partial
 from types import FrameType
+from typing import cast
 from urllib.parse import urlsplit
 
 import uvicorn
 from sqlalchemy.exc import DBAPIError
 
 from wardsum.aggregator.app import build
-from wardsum.aggregator.middleware import log
+from wardsum.aggregator.connection import Connection
+from wardsum.aggregator.failures import log
 from wardsum.aggregator.service import Service
 from wardsum.errors import WardsumError
 
@@ -27,14 +31,12 @@ def listen(url: str, bind: str | None) -> socket.socket:
         host = asked.hostname or _default_host(public.hostname or "")
         port = asked.port or public.port or 443
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=2048)
+        return socket.create_server((host, port), family=family, backlog=2048)
     except (OSError, ValueError) as error:
         raise WardsumError(
             f"Cannot listen on {bind or url}: {error}",
             "Stop whatever uses the port, or give another address as --bind HOST:PORT.",
         ) from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
-    return listener
 
 
 def _default_host(public: str) -> str:
@@ -45,13 +47,22 @@ def _default_host(public: str) -> str:
     return str(address if address.is_loopback else type(address)(0))
 
 
+def _allow_open_files(connections: int) -> None:
+    """Each connection may hold a socket, a contribution and a total. Many systems allow 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 3 * connections + 100
+    soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
 class Server(uvicorn.Server):
     def __init__(self, service: Service, tls: ssl.SSLContext, ready: Callable[[], None]) -> None:
         super().__init__(
             uvicorn.Config(
                 build(service),
-                loop="asyncio",
-                http="h11",  # It bounds the size of headers.
+                loop="uvloop",
+                http=cast(type[Connection], partial(Connection, service.limits)),
+                interface="asgi3",
                 ws="none",
                 lifespan="off",
                 ssl_context_factory=lambda *_: tls,
@@ -67,6 +78,7 @@ class Server(uvicorn.Server):
         self._ready = ready
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        _allow_open_files(self._service.limits.connections)
         await self._sweep()
         await super().startup(sockets)
         self._ready()
@@ -80,6 +92,12 @@ class Server(uvicorn.Server):
         housekeeping = asyncio.create_task(keep_house())
         await super().main_loop()
         housekeeping.cancel()
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % 10 == 0:  # once a second
+            for connection in list(self.server_state.connections):
+                cast(Connection, connection).drop_if_stalled()
+        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         # Every call is safe to repeat, so nothing is gained by waiting for a long poll.

@@ -16,14 +16,17 @@ DAY = 86_400
 
 
 class Limits(Record):
-    """Each holds for one party; the anonymous rate holds for one network address."""
-
+    # For one party:
     stored_bytes: PositiveInt = 8 * 2**30
     slots: PositiveInt = 2000
     sums: PositiveInt = 200
     requests_at_once: PositiveInt = 64
     requests_per_second: PositiveInt = 1000
+    # For one network address:
     anonymous_requests_per_second: PositiveInt = 100
+    # For the whole aggregator:
+    connections: PositiveInt = 2000
+    spare_disk_bytes: PositiveInt = 32 * 2**20
     stall_seconds: PositiveFloat = 60
     slot_days: PositiveFloat = 90
     sum_days: PositiveFloat = 30

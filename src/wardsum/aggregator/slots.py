@@ -11,6 +11,7 @@ from wardsum.protocol.wire import Heading, Notice
 
 _THIS = (slots.c.sender == bindparam("sender")) & (slots.c.slot == bindparam("slot"))
 _ADDRESSED = select(slots).join(deliveries).where(deliveries.c.recipient == bindparam("recipient"))
+_READABLE = _ADDRESSED.where(_THIS)
 _RECIPIENTS = select(deliveries.c.recipient).join(slots).where(_THIS)
 
 
@@ -56,7 +57,7 @@ def notices(db: Connection, recipient: str) -> tuple[Notice, ...]:
 
 def blob_for(db: Connection, recipient: str, sender: str, slot: str) -> str:
     key = {"recipient": recipient, "sender": sender, "slot": slot}
-    row = db.execute(_ADDRESSED.where(_THIS), key).first()
+    row = db.execute(_READABLE, key).first()
     if row is None:  # The same answer whether the slot is empty or someone else's.
         raise Refusal(HTTPStatus.GONE, f"{sender} has no {slot} for you.", "Read the listing.")
     return str(row.blob)

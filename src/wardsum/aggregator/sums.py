@@ -16,6 +16,8 @@ _THIS = (sums.c.owner == bindparam("who")) & (sums.c.name == bindparam("which"))
 _PARTS = (contributions.c.owner == bindparam("who")) & (contributions.c.name == bindparam("which"))
 _PART = _PARTS & (contributions.c.site == bindparam("member"))
 _STANDING = select(sums, contributions.c.receipt).join(contributions).where(_PART)
+_RETOTAL = update(sums).where(_THIS)
+_RECEIVE = update(contributions).where(_PART)
 _AWAITED = (
     select(sums.c.name, contributions.c.site, contributions.c.receipt.is_(None))
     .join(contributions)
@@ -76,11 +78,8 @@ def record(db: Connection, signed: Signed, receipt: Receipt, before: Running, to
             HTTPStatus.SERVICE_UNAVAILABLE, f"{receipt.name} was opened anew.", "Send it again."
         )
     key = {"who": receipt.owner, "which": receipt.name}
-    db.execute(update(sums).where(_THIS), {**key, "blob": total, "touched": time.time()})
-    db.execute(
-        update(contributions).where(_PART),
-        {**key, "member": signed.signer, "receipt": signed.to_bytes()},
-    )
+    db.execute(_RETOTAL, {**key, "blob": total, "touched": time.time()})
+    db.execute(_RECEIVE, {**key, "member": signed.signer, "receipt": signed.to_bytes()})
     return Change({receipt.owner}, [before.total])
 
 

@@ -1,12 +1,12 @@
 """HTTPS to the aggregator, whose replies are untrusted and read only up to a bound."""
 
-import io
 import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
+from urllib.parse import unquote, urlencode
 
-import httpx
+import urllib3
 from pydantic import ValidationError
 
 from wardsum.errors import WardsumError
@@ -21,20 +21,20 @@ R = TypeVar("R", bound=Record)
 
 _PROBLEM_BYTES = 2**14
 # A contribution is answered once it is added, and it may have to wait for the whole cohort's.
-_PATIENCE = httpx.Timeout(120, connect=10)
+_PATIENCE = urllib3.Timeout(connect=20, read=120)
 
 
 class Reply:
-    def __init__(self, response: httpx.Response) -> None:
-        self._chunks = response.iter_raw()  # raw, so that nothing is ever decompressed
-        self._spare = b""
+    def __init__(self, response: urllib3.BaseHTTPResponse) -> None:
+        self._response = response
 
     def up_to(self, count: int) -> bytes:
-        taken = io.BytesIO()
-        while (room := count - taken.tell()) and (chunk := self._spare or next(self._chunks, b"")):
-            taken.write(chunk[:room])
-            self._spare = chunk[room:]
-        return taken.getvalue()
+        pieces = []
+        # Nothing is ever decompressed. A reply that breaks off raises at the read after its end.
+        while count and (piece := self._response.read(count, decode_content=False)):
+            pieces.append(piece)
+            count -= len(piece)
+        return b"".join(pieces)
 
     def rest(self, limit: int) -> bytes:
         content = self.up_to(limit)
@@ -56,26 +56,12 @@ class Channel:
     def __init__(self, identity: Identity, route: Route) -> None:
         self._identity = identity
         self.url = route.url
-        trust = _trust(route)
-        try:
-            # The environment's proxy settings are ignored: a site dials only where it was told to.
-            self._client = httpx.Client(
-                base_url=route.url,
-                verify=trust,
-                proxy=route.proxy and _proxy(route.proxy, trust),
-                trust_env=False,
-                timeout=_PATIENCE,
-                limits=httpx.Limits(max_connections=32, keepalive_expiry=30),
-                headers={wire.VERSION_HEADER: str(PROTOCOL), "accept-encoding": "identity"},
-            )
-        except (ValueError, ImportError, httpx.InvalidURL):
-            raise WardsumError(
-                "The proxy's or the aggregator's address is not valid.",
-                "Give a proxy as http://[USER:PASSWORD@]HOST:PORT, or the same with https.",
-            ) from None
+        self._pool = _pool(route)
+        self._closed = False
 
     def close(self) -> None:
-        self._client.close()
+        self._closed = True
+        self._pool.close()
 
     def send(self, method: str, path: str, *parts: bytes, **query: str) -> None:
         with self.call(method, path, *parts, query=query) as reply:
@@ -85,26 +71,38 @@ class Channel:
     def call(
         self, method: str, path: str, *parts: bytes, query: Mapping[str, str | float] | None = None
     ) -> Iterator[Reply]:
-        if self._client.is_closed:
+        if self._closed:
             raise Unreachable("The connection to the aggregator was closed.", "Open a new one.")
-        headers = {"authorization": f"Bearer {wire.Token.issue(self._identity, self.url)}"}
+        headers = {
+            wire.VERSION_HEADER: str(PROTOCOL),
+            "authorization": f"Bearer {wire.Token.issue(self._identity, self.url)}",
+        }
         if parts:
             headers["content-length"] = str(sum(map(len, parts)))
-        content = _pieces(parts) if parts else None
         try:
-            with self._client.stream(
-                method, path, params=query, content=content, headers=headers
-            ) as response:
+            response = self._pool.urlopen(
+                method,
+                f"{path}?{urlencode(query)}" if query else path,
+                body=parts or None,
+                headers=headers,
+                redirect=False,
+                preload_content=False,
+                decode_content=False,
+            )
+            try:
                 reply = Reply(response)
                 self._check(response, reply)
                 yield reply
-        except httpx.HTTPError as error:
+            finally:
+                response.close()  # A reply that was read to its end has already freed the line.
+                response.release_conn()
+        except urllib3.exceptions.HTTPError as error:
             raise self._unreachable(error) from error
         except ValidationError:
             raise _malformed("it does not follow the protocol") from None
 
-    def _check(self, response: httpx.Response, reply: Reply) -> None:
-        status = response.status_code
+    def _check(self, response: urllib3.BaseHTTPResponse, reply: Reply) -> None:
+        status = response.status
         passing = status >= 500 or status in (408, 429)
         version = response.headers.get(wire.VERSION_HEADER)
         if version is None:
@@ -115,16 +113,18 @@ class Channel:
         if version != str(PROTOCOL):
             problem = wire.mismatch(visible(version[:20]), PROTOCOL)
             raise WardsumError(problem.cause, problem.remedy)
-        if not response.is_success:
+        if status >= 300:
             problem = reply.record(wire.Problem)
             kind = Unreachable if passing else Gone if status == 410 else WardsumError
             raise kind(
                 *(visible(text[:1000], lines=True) for text in (problem.cause, problem.remedy))
             )
 
-    def _unreachable(self, error: httpx.HTTPError) -> Unreachable:
+    def _unreachable(self, error: BaseException) -> Unreachable:
+        while deeper := error.__cause__ or error.__context__:
+            error = deeper
         reason = visible(str(error)[:300]) or type(error).__name__
-        if "CERTIFICATE_VERIFY_FAILED" in reason:
+        if isinstance(error, ssl.SSLCertVerificationError):
             remedy = (
                 "If a private authority or an inspecting proxy signs its certificate, join with "
                 "--ca-bundle FILE. Otherwise ask the aggregator's operator whether it has changed."
@@ -147,14 +147,28 @@ def _trust(route: Route) -> ssl.SSLContext:
     return trust
 
 
-def _proxy(url: str, trust: ssl.SSLContext) -> httpx.Proxy:
-    return httpx.Proxy(url, ssl_context=trust if url.startswith("https:") else None)
-
-
-def _pieces(parts: tuple[bytes, ...]) -> Iterator[bytes]:
-    for part in parts:
-        for start in range(0, len(part), wire.PIECE_BYTES):
-            yield part[start : start + wire.PIECE_BYTES]
+def _pool(route: Route) -> urllib3.HTTPConnectionPool:
+    """The environment's proxy settings are ignored: a site dials only where it was told to."""
+    trust = _trust(route)
+    options: dict[str, Any] = {
+        "ssl_context": trust,
+        "timeout": _PATIENCE,
+        "retries": False,
+        "maxsize": 32,
+    }
+    if route.proxy is None:
+        return urllib3.PoolManager(**options).connection_from_url(route.url)
+    try:
+        login = urllib3.util.parse_url(route.proxy).auth
+        headers = urllib3.make_headers(proxy_basic_auth=login and unquote(login))
+        return urllib3.ProxyManager(
+            route.proxy, proxy_headers=headers, proxy_ssl_context=trust, **options
+        ).connection_from_url(route.url)
+    except ValueError:
+        raise WardsumError(
+            "The proxy's address is not valid.",
+            "Give it as http://[USER:PASSWORD@]HOST:PORT, or the same with https.",
+        ) from None
 
 
 def _malformed(why: str) -> WardsumError:
