@@ -35,9 +35,7 @@ ON_FILES = {
     "move out": "open('mine', 'w'); os.rename('mine', folder + '/new')",
     "hard link": "os.link(private, 'mine')",
     "symbolic link": "os.symlink(private, 'mine')",
-    "chmod": "os.chmod(private, 0o777)",
     "chown": "os.chown(private, os.getuid(), -1)",
-    "utime": "os.utime(private, (1, 1))",
     "xattr": "os.setxattr(private, 'system.posix_acl_access', bytes([2, 0, 0, 0]))",
     "watch": "check(libc.inotify_add_watch(check(libc.inotify_init()), private.encode(), 1))",
     "free space": "os.statvfs(folder)",
@@ -130,6 +128,18 @@ def test_files_outside_the_scratch_folder_are_out_of_reach(confined, unconfined,
     assert private.stat() == before
     assert list(tmp_path.iterdir()) == [private]
     unconfined.result(LIBC + attempt, **places)
+
+
+@cases({"chmod": "os.chmod(private, 0o777)", "utime": "os.utime(private, (1, 1))"})
+def test_changes_of_mode_and_time_are_ignored(confined, unconfined, tmp_path, attempt):
+    private = tmp_path / "site.key"
+    private.touch()
+    before = private.stat()
+    confined.result(attempt, private=str(private))
+    assert_refused(confined(attempt, private=str(private), sealed_after=[]))
+    assert private.stat() == before
+    unconfined.result(attempt, private=str(private))
+    assert private.stat() != before
 
 
 @cases(ON_PROCESSES)

@@ -76,9 +76,9 @@ def temporary(tmp_path, monkeypatch):
 def start_agent(workers, temporary):
     agents = []
 
-    def start(confined=True, seconds=600):
+    def start(confined=True, seconds=600, folder=workers):
         source = f"import os, time\n{WAIT}".encode()
-        code = AGENT.format(confined=confined, workers=str(workers), source=source, seconds=seconds)
+        code = AGENT.format(confined=confined, workers=str(folder), source=source, seconds=seconds)
         command = [sys.executable, "-c", code]
         agents.append(subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True))
         return agents[-1]
@@ -177,6 +177,28 @@ def test_closing_ends_runs_with_an_error(temporary, fresh):
         fresh("pass")
 
 
+def test_closing_does_not_wait_for_a_fork_of_the_agent(fresh):
+    fresh.result("pass")
+    held_by_a_fork = os.dup(fresh.sandbox._server._keeper.stdin.fileno())
+    with ThreadPoolExecutor(1) as pool, os.fdopen(held_by_a_fork, "wb"):
+        pool.submit(fresh.sandbox.close).result(30)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_a_warming_server_goes_with_the_agent(tmp_path_factory, start_agent, temporary, stop):
+    folder = tmp_path_factory.mktemp("workers")
+    (folder / "plain_worker.py").write_text(
+        "import os, time\nos.mkdir(os.environ['HOME'] + '/warming')\n"
+        f"os.chdir(os.environ['HOME'] + '/warming')\n{WAIT}"
+    )
+    agent = start_agent(folder=folder)
+    ((server, _),) = waiting(temporary)
+    family = [server, status(server)[1]]
+    os.killpg(agent.pid, stop)
+    until(lambda: all(map(dead, family)))
+    assert list(temporary.iterdir()) == []
+
+
 @pytest.mark.parametrize("confined", [True, False])
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
 def test_everything_goes_with_the_agent(start_agent, temporary, confined, stop):
@@ -264,6 +286,11 @@ print(confinement_problem())
 """
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "Cannot find Landlock" in printed
+
+
+def test_the_probe_says_when_there_is_nowhere_to_write(monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
+    assert "Set TMPDIR" in confinement_problem()
 
 
 def test_the_probe_notices_code_that_is_not_confined(monkeypatch):

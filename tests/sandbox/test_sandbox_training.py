@@ -5,6 +5,8 @@ import pytest
 TRAINING = """
     import torch
     from torch import nn
+    torch.set_num_threads(4)
+    assert (torch.ones(400, 400) @ torch.ones(400, 400)).sqrt().mean() == 20
     model = nn.Sequential(
         nn.Conv2d(1, 8, 3), nn.GroupNorm(2, 8), nn.ReLU(), nn.Flatten(), nn.Linear(8 * 36, 2)
     )
@@ -27,17 +29,18 @@ TRAINING = """
 @pytest.mark.parametrize("sealed_after", [None, []])
 def test_torch_trains_without_complaint(with_torch, sealed_after):
     outcome = with_torch(TRAINING, sealed_after=sealed_after)
-    assert (outcome.output, outcome.log) == (b"True", "")
+    assert (outcome.output, outcome.log) == (b"True", ""), outcome.log
 
 
 SCIENCE = """
-    import numpy, pandas, scipy.stats, sklearn.ensemble, sklearn.linear_model
+    import numpy, pandas, scipy.stats, sklearn.cluster, sklearn.ensemble, sklearn.linear_model
     x = numpy.random.default_rng(0).normal(size=(80, 3))
     y = x[:, 0] > 0
     frame = pandas.DataFrame(x).assign(y=y)
     assert frame.groupby('y').mean().shape == (2, 3)
     assert scipy.stats.ttest_1samp(x[:, 0], 5).pvalue < 0.01
     assert numpy.linalg.svd(x)[1].shape == numpy.fft.fft(x[0]).shape
+    assert len(set(sklearn.cluster.KMeans(2).fit_predict(x))) == 2
     models = sklearn.linear_model.LogisticRegression(), sklearn.ensemble.RandomForestClassifier(5)
     result = all(model.fit(x, y).score(x, y) > 0.9 for model in models)
 """
@@ -45,21 +48,50 @@ SCIENCE = """
 
 @pytest.mark.parametrize(
     "sealed_after",
-    [None, ["numpy.fft", "pandas", "scipy.stats", "sklearn.ensemble", "sklearn.linear_model"]],
+    [None, ["scipy.stats", "sklearn.cluster", "sklearn.ensemble", "sklearn.linear_model"]],
 )
 def test_scientific_libraries_load_on_demand(with_torch, sealed_after):
     outcome = with_torch(SCIENCE, sealed_after=sealed_after)
-    assert (outcome.output, outcome.log) == (b"True", "")
+    assert (outcome.output, outcome.log) == (b"True", ""), outcome.log
 
 
-def test_syft_and_checkpoints_work(with_torch):
+@pytest.mark.parametrize(
+    "call",
+    [
+        "repr(torch.ones(2))",
+        "torch.save(torch.ones(2), io.BytesIO())",
+        "repr(frame), frame.to_dict(), frame.to_csv(), frame.describe()",
+        "pandas.crosstab(frame.age, frame.sex), frame.sex.str.upper()",
+        "numpy.polynomial.Polynomial([1]), numpy.char.upper('a')",
+        "ws.training_function, ws.Data, ws.Round, ws.fit, ws.models",
+    ],
+)
+def test_everyday_calls_need_no_file_when_sealed(with_torch, call):
+    setting = """
+        import io, numpy, pandas, torch, wardsum as ws
+        frame = pandas.DataFrame({'age': [50, 60], 'sex': ['f', 'm']})
+    """
+    with_torch.result(f"{setting}    {call}", sealed_after=[])
+
+
+def test_syft_finds_the_rows(with_torch):
     source = """
-        import syft, tempfile, torch
+        import pathlib, pandas, syft
+        from wardsum.syftbox.scratch import offer_rows
+        offer_rows(pathlib.Path.cwd(), 'a@example.org', 'heart', pandas.DataFrame({'age': [50]}))
+        result = pandas.read_csv(syft.resolve_dataset_file_path('heart')).age.tolist()
+    """
+    assert with_torch.result(source) == "[50]"
+
+
+def test_checkpoints_work(with_torch):
+    source = """
+        import tempfile, torch
         with tempfile.NamedTemporaryFile() as file:
             torch.save(torch.ones(3), file.name)
-            result = callable(syft.resolve_dataset_file_path), torch.load(file.name).sum().item()
+            result = torch.load(file.name).sum().item()
     """
-    assert with_torch.result(source) == "(True, 3.0)"
+    assert with_torch.result(source) == "3.0"
 
 
 @pytest.mark.parametrize("draw", ["numpy.random.rand()", "torch.rand(4).tolist()"])

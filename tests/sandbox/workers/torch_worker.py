@@ -1,13 +1,12 @@
+"""The site's own warm-up, then any source."""
+
 import plain_worker
+
+from wardsum.study import worker
 
 work = plain_worker.work
 
 
 def warm_up():
-    import numpy.random  # noqa: F401
-    import torch
-
     plain_worker.warm_up()
-    model = torch.nn.Linear(2, 2)
-    model(torch.ones(2)).sum().backward()
-    torch.optim.Adam(model.parameters()).step()
+    worker.warm_up()

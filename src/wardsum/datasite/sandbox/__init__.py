@@ -1,7 +1,7 @@
 """Runs untrusted code, each time in a fresh confined child of a warmed fork server.
 
 In the site's agent: `client` (the API), `launcher` (the server's process), `supervisor` (one run).
-In the server and its children: `server`, `child`, `confinement`, `syscalls` and `memory`.
+In the server and its children: `server`, `child`, `confinement`, `syscalls`, `memory`, `libraries`.
 """
 
 from wardsum.datasite.sandbox.client import Sandbox

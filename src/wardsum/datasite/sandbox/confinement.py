@@ -10,7 +10,7 @@ from pathlib import Path
 
 from landlock import FSAccess, Ruleset
 
-from wardsum.datasite.sandbox import memory, syscalls
+from wardsum.datasite.sandbox import libraries, memory, syscalls
 from wardsum.datasite.sandbox.wire import Job
 
 _PR_SET_PDEATHSIG = 1
@@ -34,10 +34,11 @@ class Confinement:
     """Made once in the warmed server. Each child then calls `prepare`, `apply` and maybe `seal`."""
 
     def __init__(self, readable: list[str]) -> None:
+        libraries.prepare()
         memory.refuse_shared()
         self._folders = [path for path in readable if Path(path).is_dir()]
         self._files = [path for path in readable if Path(path).exists() and not Path(path).is_dir()]
-        self._ordinary = syscalls.compile_filter(syscalls.ORDINARY)
+        self._ordinary = syscalls.compile_filter(syscalls.ORDINARY, syscalls.IGNORED)
         self._sealed = syscalls.compile_filter(syscalls.SEALED)
         self._handled = FSAccess.all()
         self._reading = FSAccess.READ_FILE | FSAccess.READ_DIR
@@ -58,6 +59,7 @@ class Confinement:
         # The kernel ignores a limit of 0 when dumps go to a program, but honours 1.
         _limit(resource.RLIMIT_CORE, 1)
         memory.use_huge_pages()
+        memory.let_go_of_files()
         self._mapped_bytes = memory.mapped_bytes()
 
     def prepare(self) -> None:

@@ -50,7 +50,7 @@ class Child:
 class ForkServer:
     def __init__(self, worker: str, confined: bool, import_paths: Sequence[Path]) -> None:
         self.confined = confined
-        self.folder = Path(tempfile.mkdtemp(prefix="wardsum-sandbox-")).resolve()
+        self.folder = scratch.create_parent()
         self._lock = threading.RLock()
         self._warming = threading.Lock()
         self._pid: int | None = None
@@ -149,7 +149,7 @@ class ForkServer:
             # The shutdown comes first, so that a run cut short is not blamed on its code.
             with contextlib.suppress(OSError):
                 self._control.shutdown(socket.SHUT_RDWR)
-            self._keeper.communicate()
+            self._keeper.communicate(b"stop")  # A fork of the agent may hold the pipe open.
             if self._spare:
                 self.release(self._spare)
             self._spare = None

@@ -1,6 +1,8 @@
 """The warmed server's memory on Linux, which every child inherits."""
 
 import ctypes
+import mmap
+import re
 import resource
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,6 +10,10 @@ from pathlib import Path
 
 _MADV_COLLAPSE = 25
 _HUGE_PAGE = 2 * 2**20
+_REGION = re.compile(
+    r"^(\w+)-(\w+) (\S+) \S+ \S+ \S+ *([^\n]*)$.*?^Anonymous: *(\d+).*?^Swap: *(\d+)",
+    re.MULTILINE | re.DOTALL,
+)
 
 _libc = ctypes.CDLL(None)
 _libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
@@ -20,13 +26,14 @@ class _Region:
     end: int
     permissions: str
     name: str
+    from_file_alone: bool
 
 
 def _regions() -> Iterator[_Region]:
-    for line in Path("/proc/self/maps").read_text().splitlines():
-        span, permissions, _, _, _, *name = line.split(maxsplit=5)
-        start, end = (int(address, 16) for address in span.split("-"))
-        yield _Region(start, end, permissions, "".join(name))
+    described = Path("/proc/self/smaps").read_text(errors="replace")
+    for start, end, permissions, name, *own in _REGION.findall(described):
+        from_file_alone = name.startswith("/") and not any(map(int, own))
+        yield _Region(int(start, 16), int(end, 16), permissions, name, from_file_alone)
 
 
 def mapped_bytes() -> int:
@@ -39,6 +46,13 @@ def refuse_shared() -> None:
             raise RuntimeError(
                 f"Every run would share memory that the warm-up mapped: {region.name}"
             )
+
+
+def let_go_of_files() -> None:
+    """Leave libraries' pages to the page cache. A child maps afresh those that it uses anyway."""
+    for region in _regions():
+        if region.from_file_alone and "w" not in region.permissions:
+            _libc.madvise(region.start, region.end - region.start, mmap.MADV_DONTNEED)
 
 
 def use_huge_pages() -> None:

@@ -19,9 +19,14 @@ def confinement_problem() -> str | None:
     """Why this machine cannot confine code, or None if it can."""
     if sys.platform != "linux":
         return f"{_NEEDS} This system is {sys.platform}."
-    with Sandbox(__name__) as sandbox, tempfile.NamedTemporaryFile() as private:
+    with Sandbox(__name__) as sandbox:
         try:
-            outcome = sandbox.run({"path": os.fsencode(private.name)}, _LIMITS)
+            sandbox.start()
+        except WardsumError as error:
+            return f"{error.cause} {error.remedy}"
+        try:
+            with tempfile.NamedTemporaryFile() as private:
+                outcome = sandbox.run({"path": os.fsencode(private.name)}, _LIMITS)
         except WardsumError as error:
             return f"{_NEEDS} {error.cause}"
     if outcome.output is None:

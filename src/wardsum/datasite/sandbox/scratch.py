@@ -4,11 +4,24 @@ import contextlib
 import errno
 import os
 import secrets
+import tempfile
 from pathlib import Path
+
+from wardsum.errors import WardsumError
 
 MAX_ENTRIES = 2000
 # What /proc answers for a process that is exiting, and so holds nothing for long.
 _EXITING = (FileNotFoundError, ProcessLookupError, PermissionError)
+
+
+def create_parent() -> Path:
+    try:
+        return Path(tempfile.mkdtemp(prefix="wardsum-sandbox-")).resolve()
+    except OSError as error:
+        raise WardsumError(
+            f"The sandbox cannot make its scratch folder: {error}",
+            "Set TMPDIR to a writable folder. In a read-only container, mount a tmpfs at /tmp.",
+        ) from None
 
 
 def create(parent: Path) -> Path:

@@ -16,7 +16,7 @@ from wardsum.datasite.sandbox.wire import MESSAGE, Kind, Settings, message
 
 
 def main() -> None:
-    """Start the server, then wait for the agent to close our standard input or to die."""
+    """Start the server, then wait for the agent to write to our standard input or to die."""
     settings = Settings(**json.loads(sys.argv.pop()))
     server = os.fork()
     if server == 0:
@@ -30,7 +30,7 @@ def main() -> None:
     os.close(settings.control)
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.setpgid(server, server)
-    sys.stdin.buffer.read()
+    sys.stdin.buffer.read(1)
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(server, signal.SIGKILL)
     os.waitpid(server, 0)

@@ -5,6 +5,7 @@ import fcntl
 import mmap
 import os
 import termios
+from collections.abc import Sequence
 
 import pyseccomp
 from pyseccomp import EQ, LE, MASKED_EQ, Arg
@@ -43,7 +44,7 @@ SEALED: list[Rule] = [
     *_always("brk munmap mprotect getrandom exit exit_group restart_syscall sched_yield"),
     *_always("read readv pread64 write writev pwrite64 lseek close recvmsg"),
     *_always("rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack"),
-    *_always("nanosleep gettimeofday time uname getuid geteuid getgid getegid"),
+    *_always("nanosleep gettimeofday time uname getcwd getuid geteuid getgid getegid"),
     # Shared memory takes a number from a system-wide inode counter, huge pages from a pool.
     ("mmap", [Arg(3, MASKED_EQ, _MAP_KIND | _MAP_HUGETLB, mmap.MAP_PRIVATE)]),
     # Other advice loads or evicts the page cache.
@@ -67,7 +68,7 @@ ORDINARY: list[Rule] = [
     *_opening("open", 1),
     *_opening("openat", 2),
     *_always("stat lstat fstat newfstatat statx access faccessat faccessat2 readlink readlinkat"),
-    *_always("getdents64 getcwd chdir fchdir umask mkdir mkdirat rmdir unlink unlinkat"),
+    *_always("getdents64 chdir fchdir umask mkdir mkdirat rmdir unlink unlinkat"),
     *_always("rename renameat renameat2 ftruncate fsync fdatasync dup dup2 dup3 close_range"),
     *_always("getpid gettid getrusage times getcpu poll ppoll select pselect6"),
     ("mmap", [Arg(3, MASKED_EQ, _MAP_KIND | _MAP_HUGETLB, mmap.MAP_SHARED)]),
@@ -77,17 +78,22 @@ ORDINARY: list[Rule] = [
     *_only("prctl", 0, PR_SET_SECCOMP),
 ]
 
+# These report success and do nothing. Landlock cannot hold them to the scratch folder, and
+# refusing them would break `shutil.copy2`, with which Syft stores a dataset.
+IGNORED: list[Rule] = _always("chmod fchmod fchmodat utimensat listxattr llistxattr flistxattr")
 
-def compile_filter(rules: list[Rule]) -> bytes:
-    """The BPF program for `rules`, so that a child has only to load it."""
-    allowed = pyseccomp.SyscallFilter(pyseccomp.ERRNO(errno.EPERM))
-    allowed.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)
-    for name, conditions in rules:
-        # A call that this architecture or this libseccomp lacks resolves below zero.
-        number = pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name)
-        if number >= 0:
-            allowed.add_rule(pyseccomp.ALLOW, number, *conditions)
+
+def compile_filter(allowed: Sequence[Rule], ignored: Sequence[Rule] = ()) -> bytes:
+    """The BPF program for these rules, so that a child has only to load it."""
+    program = pyseccomp.SyscallFilter(pyseccomp.ERRNO(errno.EPERM))
+    program.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)
+    for action, rules in ((pyseccomp.ALLOW, allowed), (pyseccomp.ERRNO(0), ignored)):
+        for name, conditions in rules:
+            # A call that this architecture or this libseccomp lacks resolves below zero.
+            number = pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name)
+            if number >= 0:
+                program.add_rule(action, number, *conditions)
     with os.fdopen(os.memfd_create("filter"), "w+b") as file:
-        allowed.export_bpf(file)
+        program.export_bpf(file)
         file.seek(0)
         return file.read()
