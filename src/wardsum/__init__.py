@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from wardsum.learning.training import Data as Data
     from wardsum.learning.training import Round as Round
     from wardsum.learning.training import fit as fit
-    from wardsum.researcher.client import connect as connect
+    from wardsum.cli.connection import connect as connect
     from wardsum.study.definition import Study as Study
     from wardsum.study.definition import training_function as training_function
     from wardsum.study.settings import DPSGD as DPSGD
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from wardsum.study.settings import Masks as Masks
     from wardsum.study.settings import Paillier as Paillier
     from wardsum.study.settings import UpdateNoise as UpdateNoise
+    from wardsum.study.settings import LogisticRegression as LogisticRegression
+    from wardsum.study.settings import Survival as Survival
+    from wardsum.study.settings import TableOne as TableOne
     from wardsum.study.trained import TrainedModel as TrainedModel
 
 # Loaded on first use, so that neither the aggregator nor `--help` imports torch.
@@ -29,9 +32,20 @@ _HOMES = {
     "datasite.site": ["Site"],
     "errors": ["WardsumError"],
     "learning.training": ["Data", "Round", "fit"],
-    "researcher.client": ["connect"],
+    "cli.connection": ["connect"],
     "study.definition": ["Study", "training_function"],
-    "study.settings": ["DPSGD", "FedAdam", "FedAvg", "FedProx", "Masks", "Paillier", "UpdateNoise"],
+    "study.settings": [
+        "DPSGD",
+        "FedAdam",
+        "FedAvg",
+        "FedProx",
+        "Masks",
+        "Paillier",
+        "UpdateNoise",
+        "LogisticRegression",
+        "Survival",
+        "TableOne",
+    ],
     "study.trained": ["TrainedModel"],
 }
 __all__ = ["models", *(name for names in _HOMES.values() for name in names)]

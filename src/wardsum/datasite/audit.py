@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
@@ -124,15 +125,21 @@ class Audit:
             return None
         return kept.head if self._signed(kept.head.to_bytes(), kept.signature) else None
 
+    def accept_head(self) -> None:
+        """Take the log's present end as the true one."""
+        assert self._head_file
+        head = self.head()
+        signed = _SignedHead(head=head, signature=self._key.sign(head.to_bytes()))
+        write_durably(self._head_file, signed.to_bytes())
+
     def _keep_head(self) -> None:
         if self._head_file is None:
             return
-        with self._database.transaction():
-            head, kept = self.head(), self.kept_head()
+        # The entry is durable already. If the disk is full, the next one moves the head on.
+        with suppress(OSError), self._database.transaction():
             # Never paper over a cut: the file then stays as evidence.
-            if self.reaches(kept) if kept else head.number == 1:
-                signed = _SignedHead(head=head, signature=self._key.sign(head.to_bytes()))
-                write_durably(self._head_file, signed.to_bytes())
+            if (kept := self.kept_head()) and self.reaches(kept):
+                self.accept_head()
 
     def _signed(self, content: bytes, signature: bytes) -> bool:
         try:

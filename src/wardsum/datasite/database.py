@@ -22,9 +22,11 @@ _MIGRATIONS = [
         id TEXT PRIMARY KEY, name TEXT NOT NULL, researcher TEXT NOT NULL, dataset TEXT NOT NULL,
         received TEXT NOT NULL, expires TEXT NOT NULL, epsilon REAL,
         state TEXT NOT NULL DEFAULT 'pending', reason TEXT NOT NULL DEFAULT '',
-        approved_by TEXT, told INTEGER NOT NULL DEFAULT 0
+        approved_by TEXT, note TEXT NOT NULL DEFAULT '', shares_figures INTEGER NOT NULL DEFAULT 0,
+        kind TEXT NOT NULL, held TEXT NOT NULL DEFAULT '', failed BLOB,
+        changes INTEGER NOT NULL DEFAULT 1, told INTEGER NOT NULL DEFAULT 0
     );
-    CREATE INDEX studies_untold ON studies (told);
+    CREATE INDEX studies_by_state ON studies (state);
     CREATE TABLE releases (
         study TEXT, fit INTEGER, stage INTEGER, round INTEGER, attempt INTEGER,
         input BLOB NOT NULL, failure TEXT, PRIMARY KEY (study, fit, stage, round, attempt)
@@ -71,7 +73,8 @@ class Database:
             self._after_commit.clear()
             with self._connection:
                 yield
-            for action in list(self._after_commit):
+            actions, self._after_commit = self._after_commit, []
+            for action in actions:
                 action()
 
     def after_commit(self, action: Callable[[], None]) -> None:

@@ -5,6 +5,7 @@ import secrets
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from wardsum.datasite.audit import Audit
 from wardsum.datasite.database import Database
@@ -18,8 +19,8 @@ class Charge(Record):
     study: str
     dataset: str
     researcher: str
-    epsilon: float | None
-    delta: float
+    epsilon: float | None = Field(ge=0)
+    delta: float = Field(ge=0)
     cohort: tuple[str, ...] = ()
 
 
@@ -87,7 +88,7 @@ class Ledger:
     def problems(self, charge: Charge, policy: Policy) -> list[str]:
         """Why the budget cannot bear this charge, whether or not it has been made yet."""
         if self.frozen:
-            return ["the ledger is frozen until its owner runs `wardsum site budget --reconcile`"]
+            return ["the ledger is frozen until its owner runs `wardsum site reconcile`"]
         if charge.epsilon is None:
             return []
         others = (c for c in self.balance(charge.dataset).charges if c.study != charge.study)

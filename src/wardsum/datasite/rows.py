@@ -9,7 +9,13 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from wardsum.data.encoding import encode_features, encode_labels, frame_to_bytes, passes_filter, select_rows
+from wardsum.data.encoding import (
+    encode_features,
+    encode_labels,
+    frame_to_bytes,
+    passes_filter,
+    select_rows,
+)
 from wardsum.data.table import Table
 from wardsum.data.task import Task
 
@@ -28,11 +34,15 @@ def row_marks(table: Table, key: bytes) -> Integers:
     return marks((digest.tobytes() for digest in table.row_digests.astype("<u8")), key)
 
 
+def id_marks(patients: Iterable[object], key: bytes) -> Integers:
+    return marks((str(patient).encode() for patient in patients), key)
+
+
 def patient_marks(table: Table, key: bytes) -> Integers:
     """From the patient's id, or else the row's content; never from its position."""
     if table.patient_ids is None:
         return row_marks(table, key)
-    return marks((str(patient).encode() for patient in table.patient_ids), key)
+    return id_marks(table.patient_ids, key)
 
 
 @dataclass(frozen=True)

@@ -173,7 +173,9 @@ class Runs:
         update = np.empty(layout.size)
         with np.errstate(all="ignore"):
             for name, place in layout.places():
-                np.subtract(trained[name].ravel(), weights[name].ravel(), update[place], dtype=float)
+                np.subtract(
+                    trained[name].ravel(), weights[name].ravel(), update[place], dtype=float
+                )
         return update
 
     def _predict(
@@ -210,7 +212,10 @@ class Runs:
         policy, privacy = self._policy(), self._manifest.privacy
         seconds, modules = policy.run_seconds, None
         if privacy and job.code:
-            seconds, modules = privacy.shard_seconds * _RUNNING_SHARE, imported_modules(job.code.source)
+            seconds, modules = (
+                privacy.shard_seconds * _RUNNING_SHARE,
+                imported_modules(job.code.source),
+            )
         parts = {"job": job.to_bytes(), "weights": pack(weights), "rows": pack(rows)}
         limits = Limits(seconds, policy.run_memory_mb << 20, byte_limit(expected))
         outcome = self._sandbox.run(

@@ -36,7 +36,8 @@ def calibrated(manifest: Manifest, epsilon: float | Mapping[str, float]) -> Mani
         member.model_copy(
             update={
                 "noise_factor": max(
-                    factors[group, wanted[member.email]] / factors[group, loosest] for group in apart
+                    factors[group, wanted[member.email]] / factors[group, loosest]
+                    for group in apart
                 )
             }
         )

@@ -27,7 +27,7 @@ from wardsum.study.definition import Study
 from wardsum.study.manifest import MAX_REQUEST_BYTES, Manifest, OneOff, Request
 from wardsum.study.messages import OPEN, Catalog, Closing, Offer, Outputs
 from wardsum.study.settings import TableOne
-from wardsum.study.tensors import frame
+from wardsum.study.tensors import pack
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,7 +46,9 @@ class Overview(Record):
     name: str
     kind: str
     dataset: str
-    state: Literal["awaiting approval", "approved", "running", "stopped", "done", "cancelled", "expired"]
+    state: Literal[
+        "awaiting approval", "approved", "running", "stopped", "done", "cancelled", "expired"
+    ]
     releases: int
     planned: int
     sites: dict[str, SiteStanding]
@@ -251,9 +253,15 @@ class Researcher:
 
     def _cohort(self, stored: Stored) -> dict[str, Card]:
         cards = self.party.roster.cards()
-        return {m.email: cards[m.email] for m in stored.request.terms.cohort if m.is_(cards.get(m.email))}
+        return {
+            m.email: cards[m.email]
+            for m in stored.request.terms.cohort
+            if m.is_(cards.get(m.email))
+        }
 
-    def _link(self, stored: Stored, waiting: Callable[[str], None] = lambda why: None) -> NetworkLink:
+    def _link(
+        self, stored: Stored, waiting: Callable[[str], None] = lambda why: None
+    ) -> NetworkLink:
         return NetworkLink(self.board, stored, self._cohort(stored), waiting)
 
     def _signed(self, terms: Manifest | OneOff) -> Request:
@@ -266,7 +274,9 @@ class Researcher:
 
     def _submit(self, plan: planning.Plan) -> str:
         state = State.starting(plan.manifest, plan.weights)
-        return self._send(Stored.create(self.party.home, self._signed(plan.manifest), plan.keys, state))
+        return self._send(
+            Stored.create(self.party.home, self._signed(plan.manifest), plan.keys, state)
+        )
 
     def _send(self, stored: Stored) -> str:
         try:
@@ -289,12 +299,12 @@ class Researcher:
         """Tell the sites how it ended, and clear the board once they have all heard."""
         standing, cohort = stored.standing(), self._cohort(stored)
         if standing.outcome and not standing.announced:
-            has_model = standing.outcome == "done" and isinstance(stored.request.terms, Manifest)
-            tensors = stored.restore()[1].inputs() if has_model else {}
-            closing = frame(Closing(outcome=standing.outcome), tensors)
-            # Only the sites that took part are given the model.
-            took_part = [c for s, c in cohort.items() if s in standing.sites and standing.sites[s].acceptance]
-            self.board.post(f"closing/{stored.id}", took_part if has_model else [*cohort.values()], closing)
+            if standing.outcome == "done" and isinstance(stored.request.terms, Manifest):
+                approving = [site for site, status in standing.sites.items() if status.acceptance]
+                cards = [card for site, card in cohort.items() if site in approving]
+                self.board.post(f"model/{stored.id}", cards, pack(stored.restore()[1].inputs()))
+            closing = Closing(outcome=standing.outcome).to_bytes()
+            self.board.post(f"closing/{stored.id}", list(cohort.values()), closing)
             for slot in ("round", "request"):
                 self.board.withdraw(f"{slot}/{stored.id}")
             for state in self.board.listing().sums:
@@ -303,7 +313,8 @@ class Researcher:
             stored.note(announced=True)
         elif standing.outcome and not standing.tidied:
             if all(status.state not in OPEN for status in standing.sites.values()):
-                self.board.withdraw(f"closing/{stored.id}")
+                for slot in ("model", "closing"):
+                    self.board.withdraw(f"{slot}/{stored.id}")
                 stored.note(tidied=True)
 
 
@@ -316,4 +327,8 @@ def _state(terms: Manifest | OneOff, sites: dict[str, SiteStanding], begun: bool
         return "stopped"
     if begun:
         return "running"
-    return "approved" if states.count("accepted") + states.count("done") >= needed else "awaiting approval"
+    return (
+        "approved"
+        if states.count("accepted") + states.count("done") >= needed
+        else "awaiting approval"
+    )

@@ -19,7 +19,9 @@ class Keys(Record):
         if not isinstance(encryption, Paillier):
             return cls(mask_secret=StudyKey().secret)
         public, private = paillier.generate_keypair(encryption.bits)
-        modulus, factor = (n.to_bytes(encryption.bits // 8, "little") for n in (public.n, private.p))
+        modulus, factor = (
+            n.to_bytes(encryption.bits // 8, "little") for n in (public.n, private.p)
+        )
         return cls(mask_secret=StudyKey().secret, modulus=modulus, factor=factor)
 
     def public_fields(self, encryption: Paillier | Masks | None) -> dict[str, object]:

@@ -146,7 +146,9 @@ class NetworkLink:
         return True
 
     def _has_left(self, site: str) -> bool:
-        return site not in self._cards or (site in self.sites and self.sites[site].state not in OPEN)
+        return site not in self._cards or (
+            site in self.sites and self.sites[site].state not in OPEN
+        )
 
     def _require_enough_sites(self) -> None:
         manifest = self._stored.request.manifest

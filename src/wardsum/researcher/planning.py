@@ -41,14 +41,22 @@ def task_of(study: Study, offers: Mapping[str, Offer]) -> Task:
     schemas = {site: offer.columns for site, offer in offers.items()}
     task = resolve_task(schemas, study.label, study.features, study.where)
     named = [getattr(study.analysis, field, None) for field in ("time", "by")]
-    if missing := [name for name in dict.fromkeys(named) if name and name not in task.columns[: len(task.features) + 1]]:
+    if missing := [
+        name
+        for name in dict.fromkeys(named)
+        if name and name not in task.columns[: len(task.features) + 1]
+    ]:
         features = [*(column.name for column in task.features), *missing]
         return resolve_task(schemas, study.label, features, study.where)
     return task
 
 
 def terms_of(
-    researcher: Card, sites: Mapping[str, Card], offers: Mapping[str, Offer], days: float, **fields: Any
+    researcher: Card,
+    sites: Mapping[str, Card],
+    offers: Mapping[str, Offer],
+    days: float,
+    **fields: Any,
 ) -> Terms:
     cohort = [
         Member(
@@ -256,7 +264,9 @@ def _noised(asked: DPSGD | UpdateNoise, draft: Manifest) -> Manifest:
         for stage in manifest.stages
     ):
         means_only = tuple(stage.model_copy(update={"full": False}) for stage in draft.stages)
-        manifest = calibration.calibrated(draft.model_copy(update={"stages": means_only}), asked.epsilon)
+        manifest = calibration.calibrated(
+            draft.model_copy(update={"stages": means_only}), asked.epsilon
+        )
     if isinstance(asked, DPSGD) and manifest.privacy and manifest.graph:
         rate = asked.learning_rate or calibration.learning_rate(manifest)
         privacy = manifest.privacy.model_copy(update={"learning_rate": rate})

@@ -86,7 +86,9 @@ class Result:
 
     def _card(self) -> str:
         manifest, privacy = self.manifest, self.manifest.privacy
-        measured = [f"{name}: {v:.3f}" for name, v in figures(self.metrics).items() if v is not None]
+        measured = [
+            f"{name}: {v:.3f}" for name, v in figures(self.metrics).items() if v is not None
+        ]
         budget = [f"ε = {self.epsilon:.3g}, δ = {privacy.delta:g}."] if privacy else []
         sections = {
             f"{manifest.name} (study {self.id})": [

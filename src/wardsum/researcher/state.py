@@ -10,9 +10,9 @@ from wardsum.learning.metrics import Metrics
 from wardsum.learning.server import fed_adam
 from wardsum.study.layout import Layout
 from wardsum.study.manifest import Manifest, Member
-from wardsum.study.messages import Acceptance, Call, call_tensors, sharing_figures
+from wardsum.study.messages import Acceptance, Call, call_tensors, sharing_figures, starting_inputs
 from wardsum.study.settings import FedAdam
-from wardsum.study.summations import starting_parameters, summations
+from wardsum.study.summations import summations
 from wardsum.study.tensors import Tensors, prefixed, under
 
 Floats = NDArray[np.float64]
@@ -27,15 +27,7 @@ class State:
 
     @classmethod
     def starting(cls, manifest: Manifest, weights: Tensors) -> Self:
-        specs = call_tensors(manifest)
-        tensors = prefixed("model", weights) | {
-            "centre": np.zeros(specs["centre"].shape, np.float32),
-            "scale": np.ones(specs["scale"].shape, np.float32),
-            "class_weights": np.ones(specs["class_weights"].shape, np.float32),
-            **starting_parameters(manifest),
-        }
-        if isinstance(manifest.class_weights, tuple):
-            tensors["class_weights"] = np.array(manifest.class_weights, np.float32)
+        tensors = starting_inputs(manifest, weights)
         return cls(manifest, tensors | (prefixed("start", tensors) if manifest.fits[1:] else {}))
 
     def inputs(self) -> Tensors:

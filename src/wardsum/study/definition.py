@@ -10,7 +10,17 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import Field
 
 from wardsum.errors import WardsumError
-from wardsum.study.settings import (DPSGD, Analysis, FedAvg, Imputation, Masks, Paillier, Setting, Strategy, UpdateNoise)
+from wardsum.study.settings import (
+    DPSGD,
+    Analysis,
+    FedAvg,
+    Imputation,
+    Masks,
+    Paillier,
+    Setting,
+    Strategy,
+    UpdateNoise,
+)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -12,7 +12,16 @@ from wardsum.errors import WardsumError
 from wardsum.privacy.graph.spec import Graph
 from wardsum.protocol.identity import Bytes32, Card, Email, Signed
 from wardsum.record import Record, explained
-from wardsum.study.settings import (MAX_SHARDS, Analysis, Delta, Imputation, Mechanism, Positive, Sharing, Strategy)
+from wardsum.study.settings import (
+    MAX_SHARDS,
+    Analysis,
+    Delta,
+    Imputation,
+    Mechanism,
+    Positive,
+    Sharing,
+    Strategy,
+)
 
 MAX_REQUEST_BYTES = 16 << 20
 MAX_SITES = 1000
@@ -20,7 +29,9 @@ MAX_SITES = 1000
 DatasetName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,63}$")]
 Count = Annotated[int, Field(ge=1, le=10**9)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
-StageKind = Literal["analysis", "imputation", "statistics", "pretrain", "train", "forest", "evaluate"]
+StageKind = Literal[
+    "analysis", "imputation", "statistics", "pretrain", "train", "forest", "evaluate"
+]
 _Entry = Annotated[str, Field(pattern=r"^[^\W\d]\w{0,99}$")]
 
 
@@ -241,6 +252,10 @@ class Manifest(Terms):
         return rules
 
     @property
+    def source(self) -> str:
+        return self.code.source if self.code else ""
+
+    @property
     def uses_dp_sgd(self) -> bool:
         return self.privacy is not None and self.privacy.method == "dp-sgd"
 
@@ -271,7 +286,9 @@ class Manifest(Terms):
         }
 
 
-class _AnyTerms(RootModel[Annotated[Manifest | OneOff, Field(discriminator="kind")]], defer_build=True):
+class _AnyTerms(
+    RootModel[Annotated[Manifest | OneOff, Field(discriminator="kind")]], defer_build=True
+):
     pass
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
+import numpy as np
 from pydantic import Field
 
 from wardsum.data.schema import Schema
@@ -11,7 +12,7 @@ from wardsum.record import Record, explained
 from wardsum.study.manifest import MAX_SITES, Count, DatasetName, Manifest, TensorSpec
 from wardsum.study.policy import Policy
 from wardsum.study.summations import starting_parameters
-from wardsum.study.tensors import byte_limit, prefixed
+from wardsum.study.tensors import Tensors, byte_limit, prefixed
 
 MAX_CATALOG_BYTES = 32 << 20
 MAX_STATUS_BYTES = 1 << 20
@@ -86,6 +87,18 @@ def call_tensors(manifest: Manifest) -> dict[str, TensorSpec]:
     return prefixed("model", manifest.tensors) | extras
 
 
+def starting_inputs(manifest: Manifest, weights: Tensors) -> Tensors:
+    """A first call's tensors: nothing is scaled, imputed or learned yet."""
+    specs, given = call_tensors(manifest), manifest.class_weights
+    class_weights = given if isinstance(given, tuple) else [1] * len(manifest.task.classes)
+    return prefixed("model", weights) | {
+        "centre": np.zeros(specs["centre"].shape, np.float32),
+        "scale": np.ones(specs["scale"].shape, np.float32),
+        "class_weights": np.array(class_weights, np.float32),
+        **starting_parameters(manifest),
+    }
+
+
 def call_byte_limit(manifest: Manifest) -> int:
     return 2 * byte_limit(call_tensors(manifest)) + 1024 * len(manifest.cohort)
 
@@ -103,7 +116,7 @@ class Status(Record):
 
 
 class Closing(Record):
-    """The researcher's last word. After "done" come the final model's tensors, as in a call."""
+    """The researcher's last word. The final model, if any, is in the slot `model/<id>`."""
 
     outcome: Literal["done", "cancelled"]
 
@@ -112,4 +125,6 @@ class Outputs(Record):
     """The files that a one-off script wrote. Their names are untrusted, so each is a plain one."""
 
     format: Literal[1] = 1
-    files: dict[Annotated[str, Field(pattern=r"^\w[\w .()+-]{0,99}$")], bytes] = Field(max_length=100)
+    files: dict[Annotated[str, Field(pattern=r"^\w[\w .()+-]{0,99}$")], bytes] = Field(
+        max_length=100
+    )

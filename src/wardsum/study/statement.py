@@ -33,7 +33,9 @@ def patients_and_columns(terms: Manifest | OneOff) -> list[str]:
 
 def what_leaves(terms: Manifest | OneOff) -> list[str]:
     if isinstance(terms, OneOff):
-        return ["The files that the script writes, but only after an owner has seen and released them."]
+        return [
+            "The files that the script writes, but only after an owner has seen and released them."
+        ]
     lines = []
     for kind in dict.fromkeys(stage.kind for stage in terms.stages):
         stages = [

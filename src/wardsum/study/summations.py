@@ -74,4 +74,6 @@ def model_input(manifest: Manifest, x: NDArray[np.float32], inputs: Tensors) -> 
 
 
 def class_logits(manifest: Manifest, outputs: NDArray[Any], inputs: Tensors) -> NDArray[Any]:
-    return _forest(manifest).logits(outputs, under("forest", inputs)) if manifest.forest else outputs
+    return (
+        _forest(manifest).logits(outputs, under("forest", inputs)) if manifest.forest else outputs
+    )
