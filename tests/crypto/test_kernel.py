@@ -23,7 +23,8 @@ import sys
 from wardsum.crypto import paillier
 public, private = paillier.generate_keypair()
 numbers = list(range(int(sys.argv[1])))
-assert paillier.decrypt_many(private, paillier.encrypt_many(public, numbers)) == numbers
+for _ in range(int(sys.argv[2])):
+    assert paillier.decrypt_many(private, paillier.encrypt_many(public, numbers)) == numbers
 kernel = sys.modules.get("wardsum.crypto.paillier.ifma.kernel")
 if kernel:
     print("loaded" if kernel.power.stats.cache_hits else "compiled")
@@ -32,9 +33,9 @@ else:
 """
 
 
-def start(count, **settings):
+def start(count, rounds=1, **settings):
     clean = {k: v for k, v in os.environ.items() if not k.startswith(("WARDSUM_", "NUMBA_"))}
-    command = [sys.executable, "-c", ROUND_TRIP, str(count)]
+    command = [sys.executable, "-c", ROUND_TRIP, str(count), str(rounds)]
     return subprocess.Popen(command, env=clean | settings, stdout=subprocess.PIPE, text=True)
 
 
@@ -124,18 +125,26 @@ def test_a_pick_outside_the_table_is_refused(kernel):
         arithmetic.products(arithmetic.table([2, 3]), np.array([[[0, 2]]], np.uint32))
 
 
-def test_one_ciphertext_does_not_import_numba():
-    assert outcome(start(1)) == "no numba"
+def test_a_small_study_does_not_import_numba():
+    assert outcome(start(16, rounds=5)) == "no numba"
+
+
+@needs_kernel
+def test_many_short_batches_earn_the_kernel(monkeypatch):
+    monkeypatch.delenv("WARDSUM_ARITHMETIC", raising=False)
+    monkeypatch.setattr("wardsum.crypto.paillier.arithmetic._rows_seen", 0)
+    kinds = [type(arithmetic_for(2**127 - 1, 32)).__name__ for _ in range(65)]
+    assert kinds == ["GmpArithmetic"] * 63 + ["IfmaArithmetic"] * 2
 
 
 @needs_kernel
 def test_numba_told_to_target_another_processor_leaves_the_work_to_gmpy2():
-    assert outcome(start(8, NUMBA_CPU_NAME="generic")) == "numba"
+    assert outcome(start(64, NUMBA_CPU_NAME="generic")) == "numba"
 
 
 @needs_kernel
 def test_of_processes_that_start_together_one_compiles(tmp_path):
-    processes = [start(8, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]
+    processes = [start(64, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]
     assert sorted(map(outcome, processes)) == ["compiled", "loaded"]
 
 
@@ -148,5 +157,5 @@ def test_the_kernel_runs_with_nowhere_to_cache_it(tmp_path):
     )
     blocked = copy / "crypto/paillier/ifma/__pycache__"
     blocked.touch()
-    process = start(8, PYTHONPATH=str(tmp_path), HOME=str(blocked), XDG_CACHE_HOME=str(blocked))
+    process = start(64, PYTHONPATH=str(tmp_path), HOME=str(blocked), XDG_CACHE_HOME=str(blocked))
     assert outcome(process) == "compiled"

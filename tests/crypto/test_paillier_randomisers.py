@@ -32,7 +32,7 @@ def randomisers(source, count):
     return to_numbers(source.encrypt(np.zeros((count, 256), np.uint8)))
 
 
-@pytest.mark.parametrize("rows", [1, 8], ids=["gmpy2", "fastest"])
+@pytest.mark.parametrize("rows", [1, 64], ids=["gmpy2", "fastest"])
 def test_the_comb_raises_its_base_to_the_exponent_its_digits_spell(public, rows):
     layout = comb.Layout(tables=3, teeth=5, steps=69)
     table = comb.Comb(arithmetic_for(public.n, rows), 12345, public.n, layout)

@@ -40,5 +40,20 @@ class PaillierAdder(Record):
         return paillier.add_blocks(key, left, right).tobytes()
 
 
+class CkksAdder(Record):
+    """The coefficients of CKKS ciphertexts, which add modulo one public prime."""
+
+    kind: Literal["ckks"] = "ckks"
+    prime: int = Field(ge=2, lt=2**63)
+
+    @property
+    def block_bytes(self) -> int:
+        return 8
+
+    def add(self, total: bytes, part: bytes) -> bytes:
+        left, right = (np.frombuffer(words, "<u8") % self.prime for words in (total, part))
+        return bytes(((left + right) % self.prime).data)
+
+
 # Each adds two equal runs of whole blocks, so a long contribution can be added piece by piece.
-Adder = Annotated[IntegerAdder | PaillierAdder, Field(discriminator="kind")]
+Adder = Annotated[IntegerAdder | PaillierAdder | CkksAdder, Field(discriminator="kind")]

@@ -5,15 +5,20 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+from phe import PaillierPrivateKey
 
 from wardsum.crypto import paillier
 from wardsum.crypto.adder import Adder, IntegerAdder, PaillierAdder
 from wardsum.crypto.fixed_point import Words, carry_bits, word_type
+from wardsum.errors import WardsumError
 
 
 @dataclass(frozen=True)
 class Shape:
-    """`length` integers modulo 2^`bits`, from each of at most `sites` sites."""
+    """`length` integers modulo 2^`bits`, from each of at most `sites` sites.
+
+    A sum must fit a word: `bits` + ⌈log₂ `sites`⌉ is at most 64.
+    """
 
     length: int
     bits: int
@@ -26,13 +31,21 @@ class Carrier(Protocol):
     def size(self, shape: Shape) -> int:
         """The bytes that one site uploads."""
 
-    def prepare(self, shape: Shape) -> None:
-        """Do ahead of time whatever does not depend on the data."""
+    def prepare(self, shape: Shape, loads: int = 1) -> None:
+        """Do ahead of time, for so many loads, whatever does not depend on the data."""
 
     def load(self, words: Words, shape: Shape) -> bytes: ...
 
     def unload(self, total: bytes, shape: Shape) -> Words:
         """The sum, correct in its low `bits`."""
+
+
+def check_total(carrier: Carrier, total: bytes, shape: Shape) -> None:
+    if len(total) != carrier.size(shape):
+        raise WardsumError(
+            f"The sum has {len(total):,} bytes, and this release takes {carrier.size(shape):,}.",
+            "Check that every party runs the same version of Wardsum.",
+        )
 
 
 class Integers:
@@ -44,13 +57,14 @@ class Integers:
     def size(self, shape: Shape) -> int:
         return shape.length * word_type(shape.bits).itemsize
 
-    def prepare(self, shape: Shape) -> None:
+    def prepare(self, shape: Shape, loads: int = 1) -> None:
         return
 
     def load(self, words: Words, shape: Shape) -> bytes:
         return words.tobytes()
 
     def unload(self, total: bytes, shape: Shape) -> Words:
+        check_total(self, total, shape)
         words: Words = np.frombuffer(total, word_type(shape.bits)).copy()  # type: ignore[assignment]
         return words
 
@@ -67,6 +81,11 @@ class PackedPaillier:
     def _encryptor(self) -> paillier.Encryptor:
         return paillier.Encryptor(paillier.study_public_key(self._n))
 
+    @cached_property
+    def _private_key(self) -> PaillierPrivateKey:
+        assert self._p, "Only the researcher holds the private key."
+        return paillier.study_private_key(self._p, self._n // self._p)
+
     def _packing(self, shape: Shape) -> tuple[int, int, int]:
         """Bytes in a slot, slots in a block, and blocks."""
         width = -(-(shape.bits + carry_bits(shape.sites)) // 8)
@@ -79,8 +98,8 @@ class PackedPaillier:
     def size(self, shape: Shape) -> int:
         return self._packing(shape)[2] * 2 * len(self._modulus)
 
-    def prepare(self, shape: Shape) -> None:
-        self._encryptor.prepare(self._packing(shape)[2])
+    def prepare(self, shape: Shape, loads: int = 1) -> None:
+        self._encryptor.prepare(loads * self._packing(shape)[2])
 
     def load(self, words: Words, shape: Shape) -> bytes:
         width, slots, blocks = self._packing(shape)
@@ -93,10 +112,10 @@ class PackedPaillier:
         return self._encryptor.encrypt(plain).tobytes()
 
     def unload(self, total: bytes, shape: Shape) -> Words:
-        assert self._p, "Only the researcher holds the private key."
+        check_total(self, total, shape)
         width, slots, blocks = self._packing(shape)
-        key = paillier.study_private_key(self._p, self._n // self._p)
-        plain = paillier.decrypt_blocks(key, np.frombuffer(total, np.uint8).reshape(blocks, -1))
+        ciphertexts = np.frombuffer(total, np.uint8).reshape(blocks, -1)
+        plain = paillier.decrypt_blocks(self._private_key, ciphertexts)
         values = np.zeros((blocks * slots, 8), np.uint8)
         values[:, :width] = plain[:, : slots * width].reshape(-1, width)
         words: Words = values.view("<u8")[: shape.length, 0].astype(word_type(shape.bits))  # type: ignore[assignment]

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from wardsum.errors import WardsumError
+
 Words = NDArray[np.uint32] | NDArray[np.uint64]
 
 
@@ -30,6 +32,14 @@ class FixedPoint:
     bits: int
     sites: int
 
+    def __post_init__(self) -> None:
+        # Past 48 bits, float64's own rounding would eat into the room left for the sites'.
+        if not carry_bits(self.sites) + 2 <= self.bits <= 48:
+            raise WardsumError(
+                f"Fixed point of {self.bits} bits cannot hold a sum over {self.sites} sites.",
+                f"Use {carry_bits(self.sites) + 2} to 48 bits.",
+            )
+
     @property
     def _unit(self) -> float:
         # The weights add up to 1, so only each site's rounding can push the sum past the limit.
@@ -41,7 +51,9 @@ class FixedPoint:
         return self.sites * self._unit
 
     def holds(self, values: NDArray[np.floating]) -> bool:
-        return bool(-self.limit <= values.min(initial=0) and values.max(initial=0) <= self.limit)
+        # Beside a float32, numpy would round the limit, perhaps upward.
+        least, most = float(values.min(initial=0)), float(values.max(initial=0))
+        return -self.limit <= least and most <= self.limit
 
     def encode(self, values: NDArray[np.floating], weight: float) -> NDArray[np.int64]:
         scaled = np.multiply(values, weight / self._unit, dtype=np.float64)

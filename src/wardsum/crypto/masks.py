@@ -21,7 +21,9 @@ class StudyKey:
 
     def __init__(self, secret: bytes | None = None) -> None:
         self._key = (
-            X25519PrivateKey.from_private_bytes(secret) if secret else X25519PrivateKey.generate()
+            X25519PrivateKey.generate()
+            if secret is None
+            else X25519PrivateKey.from_private_bytes(secret)
         )
         self.public = self._key.public_key().public_bytes_raw()
 

@@ -14,6 +14,12 @@ from wardsum.crypto.paillier.threads import LANES
 from wardsum.errors import WardsumError
 
 KERNEL_ROOT_BITS = range(64, 8192 + 1)
+# Loading the kernel takes half a second, and compiling it a few. A process does so at its first
+# long batch, or once short ones have cost gmpy2 about as much.
+LONG_BATCH_ROWS = 64
+PATIENCE_ROWS = 2048
+
+_rows_seen = 0
 
 # Residues in an implementation's own form, one along the first axis.
 Table = NDArray[Any]
@@ -38,7 +44,7 @@ class Arithmetic(Protocol):
 
 
 def arithmetic_for(root: int, rows: int) -> Arithmetic:
-    """The kernel where it runs, unless the batch is too short to fill one vector."""
+    """The kernel where it runs and there is enough work to repay loading it."""
     setting = os.environ.get("WARDSUM_ARITHMETIC", "")
     if setting not in ("", "gmpy2", "ifma"):
         raise WardsumError(
@@ -49,12 +55,20 @@ def arithmetic_for(root: int, rows: int) -> Arithmetic:
             "WARDSUM_ARITHMETIC is ifma, but numba cannot use AVX-512 IFMA on this processor.",
             "Unset it to use gmpy2.",
         )
-    wanted = setting == "ifma" or (not setting and rows >= LANES and kernel_runs_here())
+    wanted = setting == "ifma" or (not setting and _repays_loading(rows) and kernel_runs_here())
     if wanted and root % 2 == 1 and root.bit_length() in KERNEL_ROOT_BITS:
         from wardsum.crypto.paillier.ifma.arithmetic import IfmaArithmetic
 
         return IfmaArithmetic(root)
     return GmpArithmetic(root)
+
+
+def _repays_loading(rows: int) -> bool:
+    global _rows_seen
+    if rows < LANES:
+        return False
+    _rows_seen += PATIENCE_ROWS if rows >= LONG_BATCH_ROWS else rows
+    return _rows_seen >= PATIENCE_ROWS
 
 
 @cache

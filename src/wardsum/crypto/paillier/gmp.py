@@ -11,7 +11,8 @@ from wardsum.crypto.paillier.blocks import Blocks, byte_length, to_blocks, to_nu
 
 class GmpArithmetic:
     def __init__(self, root: int) -> None:
-        self._modulus = gmpy2.mpz(root) ** 2
+        self._root = gmpy2.mpz(root)
+        self._modulus = self._root**2
         self._width = byte_length(self._modulus)
 
     def multiply_add(self, left: Blocks, right: Blocks, addend: Blocks) -> Blocks:
@@ -25,21 +26,23 @@ class GmpArithmetic:
         return to_blocks(powers, self._width)
 
     def table(self, numbers: list[int]) -> NDArray[np.object_]:
-        return np.fromiter(map(gmpy2.mpz, numbers), object)
+        """Two digits in base root. Their product needs no high * high, which saves a fifth."""
+        return np.array([divmod(number, self._root) for number in numbers], object)
 
     def products(
         self, table: NDArray[np.object_], picks: NDArray[np.uint32]
     ) -> NDArray[np.object_]:
-        modulus, products = self._modulus, np.empty(len(picks), object)
-        with gmpy2.context(allow_release_gil=True):
-            for row, steps in enumerate(table[picks].tolist()):
-                product = 1
-                for factors in steps:
-                    product = product * product % modulus
-                    for factor in factors:
-                        product = product * factor % modulus
-                products[row] = product
+        root, products = self._root, np.empty((len(picks), 2), object)
+        for row, steps in enumerate(table[picks].tolist()):
+            high, low = 0, 1
+            for factors in steps:
+                carry, digit = divmod(low * low, root)
+                high, low = (2 * high * low + carry) % root, digit
+                for other_high, other_low in factors:
+                    carry, digit = divmod(low * other_low, root)
+                    high, low = (high * other_low + low * other_high + carry) % root, digit
+            products[row] = high, low
         return products
 
     def blocks(self, table: NDArray[np.object_]) -> Blocks:
-        return to_blocks(table, self._width)
+        return to_blocks((high * self._root + low for high, low in table), self._width)

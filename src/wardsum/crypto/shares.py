@@ -1,0 +1,50 @@
+"""Additive shares: a vector as random vectors that add up to it, one for each aggregator."""
+
+import secrets
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from wardsum.crypto.adder import Adder
+from wardsum.crypto.carriers import Carrier, Integers, Shape, check_total
+from wardsum.crypto.fixed_point import Words, word_type
+
+
+@dataclass(frozen=True)
+class Shares:
+    """A payload is `count` shares end to end, each loaded by `inner`.
+
+    `split` cuts it up for the aggregators. Their totals, joined, are what `unload` takes.
+    """
+
+    inner: Carrier = field(default_factory=Integers)
+    count: int = 3
+
+    def adder(self, shape: Shape) -> Adder:
+        return self.inner.adder(shape)
+
+    def size(self, shape: Shape) -> int:
+        return self.count * self.inner.size(shape)
+
+    def prepare(self, shape: Shape, loads: int = 1) -> None:
+        self.inner.prepare(shape, self.count * loads)
+
+    def load(self, words: Words, shape: Shape) -> bytes:
+        low_bits = words.dtype.type(2**shape.bits - 1)
+        rest, payloads = words, []
+        for _ in range(self.count - 1):
+            share = np.frombuffer(secrets.token_bytes(words.nbytes), words.dtype) & low_bits
+            payloads.append(self.inner.load(share, shape))
+            rest = (rest - share) & low_bits
+        return b"".join([*payloads, self.inner.load(rest, shape)])
+
+    def split(self, payload: bytes) -> list[bytes]:
+        size = len(payload) // self.count
+        return [payload[start : start + size] for start in range(0, len(payload), size)]
+
+    def unload(self, total: bytes, shape: Shape) -> Words:
+        check_total(self, total, shape)
+        words: Words = np.zeros(shape.length, word_type(shape.bits))  # type: ignore[assignment]
+        for part in self.split(total):
+            np.add(words, self.inner.unload(part, shape), out=words)
+        return words
