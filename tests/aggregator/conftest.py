@@ -28,7 +28,8 @@ def empty_database():
 @pytest.fixture(scope="session")
 def hub(tmp_path_factory):
     """Shared, so a test enrols parties of its own."""
-    with empty_database() as url, Hub(tmp_path_factory.mktemp("hub"), database=url) as hub:
+    folder, limits = tmp_path_factory.mktemp("hub"), {"anonymous_requests_per_second": 10_000}
+    with empty_database() as url, Hub(folder, limits, database=url) as hub:
         yield hub.start()
 
 

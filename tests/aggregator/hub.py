@@ -55,9 +55,13 @@ class Hub(ExitStack):
         self.url = f"https://127.0.0.1:{self.port}"
         self.aggregator = Aggregator.create(folder / "aggregator", self.url, **options)
         self.home = self.aggregator.home
-        settings = self.aggregator.settings.model_copy(update={"limits": Limits(**limits or {})})
-        settings.write(self.home / SETTINGS)
+        self.limit(**limits or {})
         self._numbers = itertools.count()
+
+    def limit(self, **limits):
+        settings = self.aggregator.settings.model_copy(update={"limits": Limits(**limits)})
+        settings.write(self.home / SETTINGS)
+        return self
 
     def start(self, prelude=""):
         command = [sys.executable, "-c", prelude + SERVE, self.home]
@@ -92,10 +96,13 @@ class Hub(ExitStack):
         )
         return self.enter_context(client)
 
+    def connection(self):
+        plain = socket.create_connection(("127.0.0.1", self.port), timeout=30)
+        return self.enter_context(self.trust().wrap_socket(plain, server_hostname="127.0.0.1"))
+
     def begin(self, identity, target, length, start=b""):
         """A PUT that has announced `length` bytes and sent only `start`."""
-        plain = socket.create_connection(("127.0.0.1", self.port), timeout=30)
-        line = self.enter_context(self.trust().wrap_socket(plain, server_hostname="127.0.0.1"))
+        line = self.connection()
         token = wire.Token.issue(identity, self.url)
         head = f"PUT {target} HTTP/1.1\r\nhost: hub\r\nauthorization: Bearer {token}\r\n"
         line.sendall(f"{head}content-length: {length}\r\n\r\n".encode() + start)
@@ -103,7 +110,7 @@ class Hub(ExitStack):
 
     def metric(self, name):
         lines = httpx.get(f"{self.url}/metrics", verify=self.trust(), trust_env=False).iter_lines()
-        return sum(float(line.split()[-1]) for line in lines if line.startswith(name))
+        return sum(float(line.split()[-1]) for line in lines if line.startswith(f"{name} "))
 
     def blobs(self):
         return set((self.home / "blobs").iterdir())

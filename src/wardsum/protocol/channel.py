@@ -57,6 +57,7 @@ class Channel:
         self._identity = identity
         self.url = route.url
         self._pool = _pool(route)
+        self._proxied = route.proxy is not None
         self._closed = False
 
     def close(self) -> None:
@@ -129,6 +130,8 @@ class Channel:
                 "If a private authority or an inspecting proxy signs its certificate, join with "
                 "--ca-bundle FILE. Otherwise ask the aggregator's operator whether it has changed."
             )
+        elif self._proxied:
+            remedy = "Check that it runs, and the proxy's address and password given to `join`."
         else:
             remedy = "Check that it runs. If this network needs a proxy, join with --proxy URL."
         return Unreachable(f"Cannot reach the aggregator at {self.url}: {reason}", remedy)
@@ -159,8 +162,11 @@ def _pool(route: Route) -> urllib3.HTTPConnectionPool:
     if route.proxy is None:
         return urllib3.PoolManager(**options).connection_from_url(route.url)
     try:
-        login = urllib3.util.parse_url(route.proxy).auth
-        headers = urllib3.make_headers(proxy_basic_auth=login and unquote(login))
+        proxy = urllib3.util.parse_url(route.proxy)
+        if not proxy.host:
+            raise ValueError
+        login = urllib3.make_headers(proxy_basic_auth=proxy.auth and unquote(proxy.auth))
+        headers = {name.title(): value for name, value in login.items()}  # Some proxies mind case.
         return urllib3.ProxyManager(
             route.proxy, proxy_headers=headers, proxy_ssl_context=trust, **options
         ).connection_from_url(route.url)

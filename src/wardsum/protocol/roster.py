@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
+from pydantic import Field
+
 from wardsum.errors import WardsumError, refuse_all
 from wardsum.files import locked, write_durably
 from wardsum.protocol.identity import Card, checked_email
@@ -14,7 +16,7 @@ ROSTER_BYTES = 4 * 2**20
 
 class RosterFile(Record):
     format: Literal[1] = 1
-    cards: tuple[Card, ...]
+    cards: tuple[Card, ...] = Field(fail_fast=True)
 
     def to_bytes(self) -> bytes:
         return self.model_dump_json(indent=2).encode() + b"\n"
