@@ -8,7 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import lru_cache
 from typing import Literal
 
 from wardsum.errors import WardsumError
@@ -55,7 +55,11 @@ def epsilon(events: Sequence[Event], delta: float) -> float:
     """An upper bound on the ε of all the events together; infinite if there is none."""
     if not 0 <= delta < 1:
         raise WardsumError(f"δ is {delta}.", "Use a δ that is at least 0 and below 1, like 1e-5.")
-    events = _merged(events)
+    return _bound(_merged(events), delta)
+
+
+@lru_cache(maxsize=1024)  # The sites of a cohort and the folds of a study mostly share one plan.
+def _bound(events: tuple[Event, ...], delta: float) -> float:
     if any(event.multiplier < _LEAST_MULTIPLIER for event in events):
         return math.inf
     bound = _closed_form(events, delta)
@@ -79,7 +83,6 @@ def calibrate(events: Sequence[Event], epsilon: float, delta: float) -> float:
             "Use a finite ε above zero, and plan at least one release, each with noise.",
         )
 
-    @cache
     def excess(log_factor: float) -> float:
         spent = _spent(scaled(events, math.exp(log_factor)), delta)
         # Aim a hair low, so that a site whose arithmetic rounds differently still agrees.
@@ -107,7 +110,7 @@ def scaled(events: Sequence[Event], factor: float) -> list[Event]:
     return [replace(event, multiplier=event.multiplier * factor) for event in events]
 
 
-def _merged(events: Sequence[Event]) -> list[Event]:
+def _merged(events: Sequence[Event]) -> tuple[Event, ...]:
     counts: Counter[Event] = Counter()
     for event in events:
         if event.count and event.rate:
@@ -118,7 +121,7 @@ def _merged(events: Sequence[Event]) -> list[Event]:
             "The plan has too many noisy releases to account for.",
             f"Plan at most {MAX_RELEASES:,} of them, of at most {MAX_DISTINCT_EVENTS} kinds.",
         )
-    return [replace(event, count=count) for event, count in counts.items()]
+    return tuple(replace(event, count=count) for event, count in counts.items())
 
 
 def _closed_form(events: Sequence[Event], delta: float) -> float:
