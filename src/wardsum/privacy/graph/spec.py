@@ -52,7 +52,7 @@ class Call(Record):
     kind: Literal["call"] = "call"
     operation: Name
     inputs: Annotated[tuple[int, ...], Field(min_length=1, max_length=256)]
-    options: Annotated[dict[Name, Option], Field(max_length=8)] = {}
+    options: Annotated[dict[Name, Option], Field(max_length=8)] = Field(default_factory=dict)
 
 
 Node = Annotated[Source | State | Constant | Call, Field(discriminator="kind")]
