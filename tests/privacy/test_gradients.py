@@ -11,7 +11,9 @@ from wardsum.errors import WardsumError
 from wardsum.privacy.clipping import rounding_slack
 from wardsum.privacy.gradients import PADDING, PatientGradients
 from wardsum.privacy.graph.backward import RowGradients
-from wardsum.privacy.graph.run import CHUNK_ROWS, predict
+from wardsum.privacy.graph.run import CHUNK_ROWS, predict, steady_arithmetic
+from wardsum.privacy.graph.spec import Call
+from wardsum.privacy.graph.specimen import specimen
 from wardsum.privacy.graph.trace import trace
 
 STEPS = 2**24
@@ -159,6 +161,38 @@ def test_one_patient_moves_the_sum_by_the_sensitivity_at_most(name, own_rows):
         x[others], y[others], patients[others], 0.01
     )
     assert np.linalg.norm(moved) <= STEPS + rounding_slack(len(moved))
+
+
+@pytest.mark.parametrize("width", [5, 2**12])
+def test_a_rows_gradient_is_the_same_to_the_bit_at_any_place(width):
+    """This uses every operation, in both sizes of chunk."""
+    graph = specimen()
+    spare = Call(operation="expand", inputs=(1,), options={"size": (width, 16)})
+    *nodes, last = (
+        node.model_copy(update={"options": {"p": 0.0}}) if "'dropout'" in repr(node) else node
+        for node in graph.training
+    )
+    gradients = RowGradients(graph.model_copy(update={"training": (*nodes, spare, last)}))
+    assert gradients.size == (64 if width == 5 else 32)
+    torch.manual_seed(0)
+    state = {name: torch.rand(shape) + 0.5 for name, shape in graph.state.items()}
+    x, y = rows(gradients.size, graph.input_shape)
+    x = x.abs()
+    with steady_arithmetic():
+        before, after = gradients(state, x, y), gradients(state, x[3:], y[3:])
+    for first, second in zip(before, after, strict=True):
+        assert first.left[3:].equal(second.left)
+
+
+def test_heavy_rows_run_one_at_a_time():
+    def forward(m, x):
+        return m.a(x) * x[:, :1].expand(1, 2**20).amax()
+
+    model, patients = Custom(forward, a=nn.Linear(6, 3)), shuffled_patients(1, 3)
+    assert RowGradients(trace(model, (6,), 3)).size == 1
+    x, y = rows(4, (6,))
+    wanted = autograd_sum(model, ["a.weight", "a.bias"], x, y, patients, 1)
+    np.testing.assert_allclose(summer(model, (6,))(x, y, patients) / STEPS, wanted, atol=1e-5)
 
 
 def test_the_sensitivity_counts_rounding():

@@ -48,9 +48,10 @@ def test_the_two_samples_of_a_pair_are_independent():
 
 
 def test_the_gaussian_tail_goes_past_what_53_bits_reach(monkeypatch):
-    draws = iter([0.0] * 10 + [0.5, 0.0])
+    draws = iter([0.0] * 10 + [0.5])
     monkeypatch.setattr(Keystream, "uniform", lambda _, count: np.full(count, next(draws)))
-    assert noise.gaussian(1000, 2)[1] == round(1000 * math.sqrt(2 * 101 * math.log(2)))
+    radius = 1000 * math.sqrt(2 * 101 * math.log(2))
+    assert math.hypot(*noise.gaussian(1000, 2)) == pytest.approx(radius, abs=1)
 
 
 @pytest.mark.parametrize(

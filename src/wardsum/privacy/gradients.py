@@ -85,7 +85,7 @@ class PatientGradients:
                         scale = _scales(own.norm() / completed_rows, clip, steps) / completed_rows
                         total.addcmul_(own.nan_to_num_(0, 0, 0), scale)
                         own.zero_()
-        return total.round_().long().numpy()
+        return total.view(torch.int64).copy_(total.round_()).numpy()
 
     def _add(self, total: Tensor, factors: list[Factors], scales: Tensor | None) -> None:
         """Add the rows' gradients to `total`. A row with a scale of zero may be non-finite."""

@@ -17,7 +17,7 @@ from wardsum.privacy.randomness import Keystream
 MIN_STEPS = 2**4
 MAX_STEPS = 2**24
 
-_CACHED_PAIRS = 2**13
+_CACHED_PAIRS = 2**14
 _TAIL = 2.0**-10
 _FRACTION_BITS = 16
 
@@ -28,16 +28,21 @@ def gaussian(sigma: float, count: int) -> NDArray[np.int64]:
     stream = Keystream()
     noise = np.empty(count + count % 2, np.int64)
     for start in range(0, count, 2 * _CACHED_PAIRS):
-        first, second = noise[start : start + 2 * _CACHED_PAIRS].reshape(2, -1)
-        radius = _log_uniform(stream, len(first))
+        pairs = noise[start : start + 2 * _CACHED_PAIRS].reshape(2, -1)
+        radius = _log_uniform(stream, pairs.shape[1])
         radius *= -2 * sigma**2
         np.sqrt(radius, out=radius)
         # One tangent of the half angle gives both sine and cosine, at a tenth of their cost:
         # with w = 2 / (1 + t²), the sine is wt and the cosine is w - 1.
-        tangent = np.tan(math.pi * stream.uniform(len(first)))
-        weighted = radius / (0.5 + 0.5 * tangent * tangent)
-        first[:] = np.rint(weighted * tangent)
-        second[:] = np.rint(weighted - radius)
+        tangent = stream.words(len(radius)).view(np.int64) * (math.pi * 2.0**-64)
+        np.tan(tangent, out=tangent)
+        weighted = np.square(tangent)
+        weighted += 1
+        np.divide(radius, weighted, out=weighted)
+        weighted *= 2
+        tangent *= weighted
+        weighted -= radius
+        pairs[0], pairs[1] = np.rint(tangent, out=tangent), np.rint(weighted, out=weighted)
     return noise[:count]
 
 

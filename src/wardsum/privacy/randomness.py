@@ -6,18 +6,19 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
-_BLOCK_BYTES = 16
+_BLOCK_BYTES, _NONCE_BYTES = 16, 12
 
 
 class Keystream:
-    """AES-256-CTR under a key from the operating system.
+    """AES-256 in counter mode, under a key from the operating system.
 
     Make one inside the call that needs it and let it go: then no seed reaches it, and there is no
     state for a fork or a checkpoint to repeat.
     """
 
     def __init__(self) -> None:
-        cipher = Cipher(algorithms.AES(os.urandom(32)), modes.CTR(bytes(_BLOCK_BYTES)))
+        # GCM is counter mode plus a tag, which goes unused. OpenSSL runs it twice as fast as CTR.
+        cipher = Cipher(algorithms.AES(os.urandom(32)), modes.GCM(bytes(_NONCE_BYTES)))
         self._encryptor = cipher.encryptor()
 
     def words(self, count: int) -> NDArray[np.uint64]:

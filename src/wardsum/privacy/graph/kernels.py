@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -31,13 +32,25 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     outputs, inputs = weight.shape
     if weight.shape != (aligned(outputs), aligned(inputs)):
         weight = _aligned(weight, -1, -2)
-    product = (_aligned(x.reshape(-1, inputs), -1) @ weight.T).narrow(-1, 0, outputs)
-    return (product if bias is None else product + bias).reshape(*x.shape[:-1], outputs)
+    product = _aligned(x if x.ndim == 2 else x.reshape(-1, inputs), -1) @ weight.T
+    # Even a view that changes nothing costs a call each way, and a small model is mostly calls.
+    if outputs != aligned(outputs):
+        product = product.narrow(-1, 0, outputs)
+    if bias is not None:
+        product = product + bias
+    return product if x.ndim == 2 else product.reshape(*x.shape[:-1], outputs)
 
 
 def _matmul(x: Tensor, other: Tensor) -> Tensor:
     product = _aligned(x, -1, -2) @ _aligned(other, -1, -2)
     return product.narrow(-2, 0, x.shape[-2]).narrow(-1, 0, other.shape[-1])
+
+
+def _max_pool2d(x: Tensor, **window: Any) -> Tensor:
+    """With channels last, torch does not branch on values, so padding is no quicker than data."""
+    channels_last = x.detach().permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+    places: Tensor = torch.ops.aten.max_pool2d_with_indices(channels_last, **window)[1].contiguous()
+    return x.flatten(2).gather(2, places.flatten(2)).view(places.shape)
 
 
 def _within(x: Tensor, low: float, high: float = torch.finfo(torch.float32).max) -> Tensor:
@@ -64,6 +77,7 @@ _OWN: dict[str, Callable[..., Tensor]] = {
     "linear": _linear,
     "log": lambda x: _within(x, _TINY).log(),
     "matmul": _matmul,
+    "max_pool2d": _max_pool2d,
     "pow": _pow,
     "sqrt": lambda x: _within(x, _TINY).sqrt(),
     "gather": lambda x, index, dim: x.gather(dim, _indices(index, x.shape[dim])),

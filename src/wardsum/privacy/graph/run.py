@@ -28,6 +28,8 @@ from wardsum.privacy.graph.spec import (
 
 CHUNK_ROWS = 64
 CHUNK_VALUES = 2**25
+# Above this, a smaller chunk saves more on padding than it adds in calls.
+_LIGHT_ROW_VALUES = 2**16
 
 
 class Program:
@@ -110,8 +112,9 @@ def checked_state(graph: Graph, state: Mapping[str, Tensor], x: Tensor) -> dict[
 
 def chunk_rows(values_per_row: int) -> int:
     # A chunk that is not a whole number of vectors would send its last rows through scalar code.
-    sizes = (CHUNK_ROWS, 32)
-    return next((size for size in sizes if size * values_per_row <= CHUNK_VALUES), 1)
+    if values_per_row <= _LIGHT_ROW_VALUES:
+        return CHUNK_ROWS
+    return 32 if 32 * values_per_row <= CHUNK_VALUES else 1
 
 
 def padded(rows: Tensor, size: int) -> Tensor:
