@@ -1,6 +1,5 @@
 """One site's Cox partial likelihood, with Efron's handling of ties. The site is its own stratum."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -31,7 +30,7 @@ def partial_likelihood(
     scores = np.concatenate([x @ coefficients for _, x in values()])
     scores -= scores.max()
     if scores.min() < -LARGEST_SCORE:
-        found.likelihood = -math.inf  # makes the researcher step back
+        found.overflowed = True
         return found
     risks = np.exp(scores)
 

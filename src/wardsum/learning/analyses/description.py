@@ -32,13 +32,13 @@ class Summary(Record):
         spread = "-" if self.sd is None else figure(self.sd)
         return f"{'≈ ' if self.partial else ''}{figure(self.mean, self.sd)} ({spread})"
 
-    def count_and_share(self, level: int, size: Count) -> str:
+    def count_and_share(self, level: int) -> str:
         count = self.levels[level]
-        rows = max(size.value - self.missing.value, self.known.value)
+        rows = sum(other.value for other in self.levels)
         if not rows or (count.at_least and not count.value):
             return str(count)
-        rough = count.at_least or self.known.at_least
-        return f"{count} ({'≈ ' if rough else ''}{min(count.value / rows, 1):.1%})"
+        rough = any(other.at_least for other in self.levels)
+        return f"{count} ({'≈ ' if rough else ''}{count.value / rows:.1%})"
 
 
 class Variable(Record):
@@ -77,7 +77,6 @@ class Description(Record):
             if not variable.levels:
                 yield ["  mean (SD)", *(group.mean_and_sd() for group in groups)]
             for place, level in enumerate(variable.levels):
-                pairs = zip(groups, self.sizes, strict=True)
-                yield [f"  {level}", *(group.count_and_share(place, n) for group, n in pairs)]
+                yield [f"  {level}", *(group.count_and_share(place) for group in groups)]
             if any(group.missing.value or group.missing.at_least for group in groups):
                 yield ["  missing", *(str(group.missing) for group in groups)]

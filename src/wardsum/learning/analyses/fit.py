@@ -34,14 +34,14 @@ class Estimate(Record):
 
     def cells(self) -> list[str]:
         against = f" vs {self.reference}" if self.reference else ""
-        # Three digits of the interval's width, or a ratio for one mg/dL would read 1.00.
-        beside = min(self.ratio, 10 * (self.high - self.low))
-        low, high = (figure(end, min(end, beside)) for end in (self.low, self.high))
+        # A narrow interval needs more digits, or a ratio for one mg/dL would read 1.00.
+        narrow = 10 * (self.high - self.low)
+        low, ratio, high = (figure(v, min(v, narrow)) for v in (self.low, self.ratio, self.high))
         return [
-            with_unit(self.term, self.unit and f"per {self.unit}") + against,
+            with_unit(self.term, self.unit) + against,
             figure(self.coefficient, self.se),
             figure(self.se),
-            figure(self.ratio, beside),
+            ratio,
             f"{low} to {high}",
             "< 0.001" if self.p < 0.001 else f"{self.p:.3f}",
         ]
@@ -69,8 +69,8 @@ def fit_of(design: Design, parameters: Parameters, title: str, measure: Measure)
     estimates = () if problem else tuple(_estimates(design, parameters))
     notes = [
         f"The model uses {counted(rows, 'complete row')} with {counted(events, 'event')}, and "
-        f"drops {counted(dropped, 'row')} with a missing value. A value beyond its bounds counts "
-        "as the bound.",
+        f"drops {counted(dropped, 'row')} with a missing value.",
+        "A number's ratio is for one unit more. A value beyond its bounds counts as the bound.",
         *_left_out(design, parameters),
     ]
     rarer = min(events, rows - events) if design.intercept else events

@@ -11,12 +11,12 @@ from wardsum.learning.analyses.design import Design
 from wardsum.learning.analyses.limits import refuse_if_large
 from wardsum.learning.summation import Floats, Integers, Parameters, Sample
 
-ROUNDS = 40  # a fit takes about 7; it takes 20 to 35 to be sure of separation
+ROUNDS = 40  # a fit takes about 7; it takes 15 to 35 to be sure of separation
 REACH = 2.0  # a Cox gradient is the difference of two values within ±1
 LARGEST_SCORE = 200.0  # keeps the square of its exponential within a float
 
 _UNIT = 2**30
-_TOTALS = 4
+_TOTALS = 5
 _LIKELIHOOD_SCALE = 256  # brings a row's log-likelihood within the reach
 _COLLINEAR, _NO_INFORMATION = 1e-10, 1e-12
 _CONVERGED, _FLAT = 1e-12, 1e-8  # of the squared Newton decrement
@@ -47,6 +47,7 @@ class Derivatives:
     likelihood: float
     gradient: Floats
     information: Floats
+    overflowed: bool = False  # the coefficients were too large to evaluate
 
 
 class Newton:
@@ -75,7 +76,8 @@ class Newton:
 
     def encode(self, found: Derivatives, sample: Sample) -> Integers:
         dropped = len(sample.y) - found.rows
-        totals = [found.rows, dropped, found.events, found.likelihood / _LIKELIHOOD_SCALE]
+        likelihood = found.likelihood / _LIKELIHOOD_SCALE
+        totals = [found.rows, dropped, found.events, found.overflowed, likelihood]
         triangle = found.information[np.triu_indices(self.width)]
         limit = REACH * float(sample.weights.sum())
         steps = (np.concatenate([totals, found.gradient, triangle]) * _UNIT).clip(-limit, limit)
@@ -85,7 +87,7 @@ class Newton:
     def absorb(self, sums: Floats, parameters: Parameters) -> Parameters:
         whole, rest = sums.reshape(2, -1)
         values = whole + rest / _UNIT
-        rows, dropped, events, likelihood = values[:_TOTALS]
+        rows, dropped, events, overflowed, likelihood = values[:_TOTALS]
         gradient, triangle = np.split(values[_TOTALS:], [self.width])
         information = np.zeros((self.width, self.width))
         upper = np.triu_indices(self.width)
@@ -100,7 +102,7 @@ class Newton:
             state["roles"] = self._roles(information)
         elif (rows, events) != (state["rows"][0], state["events"][0]):
             return self.start()  # a site left or came back, so this is another likelihood
-        elif likelihood < state["likelihood"][0] * (1 + 1e-10) - 1e-13:
+        elif overflowed or likelihood < state["likelihood"][0] * (1 + 1e-10) - 1e-13:
             state["trial"] = (state["trial"] + state["accepted"]) / 2
             return state
         state["likelihood"][0] = likelihood

@@ -52,6 +52,8 @@ class _Levels:
     def summary(self, cells: Floats, flags: Flags, size: Count, noise: float) -> Summary:
         *levels, missing = map(_count, cells, flags)
         known = _count(cells[:-1].sum(), flags[:-1].any())
+        if self.is_outcome:
+            return Summary(known=size, missing=Count(value=0), levels=tuple(levels))
         if not noise and not size.at_least and not missing.at_least:
             known = Count(value=size.value - missing.value)
         return Summary(known=known, missing=missing, levels=tuple(levels))
@@ -74,7 +76,7 @@ class _Quantity:
 
     def read(self, sample: Sample) -> Floats:
         middle, radius = self._middle_and_radius
-        return (numbers(self.column, sample.frame) - middle).clip(-radius, radius) / radius
+        return np.clip(numbers(self.column, sample.frame) - middle, -radius, radius) / radius
 
     def count(
         self, values: NDArray[np.generic], weights: Integers, unit: int, least: int
@@ -175,10 +177,10 @@ class TableOne:
 
     def result(self, parameters: Parameters) -> Description:
         noise = float(parameters["noise"][0])
-        sums, withheld = parameters["sums"].reshape(2, -1)
-        withheld = (withheld > 0.5) & (noise == 0)
+        sums, flagging_sites = parameters["sums"].reshape(2, -1)
+        withheld = (flagging_sites > 0.5) & (noise == 0)
         cells, flags = (part[_EXCLUSIONS:].reshape(self._shape) for part in (sums, withheld))
-        groups = [("Overall", cells.sum(axis=0), flags.any(axis=0), noise * math.sqrt(len(cells)))]
+        groups = [("Overall", cells.sum(axis=0), flags.max(axis=0), noise * math.sqrt(len(cells)))]
         if self._groups.column:
             groups += [
                 (label, cells[group], flags[group], noise)
