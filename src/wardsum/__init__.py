@@ -4,35 +4,35 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from wardsum.cli.simulation import simulate as simulate
+    from wardsum.connection import connect as connect
     from wardsum.datasite.site import Site as Site
     from wardsum.errors import WardsumError as WardsumError
     from wardsum.learning import models as models
     from wardsum.learning.training import Data as Data
     from wardsum.learning.training import Round as Round
     from wardsum.learning.training import fit as fit
-    from wardsum.cli.connection import connect as connect
+    from wardsum.simulator.simulate import simulate as simulate
     from wardsum.study.definition import Study as Study
     from wardsum.study.definition import training_function as training_function
     from wardsum.study.settings import DPSGD as DPSGD
     from wardsum.study.settings import FedAdam as FedAdam
     from wardsum.study.settings import FedAvg as FedAvg
     from wardsum.study.settings import FedProx as FedProx
+    from wardsum.study.settings import LogisticRegression as LogisticRegression
     from wardsum.study.settings import Masks as Masks
     from wardsum.study.settings import Paillier as Paillier
-    from wardsum.study.settings import UpdateNoise as UpdateNoise
-    from wardsum.study.settings import LogisticRegression as LogisticRegression
     from wardsum.study.settings import Survival as Survival
     from wardsum.study.settings import TableOne as TableOne
+    from wardsum.study.settings import UpdateNoise as UpdateNoise
     from wardsum.study.trained import TrainedModel as TrainedModel
 
 # Loaded on first use, so that neither the aggregator nor `--help` imports torch.
 _HOMES = {
-    "cli.simulation": ["simulate"],
+    "simulator.simulate": ["simulate"],
     "datasite.site": ["Site"],
     "errors": ["WardsumError"],
     "learning.training": ["Data", "Round", "fit"],
-    "cli.connection": ["connect"],
+    "connection": ["connect"],
     "study.definition": ["Study", "training_function"],
     "study.settings": [
         "DPSGD",

@@ -11,6 +11,10 @@ from typing import IO
 from wardsum.errors import WardsumError
 
 
+def default_home(role: str) -> Path:
+    return Path.home() / ".wardsum" / role
+
+
 def private_folder(path: Path) -> Path:
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
     return path

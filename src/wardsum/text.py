@@ -1,5 +1,6 @@
 """Showing other people's text so that what is read is what is there."""
 
+import re
 import unicodedata
 
 # These are letters or marks to Unicode, yet they take no visible shape.
@@ -21,6 +22,14 @@ def _shows(character: str) -> bool:
         and character not in _BLANK
         and (character.isascii() or "VARIATION SELECTOR" not in unicodedata.name(character, ""))
     )
+
+
+def inert(text: str) -> str:
+    """Visible, and never a formula in a spreadsheet."""
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(
+        r"[-+][\d.]+", text
+    )
+    return "'" * is_formula + visible(text)
 
 
 def counted(count: int, noun: str) -> str:

@@ -3,13 +3,18 @@
 import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from wardsum.errors import WardsumError
+from wardsum.files import default_home as default_home
 from wardsum.text import visible
+
+if TYPE_CHECKING:
+    from wardsum.datasite.site import Site
 
 Home = Annotated[
     Path,
@@ -21,8 +26,53 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and no
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 
 
-def default_home(role: str) -> Path:
-    return Path.home() / ".wardsum" / role
+Id = Annotated[str, typer.Argument(metavar="ID", help="The request's id, or its start.")]
+Save = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Write the model and its card here.")
+]
+SchemaFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The schema; else one is drafted.")
+]
+MappingFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The file's own names, units and missing codes.")
+]
+LabelsFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A table of labels, for a folder of images.")
+]
+PatientId = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The column that identifies a patient.")
+]
+Drop = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMNS", help="Leave these out; separate them by commas."),
+]
+Model = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="logistic, mlp, rdbn, cnn, vae-forest and others."),
+]
+Rounds = Annotated[int | None, typer.Option(min=1, help="Rounds of training.")]
+Encryption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="paillier, masks, ckks or shares.")
+]
+Epsilon = Annotated[float | None, typer.Option(metavar="E", help="Train with DP-SGD at this ε.")]
+
+SITE_HOME = default_home("site")
+
+
+def open_site(home: Path) -> "Site":
+    from wardsum.datasite.site import Site
+
+    return Site(home)
+
+
+def names(given: Sequence[str] | None) -> list[str]:
+    """From an option that is repeated, or lists several with commas."""
+    return [name.strip() for part in given or () for name in part.split(",") if name.strip()]
+
+
+def stdout_kept_clear() -> AbstractContextManager[object]:
+    """Whatever a study's own code prints must not end up in the result."""
+    return redirect_stdout(sys.stderr)
 
 
 def commands(summary: str) -> typer.Typer:

@@ -32,5 +32,4 @@ def predict(
             )
         return outcome.output
 
-    sandbox.start()
     return model.predict(source, mapping, run)

@@ -96,7 +96,7 @@ class Serving(threading.Thread):
         try:
             body = self._board.read(researcher, f"round/{self._study}", self._call_bytes)
             if body is None:
-                return
+                return None
             call = read_call(body)
         except Unreachable:
             raise

@@ -2,8 +2,8 @@
 
 import getpass
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from datetime import datetime
 from pathlib import Path
@@ -120,7 +120,16 @@ class Site:
         readers = [to] if isinstance(to, str) else to
         return self.datasets.publish(name, [checked_email(r) for r in readers] or ["*"], self.actor)
 
-    def opt_out(self, name: str, patients: Iterable[str]) -> tuple[int, int]:
+    def opt_out(self, name: str, patients: Iterable[str] | PathLike) -> tuple[int, int]:
+        """By their ids, or a file of them. Returns how many were named, and how many it holds."""
+        if isinstance(patients, Path | str):
+            try:
+                lines = Path(patients).read_text(encoding="utf-8-sig").splitlines()
+            except UnicodeError:
+                raise WardsumError(
+                    f"{patients} is not UTF-8 text.", "Save it so, one id a line."
+                ) from None
+            patients = [name for line in lines if (name := line.strip().strip('"'))]
         return self.datasets.opt_out(name, patients, self.actor)
 
     def policy(self, dataset: str | None = None) -> Policy:
@@ -234,26 +243,11 @@ class Site:
         with self.sandbox() as sandbox:
             return predict(model, source, sandbox, dataset.reading.mapping if dataset else None)
 
-    @contextmanager
-    def sandbox(self, confined: bool = True) -> Iterator["Sandbox"]:
+    def sandbox(self) -> "AbstractContextManager[Sandbox]":
         """The agent's while it serves; otherwise one that lasts for the block."""
-        from wardsum.datasite.sandbox import Sandbox, confinement_problem, readable
+        from wardsum.datasite.confining import site_sandbox
 
-        if self._shared:
-            yield self._shared[0]
-            return
-        if confined and (problem := confinement_problem()):
-            raise WardsumError(
-                f"This machine cannot confine submitted code: {problem}",
-                "Use Linux with Landlock and seccomp; the project's container needs no privileges.",
-            )
-        if confined and readable(self.home):
-            raise WardsumError(
-                f"Submitted code could read {self.home}.",
-                "Keep it outside the Python installation.",
-            )
-        with Sandbox(confined=confined) as sandbox:
-            yield sandbox
+        return nullcontext(self._shared[0]) if self._shared else site_sandbox(self.home)
 
     def serve(
         self,
@@ -261,21 +255,20 @@ class Site:
         *,
         ready: Callable[[], None] = lambda: None,
         received: Callable[[Entry], None] = lambda entry: None,
-        confined: bool = True,
+        sandbox: "Sandbox | None" = None,
     ) -> None:
-        """Answer requests and calls until `stop` is set. Only the demo may be unconfined."""
+        """Answer requests and calls until `stop` is set. Only the demo brings its own sandbox."""
         busy = WardsumError(f"An agent already serves {self.home}.", "Stop that one first.")
         with (
             locked(self.home / "serve.lock", busy),
             self.party.board() as board,
-            self.sandbox(confined) as sandbox,
+            nullcontext(sandbox) if sandbox else self.sandbox() as shared,
         ):
-            sandbox.start()
             from wardsum.datasite.agent import Agent
 
-            self._shared.append(sandbox)
+            self._shared.append(shared)
             try:
-                Agent(self, board, sandbox, received).run(stop or threading.Event(), ready)
+                Agent(self, board, shared, received).run(stop or threading.Event(), ready)
             finally:
                 self._shared.clear()
 

@@ -69,6 +69,13 @@ class Tally:
             np.add.at(histogram, cells, weights // len(self._scored))
         return counts
 
+    def pooled(self, parts: list[Metrics]) -> Metrics:
+        """Of several sites' exact figures."""
+        confusion = np.sum([part.confusion for part in parts], axis=0)
+        histograms = np.sum([part.histograms for part in parts], axis=0) / len(self._scored)
+        judged = confusion.trace(), confusion.sum() - confusion.trace()
+        return self.metrics(np.concatenate([judged, confusion.ravel(), histograms.ravel()]))
+
     def metrics(self, counts: Floats) -> Metrics:
         (right, wrong), cells = np.split(counts.clip(0), [2])
         confusion = cells[: self.classes**2].reshape(self.classes, -1)

@@ -21,7 +21,7 @@ from wardsum.researcher.results import Result
 from wardsum.researcher.rounds import RoundLoop
 from wardsum.researcher.state import State
 from wardsum.researcher.store import Stored
-from wardsum.researcher.watching import Watcher
+from wardsum.researcher.watching import Bar, Watcher
 from wardsum.study import messages
 from wardsum.study.definition import Study
 from wardsum.study.manifest import MAX_REQUEST_BYTES, Manifest, OneOff, Request
@@ -221,7 +221,7 @@ class Researcher:
             if outcome == "cancelled":
                 raise WardsumError(f"{stored.id} was cancelled.", "Use `resubmit`.")
             if outcome is None:
-                with watcher or Watcher.bar(stored.request.terms.name) as shown:
+                with watcher or Bar(stored.request.terms.name) as shown:
                     progress = self._train(stored, progress, state, shown)
             result = Result.of(stored.request, progress, state)
             with suppress(Unreachable):  # The next `status` or `list` tells the sites.

@@ -1,6 +1,5 @@
 """Showing a study's progress."""
 
-from types import TracebackType
 from typing import Self
 
 from wardsum.researcher.progress import Progress
@@ -13,7 +12,7 @@ class Watcher:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         return
 
     def progress(self, progress: Progress, total: int) -> None:
@@ -22,12 +21,8 @@ class Watcher:
     def waiting(self, why: str) -> None:
         return
 
-    @staticmethod
-    def bar(title: str) -> "Watcher":
-        return _Bar(title)
 
-
-class _Bar(Watcher):
+class Bar(Watcher):
     """On standard error: a bar in a terminal or a notebook, and otherwise a line for each change."""
 
     def __init__(self, title: str) -> None:

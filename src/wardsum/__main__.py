@@ -1,0 +1,5 @@
+"""`python -m wardsum`."""
+
+from wardsum.cli.main import main
+
+main()

@@ -1,0 +1,60 @@
+"""The `wardsum` command."""
+
+import json
+import signal
+import sqlite3
+import sys
+from typing import Annotated
+
+import typer
+
+from wardsum.cli import aggregator, demo, predict, researcher, simulate, site
+from wardsum.cli.options import commands, say
+from wardsum.errors import WardsumError
+
+app = commands(
+    "Hospitals train one model together, and each enforces the privacy of its own records.\n\n"
+    "Example: wardsum demo"
+)
+for command in (demo.demo, simulate.simulate, predict.predict):
+    app.command()(command)
+for name, role in {"site": site, "researcher": researcher, "aggregator": aggregator}.items():
+    app.add_typer(role.app, name=name)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("wardsum"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    return
+
+
+def main() -> None:
+    # Unwinding, rather than dying, lets every command end what it started.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="wardsum")
+    except WardsumError as error:
+        _fail(error)
+    except (OSError, sqlite3.Error) as error:
+        _fail(WardsumError(f"{error}.", "Check the path, its permissions and the free disk space."))
+
+
+def _fail(error: WardsumError) -> None:
+    say(f"Error: {error}")
+    if "--json" in sys.argv:
+        print(json.dumps({"error": error.cause, "remedy": error.remedy}))
+    sys.exit(1)

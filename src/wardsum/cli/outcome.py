@@ -1,0 +1,52 @@
+"""A study's result as text."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from wardsum.cli.options import table
+from wardsum.text import counted
+
+if TYPE_CHECKING:
+    from wardsum.researcher.results import Result
+
+_FIGURES = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy", "auc": "AUC"}
+
+
+def described(result: "Result", summary: Mapping[str, Any]) -> str:
+    if findings := result.analysis:
+        blocks = [
+            f"{title}\n{table(headings, rows)}" for title, headings, rows in findings.tables()
+        ]
+        return "\n\n".join([*blocks, *findings.notes])
+    baselines = summary.get("baselines", {})
+    rows = {
+        "Federated": summary,
+        "As released, with noise": summary.get("released"),
+        **summary["site_figures"],
+        "Pooled": baselines.get("pooled"),
+        **{f"Site {n} alone": own for n, own in enumerate(baselines.get("single_site", ()), 1)},
+        **{f"ε = {point['epsilon']:g}": point for point in summary.get("curve", ())},
+    }
+    cells = [
+        [name, *("-" if row[key] is None else f"{row[key]:.3f}" for key in _FIGURES)]
+        for name, row in rows.items()
+        if row
+    ]
+    epsilon = summary["epsilon"]
+    lines = [
+        table(["Held-out patients", *_FIGURES.values()], cells),
+        "",
+        f"{counted(len(summary['cohort']), 'site')}, {counted(summary['rounds'], 'round')}, "
+        f"{counted(summary['parameters'], 'parameter')}, encryption: {summary['encryption']}.",
+        f"A round takes {summary['seconds_per_round']:.2f} s and "
+        f"{counted(summary['upload_bytes_per_site'], 'byte')} from each site.",
+        "No noise was added."
+        if epsilon is None
+        else f"ε = {epsilon:.3g}, δ = {summary['delta']:g}.",
+    ]
+    if audit := summary.get("audit"):
+        lines.append(
+            f"Audit: with {audit['confidence']:.0%} confidence, ε is at least "
+            f"{audit['epsilon_lower_bound']:.2f} ({audit['correct']} of {audit['guesses']} guesses right)."
+        )
+    return "\n".join(lines)

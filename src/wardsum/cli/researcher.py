@@ -1,0 +1,277 @@
+"""`wardsum researcher`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from wardsum.cli.enrolment import add_enrolment
+from wardsum.cli.options import (
+    Home,
+    Id,
+    Json,
+    Save,
+    answer,
+    commands,
+    default_home,
+    say,
+    stdout_kept_clear,
+    table,
+)
+from wardsum.cli.outcome import described
+from wardsum.errors import WardsumError
+from wardsum.text import counted, visible
+
+if TYPE_CHECKING:
+    from wardsum.connection import Connection
+    from wardsum.researcher.client import Overview
+    from wardsum.study.definition import Study
+
+app = commands("Write studies, ask hospitals to approve them, and train.")
+add_enrolment(app, "researcher")
+
+HOME = default_home("researcher")
+StudyFile = Annotated[
+    Path, typer.Argument(metavar="STUDY.py", help="The file that defines the study.")
+]
+
+
+def connect(home: Path) -> "Connection":
+    from wardsum.connection import connect
+
+    return connect(home)
+
+
+def _load(path: Path) -> "Study":
+    from wardsum.study.definition import load_study
+
+    return load_study(path)
+
+
+@app.command()
+def datasets(
+    mock: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write each site's mock rows here.")
+    ] = None,
+    home: Home = HOME,
+    as_json: Json = False,
+) -> None:
+    """List what the sites have published: schemas, mock data and policies.
+
+    \b
+    Example: wardsum researcher datasets --mock mock
+    """
+    published, blocks = connect(home).datasets(), []
+    for name, offers in published.items():
+        rows = [
+            (
+                site,
+                o.version,
+                f"about {o.patients:,}",
+                "required" if o.policy.require_noise else "optional",
+                o.policy.min_sites,
+                o.summary,
+            )
+            for site, o in offers.items()
+        ]
+        blocks.append(
+            f"{name}\n{table(['Site', 'Version', 'Patients', 'Noise', 'Fewest sites', 'About'], rows)}"
+        )
+        for schema in dict.fromkeys(offer.columns for offer in offers.values()):
+            holders = ", ".join(site for site, offer in offers.items() if offer.columns == schema)
+            blocks.append("\n  ".join([f"Columns at {holders}", *schema.describe().splitlines()]))
+        if mock:
+            from wardsum.data.mock import mock_table
+            from wardsum.data.public import table_to_csv
+
+            (mock / name).mkdir(parents=True, exist_ok=True)
+            for site, offer in offers.items():
+                table_to_csv(mock_table(offer.columns, 100), mock / name / f"{site}.csv")
+    listed = [
+        {"site": site, **offer.model_dump(mode="json")}
+        for offers in published.values()
+        for site, offer in offers.items()
+    ]
+    answer(
+        as_json,
+        {"datasets": listed},
+        "\n\n".join(blocks) or "No pinned site has published a dataset to you.",
+    )
+
+
+@app.command("try")
+def try_study(study_file: StudyFile, home: Home = HOME, as_json: Json = False) -> None:
+    """Run a study here on mock data, with full tracebacks and the expected noise.
+
+    \b
+    Example: wardsum researcher try study.py
+    """
+    with stdout_kept_clear():
+        trial = connect(home).try_study(_load(study_file))
+    answer(as_json, trial.model_dump(), str(trial))
+
+
+def _submitted(study: str, as_json: bool, then: str = "run {} --save DIR") -> None:
+    follow = f"wardsum researcher {then.format(study)}"
+    answer(
+        as_json,
+        {"id": study},
+        f"Submitted {study}. It awaits each owner's review.\nNext: `{follow}`.",
+    )
+
+
+@app.command()
+def submit(study_file: StudyFile, home: Home = HOME, as_json: Json = False) -> None:
+    """Ask the sites' owners to approve a study.
+
+    \b
+    Example: wardsum researcher submit study.py
+    """
+    with stdout_kept_clear():
+        study = connect(home).submit(_load(study_file))
+    _submitted(study, as_json)
+
+
+@app.command()
+def resubmit(study: Id, study_file: StudyFile, home: Home = HOME, as_json: Json = False) -> None:
+    """Cancel a study and submit its successor. Owners are shown what changed.
+
+    \b
+    Example: wardsum researcher resubmit 3fa8c21b study.py
+    """
+    with stdout_kept_clear():
+        successor = connect(home).resubmit(study, _load(study_file))
+    _submitted(successor, as_json)
+
+
+@app.command()
+def describe(
+    study_file: StudyFile,
+    by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Compare this column's levels.")
+    ] = None,
+    wait: Annotated[bool, typer.Option(help="Wait for the approvals, and print the table.")] = True,
+    home: Home = HOME,
+    as_json: Json = False,
+) -> None:
+    """Ask for the cohort's Table 1 and exclusion counts. It is approved like any study.
+
+    \b
+    Example: wardsum researcher describe study.py --by sex
+    """
+    study = connect(home).describe(_load(study_file), by)
+    if not wait:
+        return _submitted(study, as_json, "run {}")
+    say(f"Submitted {study}. If you stop waiting, `wardsum researcher run {study}` carries on.")
+    return run(study, None, home, as_json)
+
+
+@app.command("submit-script")
+def submit_script(
+    script: Annotated[Path, typer.Argument(metavar="SCRIPT.py", help="A plain PySyft script.")],
+    dataset: Annotated[str, typer.Option(help="The dataset that it reads.")],
+    purpose: Annotated[str, typer.Option(help="Why you ask.")] = "",
+    ethics_ref: Annotated[str, typer.Option(help="Your ethics approval.")] = "",
+    site: Annotated[
+        list[str] | None, typer.Option(metavar="EMAIL", help="Ask only this site; repeatable.")
+    ] = None,
+    home: Home = HOME,
+    as_json: Json = False,
+) -> None:
+    """Ask owners to run a script once, and to release the files that it writes to outputs/.
+
+    \b
+    Example: wardsum researcher submit-script count.py --dataset heart
+    """
+    study = connect(home).submit_script(
+        script, dataset, purpose=purpose, ethics_ref=ethics_ref, sites=site
+    )
+    _submitted(study, as_json, "outputs {} --save DIR")
+
+
+@app.command()
+def outputs(
+    study: Id,
+    save: Annotated[
+        Path, typer.Option(metavar="DIR", help="Each site's files go in a folder here.")
+    ],
+    home: Home = HOME,
+    as_json: Json = False,
+) -> None:
+    """Fetch the files that owners have released from a script.
+
+    \b
+    Example: wardsum researcher outputs 3fa8c21b --save results
+    """
+    saved = connect(home).outputs(study, save)
+    if not saved:
+        raise WardsumError(
+            "No owner has released any files yet.", f"See `wardsum researcher status {study}`."
+        )
+    answer(
+        as_json,
+        {"files": saved},
+        "\n".join(str(path) for paths in saved.values() for path in paths),
+    )
+
+
+@app.command("list")
+def list_studies(home: Home = HOME, as_json: Json = False) -> None:
+    """List your requests.
+
+    \b
+    Example: wardsum researcher list
+    """
+    studies = connect(home).studies()
+    rows = [(s.id, s.state, f"{s.releases}/{s.planned}", s.dataset, s.name) for s in studies]
+    text = (
+        table(["Id", "State", "Releases", "Dataset", "Name"], rows)
+        if rows
+        else "You have submitted nothing."
+    )
+    answer(as_json, {"studies": [s.model_dump() for s in studies]}, text)
+
+
+@app.command()
+def status(study: Id, home: Home = HOME, as_json: Json = False) -> None:
+    """Show where a study stands, and which site it waits for.
+
+    \b
+    Example: wardsum researcher status 3fa8c21b
+    """
+    _show(connect(home).status(study), as_json)
+
+
+def _show(overview: "Overview", as_json: bool) -> None:
+    awaited = [site for site, standing in overview.sites.items() if standing.awaited]
+    lines = [
+        f"{visible(overview.name)} ({overview.id}) is {overview.state}, "
+        f"after {overview.releases} of {counted(overview.planned, 'release')}.",
+        *(f"  {site} {visible(standing.words)}" for site, standing in overview.sites.items()),
+        *([f"Waiting for: {', '.join(awaited)}"] if awaited else []),
+    ]
+    answer(as_json, overview.model_dump() | {"waiting_for": awaited}, "\n".join(lines))
+
+
+@app.command()
+def run(study: Id, save: Save = None, home: Home = HOME, as_json: Json = False) -> None:
+    """Wait for the approvals, then train. Run it again to carry on after any interruption.
+
+    \b
+    Example: wardsum researcher run 3fa8c21b --save heart-model
+    """
+    result = connect(home).run(study, save)
+    summary = result.summary()
+    answer(as_json, summary, described(result, summary))
+
+
+@app.command()
+def cancel(study: Id, home: Home = HOME, as_json: Json = False) -> None:
+    """End a study. Its ε is returned at every site that has released nothing.
+
+    \b
+    Example: wardsum researcher cancel 3fa8c21b
+    """
+    researcher = connect(home)
+    researcher.cancel(study)
+    _show(researcher.status(study), as_json)

@@ -1,0 +1,57 @@
+"""What a demo trains, on which public set and over how many hospitals."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from wardsum.bundled import bundled
+from wardsum.data.public import public_set
+from wardsum.data.table import Table
+from wardsum.data.task import resolve_task
+from wardsum.errors import WardsumError
+from wardsum.simulator.population import Population
+from wardsum.study.definition import Study, load_study
+
+HOLDOUT = 0.2
+
+
+@dataclass(frozen=True)
+class Scenario:
+    file: str
+    data: str
+    sites: int | None = None
+
+    @classmethod
+    def of(cls, paper: int | None, data: str | None, sites: int | None) -> Self:
+        if paper is not None and paper not in _PAPERS:
+            raise WardsumError(f"There is no paper {paper}.", "Choose from 1 to 5.")
+        file, usual_data, usual_sites = (
+            _PAPERS[paper] if paper else ("demo.py", "breast-cancer", None)
+        )
+        return cls(file, public_set(data or usual_data).name, sites or usual_sites)
+
+    def tables(self) -> list[Table]:
+        """One for each hospital. The held-out patients are the same in every demo."""
+        public = public_set(self.data)
+        everyone = Population.of(natural := public.load())
+        task = resolve_task({self.data: everyone.table.schema}, public.label)
+        everyone = everyone.drawn(task, 0, HOLDOUT)
+        if self.sites not in (None, len(natural)) or len(natural) == 1:
+            everyone = everyone.dealt(task, self.sites or 3, "even", 0)
+        return [
+            replace(own.table, held_out=own.held_out((0, HOLDOUT))) for own in everyone.by_site()
+        ]
+
+    def study(self) -> Study:
+        public = public_set(self.data)
+        return load_study(bundled(f"researcher/{self.file}")).changed(
+            dataset=self.data, label=public.label
+        )
+
+
+_PAPERS: dict[int, tuple[str, str, int | None]] = {
+    1: ("paper_1.py", "dermatology", 10),
+    2: ("paper_2.py", "diabetes-130", 100),
+    3: ("paper_3.py", "retina", 3),
+    4: ("paper_4.py", "pneumonia", 5),
+    5: ("paper_5.py", "pneumonia", 10),
+}

@@ -1,0 +1,143 @@
+"""Data that the user holds, dealt out to sites and to folds by patient."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from wardsum.data.encoding import encode_labels
+from wardsum.data.public import PUBLIC_SETS, PublicSet, public_set
+from wardsum.data.schema import Mapping, Schema, find_name
+from wardsum.data.table import Table, load_tables
+from wardsum.data.task import Task
+from wardsum.errors import WardsumError
+
+Integers = NDArray[np.int64]
+Split = Literal["even", "skewed"]
+
+_SKEW = 0.5  # The concentration of the Dirichlet draw that is usual in the literature.
+
+
+def named_set(sources: Sequence[Path | str]) -> PublicSet | None:
+    name = str(sources[0])
+    return (
+        public_set(name)
+        if len(sources) == 1 and name in PUBLIC_SETS and not Path(name).is_file()
+        else None
+    )
+
+
+def load(
+    sources: Sequence[Path | str],
+    *,
+    schema: Path | str | None,
+    mapping: Path | str | None,
+    patient_id: str | None,
+    drop: Collection[str],
+    keep: Collection[str],
+    labels: Path | None,
+) -> list[Table]:
+    if public := named_set(sources):
+        sources, patient_id = public.files(), patient_id or public.patient_id
+        schema, mapping = schema or public.schema_file, mapping or public.mapping_file
+    return load_tables(
+        sources,
+        schema=Schema.load(schema) if schema else None,
+        mapping=Mapping.load(mapping) if mapping else None,
+        patient_id=patient_id,
+        drop=drop,
+        keep=keep,
+        labels=labels,
+    )
+
+
+@dataclass(frozen=True)
+class Population:
+    """Every row, with its site and its lot. A lot in [0, 1) decides its fold."""
+
+    table: Table
+    sites: Integers
+    lots: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, tables: Sequence[Table]) -> Self:
+        """One site for each table."""
+        arrays: dict[str, Any] = {
+            name: np.concatenate([getattr(table, name) for table in tables])
+            if all(getattr(table, name) is not None for table in tables)
+            else None
+            for name in ("images", "patient_ids", "row_digests", "held_out", "row_names")
+        }
+        frame = pd.concat([table.frame for table in tables], ignore_index=True)
+        sites = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
+        return cls(replace(tables[0], frame=frame, **arrays), sites, np.zeros(len(frame)))
+
+    def by_column(self, name: str) -> Self:
+        """The column names each row's site, and is then no feature."""
+        schema = self.table.schema
+        if not (column := find_name(name, schema.names)):
+            raise WardsumError(f"There is no column {name!r}.", "Correct --site-column.")
+        sites = pd.factorize(self.table.frame[column], sort=True)[0].astype(np.int64)
+        if (sites < 0).any():
+            raise WardsumError(f"Some rows have no {column!r}.", "Give every row its site.")
+        rest = Schema(
+            columns=tuple(c for c in schema.columns if c.name != column), image=schema.image
+        )
+        table = replace(self.table, frame=self.table.frame.drop(columns=column), schema=rest)
+        return replace(self, table=table, sites=sites)
+
+    def drawn(self, task: Task, seed: int, own_split: float | None = None) -> Self:
+        """Lots stratified by outcome. The data's own test split takes those below `own_split`."""
+        patients, classes = self._patients(task)
+        random, lots = np.random.default_rng([seed, 0]), np.zeros(len(classes))
+        for outcome in np.unique(classes):
+            own = np.flatnonzero(classes == outcome)
+            lots[own] = (random.permutation(len(own)) + random.random()) / len(own)
+        lots = lots[patients]
+        if own_split is not None and self.table.held_out is not None:
+            lots = np.where(
+                self.table.held_out, lots * own_split, own_split + lots * (1 - own_split)
+            )
+        return replace(self, lots=lots)
+
+    def dealt(self, task: Task, count: int, split: Split, seed: int) -> Self:
+        patients, classes = self._patients(task)
+        if not 1 <= count <= len(classes) // 2:
+            raise WardsumError(
+                f"{len(classes):,} patients cannot fill {count} sites.", "Choose another --sites."
+            )
+        lots = np.zeros(len(classes))
+        lots[patients] = self.lots
+        sites = np.argsort(np.lexsort([lots, classes])) % count
+        if split == "skewed":
+            random = np.random.default_rng([seed, 1])
+            # A tenth of the patients stay where they were dealt, so that no site is left empty.
+            moving = random.random(len(classes)) > max(0.1, 10 * count / len(classes))
+            for outcome in np.unique(classes):
+                own = np.flatnonzero(moving & (classes == outcome))
+                sites[own] = random.choice(count, len(own), p=random.dirichlet([_SKEW] * count))
+        return replace(self, sites=sites[patients])
+
+    def take(self, chosen: NDArray[np.bool_]) -> Self:
+        return type(self)(self.table.take(chosen), self.sites[chosen], self.lots[chosen])
+
+    def pooled(self) -> Self:
+        return replace(self, sites=np.zeros_like(self.sites))
+
+    def held_out(self, fold: tuple[float, float]) -> NDArray[np.bool_]:
+        return (fold[0] <= self.lots) & (self.lots < fold[1])
+
+    def by_site(self) -> list[Self]:
+        return [self.take(self.sites == site) for site in np.unique(self.sites)]
+
+    def _patients(self, task: Task) -> tuple[Integers, Integers]:
+        """Each row's patient, and each patient's highest outcome."""
+        ids = self.table.patient_ids
+        patients = np.arange(len(self.table)) if ids is None else pd.factorize(ids)[0]
+        classes = np.full(patients.max(initial=-1) + 1, -1)
+        np.maximum.at(classes, patients, encode_labels(task, self.table))
+        return patients, classes

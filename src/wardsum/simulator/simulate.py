@@ -1,0 +1,234 @@
+"""`wardsum simulate`: a study, fold by fold, on data that the user holds."""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wardsum.data.encoding import encode_labels, select_rows
+from wardsum.data.task import Task, resolve_task
+from wardsum.datasite.confining import own_sandbox
+from wardsum.datasite.predicting import predict
+from wardsum.datasite.sandbox import Sandbox
+from wardsum.errors import WardsumError
+from wardsum.learning.metrics import Metrics, Tally
+from wardsum.researcher.results import Result, figures
+from wardsum.researcher.watching import Bar, Watcher
+from wardsum.simulator import population
+from wardsum.simulator.cohort import Holdings, LocalSites, Sites, run_study, site_names
+from wardsum.simulator.population import Population, Split
+from wardsum.study.choices import with_choices
+from wardsum.study.definition import Study
+from wardsum.study.manifest import Request
+from wardsum.study.settings import Masks
+
+Fold = tuple[float, float]
+
+_SITES = 3
+
+
+@dataclass(frozen=True, repr=False)
+class Simulation:
+    """With noise, `result.metrics` are exact; `summary["released"]` is what a researcher would see."""
+
+    result: Result
+    summary: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return f"<Simulation {self.summary}>"
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Runs studies on a population and judges their models on its held-out patients."""
+
+    sandbox: Sandbox
+    host: Callable[[Request, Holdings], Sites]
+    watcher: Callable[[str], Watcher]
+
+    def train(self, study: Study, everyone: Population, fold: Fold, title: str) -> Result:
+        parts = everyone.by_site()
+        named = dict(zip(site_names(len(parts)), parts, strict=True))
+        with self.watcher(title) as watcher:
+            result, link = run_study(study, named, self.host, watcher, fold)
+        if any(link.failed_shards.values()) and "Traceback" in link.log:
+            raise WardsumError(
+                f"The code failed on a shard:\n{link.log}", "It must accept any rows, even none."
+            )
+        return result
+
+    def scores(self, result: Result, rows: Population) -> "np.ndarray[Any, Any]":
+        """Each row's probability of each class."""
+        return predict(result.model, rows.table, self.sandbox, None).iloc[:, 3:].to_numpy(float)
+
+    def judge(
+        self, results: Sequence[Result], everyone: Population, folds: Sequence[Fold]
+    ) -> Metrics:
+        task = results[0].manifest.task
+        tally, usable = Tally(len(task.classes), 256), select_rows(task, everyone.table)
+        counts = np.zeros(tally.size)
+        for result, fold in zip(results, folds, strict=True):
+            rows = everyone.take(everyone.held_out(fold) & usable)
+            if result.manifest.kept_out:
+                place = site_names(everyone.sites.max() + 1).index(result.manifest.kept_out)
+                rows = everyone.take((everyone.sites == place) & usable)
+            logits, labels = (
+                np.log(self.scores(result, rows).clip(1e-300)),
+                encode_labels(task, rows.table),
+            )
+            counts += tally.count(logits, labels, np.ones(len(labels), np.int64))
+        return tally.metrics(counts)
+
+    def cross_validate(
+        self, study: Study, everyone: Population, folds: Sequence[Fold], title: str
+    ) -> list[Result]:
+        """Each fold is a study of its own, so ε is that of one model."""
+        titles = [
+            f"{title}, fold {n + 1} of {len(folds)}" if folds[1:] else title
+            for n in range(len(folds))
+        ]
+        return [self.train(study, everyone, *each) for each in zip(folds, titles, strict=True)]
+
+    def baselines(
+        self, study: Study, everyone: Population, folds: Sequence[Fold]
+    ) -> dict[str, Any]:
+        """The same model with no noise: on all rows pooled, and at each site alone."""
+        alone = dict.fromkeys(("privacy", "loss", "min_sites", "sites_per_round", "kept_out"))
+        study = study.changed(encryption=Masks(), evaluations=1, site_figures=False, **alone)
+
+        def trained_on(rows: Population, title: str) -> dict[str, float | None]:
+            results = self.cross_validate(study, rows.pooled(), folds, title)
+            return figures(self.judge(results, everyone, folds))
+
+        singles = [
+            trained_on(own, f"site {n} alone") for n, own in enumerate(everyone.by_site(), 1)
+        ]
+        return {"pooled": trained_on(everyone, "pooled"), "single_site": singles}
+
+
+def simulate(
+    study: Study | None = None,
+    *,
+    data: Sequence[Path | str] | Path | str,
+    label: str | None = None,
+    schema: Path | str | None = None,
+    mapping: Path | str | None = None,
+    labels: Path | None = None,
+    patient_id: str | None = None,
+    site_column: str | None = None,
+    drop: Collection[str] = (),
+    sites: int | None = None,
+    split: Split = "even",
+    model: str | None = None,
+    rounds: int | None = None,
+    encryption: str | None = None,
+    epsilon: float | None = None,
+    folds: int | None = None,
+    holdout: float | None = None,
+    seed: int | None = None,
+    baselines: bool = False,
+    audit: bool = False,
+    plot: Path | None = None,
+    ray: str | None = None,
+    save: Path | str | None = None,
+    quiet: bool = False,
+) -> Simulation:
+    """The arguments are the options of `wardsum simulate`."""
+    sources = [data] if isinstance(data, Path | str) else list(data)
+    public = population.named_set(sources) if sources else None
+    if not (label := label or (study.label if study else public.label if public else None)):
+        raise WardsumError("The outcome is not named.", "Give --label COLUMN, or a study file.")
+    with ExitStack() as stack:
+        sandbox = stack.enter_context(own_sandbox())
+        kept = [label, *filter(None, [site_column]), *((study and study.features) or ())]
+        tables = population.load(
+            sources,
+            schema=schema,
+            mapping=mapping,
+            patient_id=patient_id,
+            drop=drop,
+            keep=kept,
+            labels=labels,
+        )
+        everyone = Population.of(tables)
+        everyone = everyone.by_column(site_column) if site_column else everyone
+        settings = {
+            "label": label,
+            "rounds": rounds,
+            "folds": folds,
+            "holdout": holdout,
+            "seed": seed,
+        }
+        study = with_choices(
+            study, bool(everyone.table.schema.image), model, encryption, epsilon, **settings
+        )
+        task = resolve_task({"the data": everyone.table.schema}, label, study.features, study.where)
+        own_split = study.holdout if holdout is None and not study.folds else None
+        everyone = _arranged(
+            everyone.drawn(task, study.seed, own_split), task, sites, split, study.seed
+        )
+        host: Callable[[Request, Holdings], Sites] = partial(LocalSites, sandbox=sandbox)
+        if ray:
+            from wardsum.simulator.cluster import cluster
+
+            host = stack.enter_context(cluster(ray))
+        bench = Bench(sandbox, host, (lambda title: Watcher()) if quiet else Bar)
+        result, summary = _measure(bench, study, everyone)
+        summary |= {
+            "sites": len(np.unique(everyone.sites)),
+            "notes": [n for t in tables for n in t.notes],
+        }
+        if baselines:
+            summary["baselines"] = bench.baselines(study, everyone, _folds(study))
+        if audit or plot:
+            from wardsum.simulator import privacy_audit
+
+            if audit:
+                summary["audit"] = privacy_audit.audit(bench, study, everyone, task)
+            if plot:
+                summary["curve"] = privacy_audit.plot(bench, study, everyone, _folds(study), plot)
+        if save and study.folds:
+            result = replace(
+                result, model=bench.train(study, everyone, (0, 0), "all patients").model
+            )
+    if save:
+        result.save(save)
+    return Simulation(result, summary)
+
+
+def _arranged(
+    everyone: Population, task: Task, sites: int | None, split: Split, seed: int
+) -> Population:
+    if not select_rows(task, everyone.table).any():
+        raise WardsumError(
+            "No row passes the filter with a known outcome.", "Check the label and `where`."
+        )
+    if everyone.sites.any() and sites in (None, everyone.sites.max() + 1) and split == "even":
+        return everyone
+    return everyone.dealt(task, _SITES if sites is None else sites, split, seed)
+
+
+def _folds(study: Study) -> list[Fold]:
+    if study.analysis:
+        return [(0, 0)]
+    count = study.folds
+    return [(n / count, (n + 1) / count) for n in range(count)] if count else [(0, study.holdout)]
+
+
+def _measure(bench: Bench, study: Study, everyone: Population) -> tuple[Result, dict[str, Any]]:
+    folds = _folds(study)
+    results = bench.cross_validate(study, everyone, folds, study.name)
+    result = results[-1]
+    if result.metrics is None:
+        return result, result.summary()
+    exact = replace(result, metrics=bench.judge(results, everyone, folds))
+    summary = exact.summary() | {"folds": study.folds}
+    if study.privacy:
+        seen = [figures(each.metrics) for each in results]
+        known = {name: [v for each in seen if (v := each[name]) is not None] for name in seen[0]}
+        summary["released"] = {name: float(np.mean(v)) if v else None for name, v in known.items()}
+    return exact, summary

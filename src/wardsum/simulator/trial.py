@@ -1,0 +1,97 @@
+"""`wardsum researcher try`: a study on the sites' mock data, before any owner is asked."""
+
+from functools import partial
+
+import numpy as np
+
+from wardsum.data.mock import mock_table
+from wardsum.datasite.confining import own_sandbox
+from wardsum.errors import WardsumError
+from wardsum.record import Record
+from wardsum.researcher import calibration
+from wardsum.researcher.client import Researcher
+from wardsum.researcher.watching import Watcher
+from wardsum.simulator.cohort import LocalSites, run_study
+from wardsum.simulator.population import Population
+from wardsum.study import cost, statement
+from wardsum.study.definition import Study
+from wardsum.study.layout import Layout
+from wardsum.study.manifest import Manifest
+from wardsum.text import visible
+
+_MOCK_ROWS, _ROUNDS = 200, 2
+
+
+class Trial(Record):
+    """What the real study would release and cost, and what its code printed on mock rows."""
+
+    sites: list[str]
+    parameters: int
+    rounds: int
+    upload_bytes_per_site: int
+    epsilon: dict[str, float] | None
+    expected_noise: dict[str, float]
+    lines: list[str]
+    log: str
+
+    def __str__(self) -> str:
+        printed = ["The code printed:", self.log] if self.log else []
+        return visible("\n".join([*printed, *self.lines]), lines=True)
+
+
+def try_study(researcher: Researcher, study: Study) -> Trial:
+    with own_sandbox() as sandbox:
+        offers = researcher.offers(study.dataset, study.sites)
+        manifest = researcher.plan(study).manifest
+        parts = {}
+        for seed, (site, offer) in enumerate(offers.items()):
+            table = mock_table(offer.columns, min(offer.rows, _MOCK_ROWS), seed)
+            parts[site] = Population(
+                table, np.zeros(len(table), np.int64), np.linspace(0, 1, len(table), False)
+            )
+        short = study.changed(
+            rounds=min(_ROUNDS, manifest.training.rounds), folds=None, evaluations=1
+        )
+        _, link = run_study(short, parts, partial(LocalSites, sandbox=sandbox), Watcher())
+    if failed := sum(link.failed_shards.values()):
+        raise WardsumError(
+            f"{failed} shards failed, and at a site each would silently count as zero:\n{link.log}",
+            "The code must accept any number of rows, even none, within shard_seconds.",
+        )
+    epsilon = (
+        {site: cost.epsilon(manifest, site) or 0 for site in offers} if manifest.privacy else None
+    )
+    noise = _expected_noise(manifest) if manifest.privacy else {}
+    return Trial(
+        sites=list(offers),
+        parameters=manifest.parameters,
+        rounds=manifest.training.rounds,
+        upload_bytes_per_site=statement.upload_bytes(manifest),
+        epsilon=epsilon,
+        expected_noise=noise,
+        lines=[
+            "It runs on mock data, and the sites' policies allow it. This would leave each site:",
+            *(f"  {line}" for line in statement.what_leaves(manifest)),
+            *statement.protection(manifest),
+            *(f"It costs ε = {value:.3g} at {site}." for site, value in (epsilon or {}).items()),
+            *(f"Expected noise {_WORDS[name]}: ±{value:.3g}." for name, value in noise.items()),
+        ],
+        log=link.log,
+    )
+
+
+_WORDS = {
+    "update": "on each value of a round's mean update, as a share of the clip",
+    "signal": "over all rounds, as a multiple of the largest possible mean update",
+    "count": "on each count, in patients",
+}
+
+
+def _expected_noise(manifest: Manifest) -> dict[str, float]:
+    noise, stage = {}, manifest.training
+    if stage.trains:
+        noise["update"] = calibration.relative_noise(manifest)
+        noise["signal"] = noise["update"] * (manifest.parameters / stage.rounds) ** 0.5
+    if not manifest.stages[-1].trains:
+        noise["count"] = Layout(manifest, manifest.stages[-1]).total_noise(list(manifest.cohort))
+    return noise

@@ -1,0 +1,56 @@
+"""A study changed by the short names that commands take."""
+
+from typing import Any
+
+from wardsum.errors import WardsumError
+from wardsum.study.definition import Study
+from wardsum.study.settings import DPSGD, Masks, Paillier
+
+MODELS = {
+    "logistic": "Logistic",
+    "mlp": "MLP",
+    "rdbn": "RDBN",
+    "autoencoder": "Autoencoder",
+    "cnn": "CNN",
+    "vae-forest": "VAEForest",
+    "pooled-logistic": "PooledLogistic",
+    "efficientnet-b0": "EfficientNetB0",
+    "mobilenet-v2": "MobileNetV2",
+    "resnet-50": "ResNet50",
+}
+ENCRYPTIONS = {"paillier": Paillier, "masks": Masks}
+
+
+def with_choices(
+    study: Study | None,
+    images: bool,
+    model: str | None,
+    encryption: str | None,
+    epsilon: float | None,
+    **fields: Any,
+) -> Study:
+    """Whatever is None stays as the study has it. Without a study, a ready model is trained."""
+    changes = {name: value for name, value in fields.items() if value is not None}
+    if model or study is None:
+        from wardsum.learning import models
+
+        model = model or ("cnn" if images else "logistic")
+        changes["model"] = getattr(models, _chosen(MODELS, model, "model"))
+    if encryption:
+        changes["encryption"] = _chosen(ENCRYPTIONS, encryption, "encryption")()
+    if epsilon is not None:
+        earlier = study.privacy if study else None
+        changes["privacy"] = (
+            type(earlier)(**dict(earlier) | {"epsilon": epsilon})
+            if earlier
+            else DPSGD(epsilon=epsilon)
+        )
+        if not earlier:
+            changes["train"] = None
+    return study.changed(**changes) if study else Study(name=model, dataset="data", **changes)
+
+
+def _chosen(choices: dict[str, Any], name: str, what: str) -> Any:
+    if name.lower() not in choices:
+        raise WardsumError(f"There is no {what} {name!r}.", f"Choose from: {', '.join(choices)}.")
+    return choices[name.lower()]
