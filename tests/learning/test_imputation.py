@@ -83,3 +83,13 @@ def test_fill_is_bounded_and_row_by_row_whatever_the_parameters(kind):
         assert np.isnan(x).any() and np.array_equal(filled[~np.isnan(x)], x[~np.isnan(x)])
         assert np.array_equal(filled, np.vstack([method.fill(row[None], parameters) for row in x]))
         assert method.fill(x[:0], parameters).shape == (0, 12)
+
+
+@pytest.mark.parametrize("kind", [Medians, Regression])
+@pytest.mark.parametrize("weight", [UNIT, UNIT // 3, 1000])
+def test_a_row_at_its_bounds_reaches_the_sensitivity_and_no_more(kind, weight):
+    method, x = kind(3), np.array([[1, -1, 1]], np.float32)
+    row = Sample(x, np.zeros(1, int), pd.DataFrame(), np.array([weight]), UNIT)
+    counts = method.count(row, method.start())
+    for norm in 1, 2:
+        assert 0.95 < np.linalg.norm(counts / weight, norm) / method.sensitivity(norm) <= 1 + 1e-12
