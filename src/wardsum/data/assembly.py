@@ -5,13 +5,14 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from wardsum.data.cells import Cells
 from wardsum.data.conform import MisfitError, check_units, conform, is_beyond_bounds, mapped
-from wardsum.data.draft import draft_column
+from wardsum.data.draft import COMMON, Patients, draft_column
 from wardsum.data.frames import typed
 from wardsum.data.identifiers import holds_patient_ids, patient_ids
-from wardsum.data.schema import Column, ImageShape, Mapping, Schema, find_name, listed
+from wardsum.data.schema import Column, ImageShape, Mapping, Schema, find_name, listed, name_finder
 from wardsum.data.sheet import Sheet
 from wardsum.data.task import parse_label
 from wardsum.errors import WardsumError, refuse_all
@@ -60,8 +61,9 @@ class Assembly:
             self.patient_ids = patient_ids(cells)
             self.withheld.add(cells.name)
         held = {name: cells for name, cells in sheet.columns.items() if name not in self.withheld}
+        find = name_finder(held)
         renamed = {
-            name: held.get(find_name(rule.source or name, held) or "")
+            name: held.get(find(rule.source or name) or "")
             for name, rule in mapping.columns.items()
         }
         taken = {cells.name for cells in renamed.values() if cells}
@@ -70,6 +72,7 @@ class Assembly:
         self.columns = rest | {name: cells for name, cells in renamed.items() if cells}
         if not schema and (absent := [name for name, cells in renamed.items() if not cells]):
             sheet.notes.append(f"The mapping's {listed(absent)} matched no column.")
+        self._find = name_finder(self.columns)
         self._mapped: dict[str, Cells] = {}
 
     @property
@@ -78,7 +81,7 @@ class Assembly:
         return None if images is None else cast(ImageShape, images.shape[1:])
 
     def cells(self, name: str) -> Cells | None:
-        if name not in self._mapped and (found := find_name(name, self.columns)):
+        if name not in self._mapped and (found := self._find(name)):
             self._mapped[name] = mapped(self.columns[found], name, self.mapping)
         return self._mapped.get(name)
 
@@ -113,7 +116,11 @@ class Assembly:
         if declared and (unused := [name for name in sheet.columns if name not in used]):
             sheet.notes.append(f"Left out {listed(unused)}: not in the schema.")
         if self.patient_ids is None:
-            sheet.notes += _unnamed_patients(sheet)
+            sheet.notes += [
+                f"Values of {listed([cells.name])} repeat. If it identifies patients, name it as "
+                "the patient id: otherwise each row counts as a patient of its own."
+                for cells in _repeating_ids(sheet)
+            ]
         return pd.DataFrame(columns, index=pd.RangeIndex(sheet.length))
 
     def _values(self, column: Column, declared: bool) -> Any:
@@ -131,7 +138,11 @@ class Assembly:
 
 
 def _name_by_place(sheet: Sheet, schema: Schema | None) -> None:
-    if schema and len(schema.columns) == len(sheet.columns) and "column_1" not in schema.names:
+    if (
+        schema
+        and len(schema.names) == len(sheet.columns)
+        and not sheet.columns.keys() & schema.names
+    ):
         sheet.columns = dict(zip(schema.names, sheet.columns.values(), strict=True))
         for name, cells in sheet.columns.items():
             cells.name = name
@@ -142,13 +153,33 @@ def _name_by_place(sheet: Sheet, schema: Schema | None) -> None:
         sheet.notes.append("The file has no header, so its columns are column_1, column_2, ...")
 
 
-def _unnamed_patients(sheet: Sheet) -> list[str]:
+def _repeating_ids(sheet: Sheet) -> list[Cells]:
     return [
-        f"Values of {listed([name])} repeat. If it identifies patients, name it as the patient id: "
-        "otherwise each row counts as a patient of its own."
+        cells
         for name, cells in sheet.columns.items()
         if holds_patient_ids(name) and len(cells.words.texts) < len(cells)
     ]
+
+
+def _patients(assemblies: list[Assembly]) -> Patients:
+    """Also where nobody named the id, so that one patient's many rows make no value common."""
+    parts: list[NDArray[Any] | None] = []
+    for assembly in assemblies:
+        sheet = assembly.sheet
+        likely = (c.words for c in _repeating_ids(sheet) if len(c.words.texts) >= COMMON)
+        if assembly.patient_ids is not None:
+            parts.append(assembly.patient_ids)
+        elif ids := next(likely, None):
+            parts.append(ids.texts.to_numpy(zero_copy_only=False)[ids.codes])
+        else:
+            parts.append(sheet.image_owners)
+    if all(part is None for part in parts):
+        return None
+    numbers = [
+        np.arange(assembly.sheet.length) if part is None else pd.factorize(part)[0]
+        for assembly, part in zip(assemblies, parts, strict=True)
+    ]
+    return np.concatenate([own * len(numbers) + place for place, own in enumerate(numbers)])
 
 
 def draft_schema(assemblies: list[Assembly], keep: Collection[str]) -> Schema:
@@ -160,8 +191,7 @@ def draft_schema(assemblies: list[Assembly], keep: Collection[str]) -> Schema:
                 f"{assembly.sheet.origin} has no column {listed(absent)} to keep.",
                 f"Its columns are {listed(assembly.columns, 60)}.",
             )
-    ids = [a.patient_ids for a in assemblies if a.patient_ids is not None]
-    patients = pd.factorize(np.concatenate(ids))[0] if len(ids) == len(assemblies) else None
+    patients = _patients(assemblies)
     columns = []
     for name in first.columns:
         parts = [cells for assembly in assemblies if (cells := assembly.cells(name))]

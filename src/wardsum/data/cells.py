@@ -52,6 +52,12 @@ def among(texts: pa.Array, words: Sequence[str]) -> Mask:
     return _mask(pc.is_in(pc.utf8_lower(texts), pc.utf8_lower(pa.array(words, pa.string()))))
 
 
+def folded(texts: pa.Array) -> pa.Array:
+    """The same for "Yes", "yes." and their full-width forms, which are one level."""
+    lowered = pc.utf8_lower(pc.utf8_normalize(texts, "NFKC"))
+    return pc.replace_substring_regex(lowered, r"(\pL)\.$", r"\1")
+
+
 def _mask(flags: pa.Array) -> Mask:
     return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False), dtype=bool)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wardsum.data.cells import MISSING, Cells, Mask, Numbers, among, matches, tidy
+from wardsum.data.cells import MISSING, Cells, Mask, Numbers, among, folded, matches, tidy
 from wardsum.data.frames import typed
 from wardsum.data.schema import Column, ColumnMapping, Mapping, as_number, listed
 from wardsum.text import visible
@@ -51,6 +51,9 @@ def _respelled(cells: Cells, rule: ColumnMapping) -> pa.Array:
     for level, spellings in rule.levels.items():
         chosen = among(texts, list(map(tidy, spellings)))
         result = pc.if_else(chosen | np.isin(numbers, _numbers_among(spellings)), level, result)
+    for level, spellings in rule.levels.items():  # the exact spelling wins: "Aa" is not "AA"
+        exact = pa.array(map(tidy, spellings), texts.type)
+        result = pc.if_else(pc.is_in(texts, exact), level, result)
     return result
 
 
@@ -104,7 +107,7 @@ def _level_numbers(cells: Cells, column: Column) -> Any:
     codes, texts = cells.words
     levels = pa.array(map(tidy, column.levels), texts.type)
     exact = pc.index_in(texts, levels)
-    alike = pc.index_in(pc.utf8_lower(texts), pc.utf8_lower(levels))
+    alike = pc.index_in(folded(texts), folded(levels))
     places = pc.coalesce(exact, alike).fill_null(-1).to_numpy().copy()
     if (places < 0).any():
         by_number = {as_number(level): place for place, level in enumerate(column.levels)}

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from wardsum.data.cells import Cells, Floats, matches
+from wardsum.data.cells import Cells, Floats, folded, matches
 from wardsum.data.identifiers import identifying_name, identifying_numbers, names_codes
 from wardsum.data.schema import MAX_LEVELS, MAX_NAME, Column, as_number, listed
 from wardsum.errors import WardsumError
@@ -116,7 +116,7 @@ def _category(
     written = pa.concat_arrays([part.levels() for part in parts])
     starts = np.cumsum([0, *(len(part.words.texts) for part in parts)])
     words = np.concatenate([p.words.codes + at for p, at in zip(parts, starts, strict=False)])
-    groups = pc.utf8_lower(written).dictionary_encode()  # "yes" and "Yes" are one level
+    groups = folded(written).dictionary_encode()
     group_of_word = groups.indices.fill_null(-1).to_numpy()
     held = group_of_word[words].astype(np.int64)
     known = held >= 0
@@ -141,8 +141,13 @@ def _category(
 
     uses = np.bincount(words, minlength=len(written))
     spellings: dict[int, str] = {}
+    merged = set()
     for word in sorted(np.flatnonzero(np.isin(group_of_word, chosen)), key=lambda w: -uses[w]):
-        spellings.setdefault(group_of_word[word], written[word].as_py())
+        spelling = written[word].as_py()
+        if spellings.setdefault(group_of_word[word], spelling) != spelling:
+            merged.add(spellings[group_of_word[word]])
+    if merged:
+        notes.append(f"In {listed([name])}, {listed(sorted(merged))} took in similar spellings.")
     levels = sorted(spellings.values(), key=_level_order)
     other = None
     if rare := len(rows) - len(chosen):

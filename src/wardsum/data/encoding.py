@@ -90,7 +90,8 @@ def load_for_prediction(task: Task, source: Path | str, mapping: Mapping | None 
     if task.where_columns or len(sheet.columns) != len(by_place.columns):
         by_place = schema
     assembly = Assembly(sheet, by_place, mapping)
-    assembly.optional = [outcome]
+    if sheet.named or not assembly.cells(outcome):  # else a misfit shows another column order
+        assembly.optional = [outcome]
     return assembled(assembly, schema, declared=True)
 
 

@@ -14,12 +14,14 @@ from wardsum.errors import WardsumError
 _PERSON = r"(patient|pat|pt|subject|subj|person|participant|member|record|case|encounter|nhs)"
 _NUMBER = r"(id|identifier|no|nr|nbr|num|number|key|code)"
 _PATIENT = rf"^(id|pid|mrn|patient|subject|{_PERSON} ?{_NUMBER}|(.* )?{_PERSON} ?(id|nbr))$"
+_FILED = r"(sample|specimen|hospital|chart|account|registration|medical record|insurance)"
 _BY_NAME = {
     "a row number": r"^(unnamed( \d+)?|row|(row|line|serial|s|sl) ?(id|no|nr|num|number)|index"
     r"( level \d+)?|idx|nr|)$",
     "an identifier": _PATIENT
     + r"|\b(mrn|ssn|uuid|guid|passport|accession|e ?mail|(tele)?phone|address|zip ?(code)?"
     r"|post(al)? ?code|surname|latitude|longitude)\b|^(lat|lon|first|middle|last|maiden)$"
+    rf"|^{_FILED}( code)? ?(no|nr|num|number)$"
     rf"|^((first|middle|last|full|given|family|maiden|{_PERSON}) ?)?name$",
     "a date": r"\b(dob|dod|(birth|death)? ?date|datetime|timestamp|birthday)$|^date\b",
 }

@@ -1,14 +1,13 @@
 """Images with their labels, from an .npz file or a folder."""
 
 import zipfile
-import zlib
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from wardsum.data.cells import among, tidy
@@ -69,7 +68,8 @@ def _labelled(labels: Sheet, names: list[Path]) -> list[Path]:
         for column, c in labels.columns.items()
     }
     column = max(written, key=lambda column: len(files.keys() & written[column]))
-    cells = labels.columns.pop(column)
+    # Files are often named after their patient, whose id is still needed.
+    cells = labels.columns[column] if holds_patient_ids(column) else labels.columns.pop(column)
     unclear = np.array([len(files.get(text, ())) != 1 for text in written[column]])
     if unclear.any():
         raise WardsumError(
@@ -101,7 +101,9 @@ def read_npz(path: Path, labels: Sheet | None, shape: ImageShape | None) -> Shee
         sheet = labels or _labels(origin, np.concatenate(given) if given else None, length)
         if sheet.length != length or (ids is not None and ids.shape != (length,)):
             raise ValueError(f"its {length:,} images do not each have one label and patient id")
-    except (OSError, ValueError, TypeError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except WardsumError:
+        raise
+    except Exception as error:  # zipfile, zlib and numpy each have their own errors for damage
         raise WardsumError(
             f"Cannot read {origin}: {visible(str(error))}.",
             "Save arrays `images` and `labels`, or `train_images`, `train_labels`, `test_images` "
@@ -141,11 +143,11 @@ def _labels(origin: str, values: NDArray[Any] | None, length: int) -> Sheet:
 
 
 def _with_images(sheet: Sheet, decoded: Iterable[Decoded], shape: ImageShape | None) -> Sheet:
-    kept, digests, sizes, patients = [], [], set(), Counter[str]()
+    kept, digests, sizes, patients = [], [], set(), list[str | int]()
     for pixels, caveats, patient in decoded:
         digests.append(digest_of(pixels.tobytes()))
         sizes.add(pixels.shape[:2])
-        patients[patient] += bool(patient)
+        patients.append(patient or len(patients))
         sheet.notes += [caveat for caveat in caveats if caveat not in sheet.notes]
         if shape or max(pixels.shape[:2]) > _MAX_DRAFT_SIDE:  # shrink now, to bound the memory
             size = shape or (1 if pixels.ndim == 2 else 3, _DRAFT_SIDE, _DRAFT_SIDE)
@@ -157,8 +159,10 @@ def _with_images(sheet: Sheet, decoded: Iterable[Decoded], shape: ImageShape | N
         shape = cast(ImageShape, (3 if any(p.ndim == 3 for p in kept) else 1, height, width))
     if sizes != {shape[1:]}:
         sheet.notes.append(f"Images are resized to {describe_image(shape)}.")
-    if max(patients.values()) > 1 and not any(map(holds_patient_ids, sheet.columns)):
+    owners, distinct = pd.factorize(np.array(patients, dtype=object))
+    if len(distinct) < len(owners) and not any(map(holds_patient_ids, sheet.columns)):
         sheet.notes.append("Some DICOM files are of one patient: give the labels a patient id.")
+        sheet.image_owners = owners if len(distinct) > 1 else None  # anonymisers give all one id
     sheet.images = np.stack([fitted(pixels, *shape) for pixels in kept])
     sheet.image_digests = np.array(digests, dtype=np.uint64)
     return sheet

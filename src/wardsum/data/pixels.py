@@ -22,7 +22,7 @@ NEEDS_EXTRA = "Install the image readers: pip install 'wardsum[images]'."
 class Decoded(NamedTuple):
     pixels: Pixels
     caveats: tuple[str, ...] = ()
-    patient: str = ""  # only to warn that patients repeat; never kept
+    patient: str = ""  # only to tell that patients repeat; never kept
 
 
 def is_image(path: Path) -> bool:

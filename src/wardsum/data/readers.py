@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from wardsum.data.cells import DOUBTFUL, tidy
-from wardsum.data.schema import Mapping, listed
+from wardsum.data.schema import Mapping, listed, name_key
 from wardsum.data.sheet import (
     HEAD_ROWS,
     Layout,
@@ -59,7 +59,7 @@ def _read_csv(path: Path, mapping: Mapping, expected: Collection[str]) -> Sheet:
     origin = visible(path.name)
     try:
         with path.open(encoding=mapping.encoding, newline="") as file:
-            separator = _separator(list(islice(file, HEAD_ROWS)))
+            separator = _separator(list(islice(file, HEAD_ROWS)), expected)
             file.seek(0)
             head = list(islice(_records(file, separator, origin), HEAD_ROWS))
             layout = find_layout(head, expected, origin)
@@ -82,7 +82,7 @@ def _read_csv(path: Path, mapping: Mapping, expected: Collection[str]) -> Sheet:
 
 
 def _with_width(layout: Layout, rows: list[list[str]]) -> tuple[Layout, int]:
-    """How many fields a row of data has, which a trailing separator makes differ from the header."""
+    """How many fields a row of data has, where a trailing separator may add one."""
     lengths = Counter(len(row) for row in rows if "".join(row).strip())
     usual = max(lengths, key=lengths.__getitem__, default=0)
     if not (names := layout.names):
@@ -99,17 +99,27 @@ def _are_row_names(rows: list[list[str]]) -> bool:
     return firsts == [str(number) for number in range(1, len(firsts) + 1)]
 
 
-def _separator(lines: list[str]) -> str:
-    def regular_rows(separator: str) -> tuple[int, int]:
-        widths: Counter[int] = Counter()
-        with suppress(csv.Error):
-            widths.update(map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
-        return max(
-            ((rows, width > 2) for width, rows in widths.items() if width > 1), default=(0, 0)
-        )
+def _separator(lines: list[str], expected: Collection[str]) -> str:
+    """The one that shows the most expected names, or else makes the most rows of one width."""
+    keys = set(map(name_key, expected))
 
-    best = max(_SEPARATORS, key=regular_rows)
-    return best if 2 * regular_rows(best)[0] >= min(2, len(lines)) else ","
+    def fit(separator: str) -> tuple[int, int, bool]:
+        rows: list[list[str]] = []
+        with suppress(csv.Error):
+            rows.extend(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+        widths = Counter(map(len, rows))
+        known, header = max(
+            ((len(keys.intersection(map(name_key, row))), len(row)) for row in rows if keys),
+            default=(0, 0),
+        )
+        if known and header == 1:
+            return known, widths[1], False
+        regular = ((count, width > 2) for width, count in widths.items() if width > 1)
+        return known, *max(regular, default=(0, False))
+
+    fits = {separator: fit(separator) for separator in _SEPARATORS}
+    best = max(fits, key=fits.__getitem__)
+    return best if any(fits[best]) else ","
 
 
 def _records(lines: Iterable[str], separator: str, origin: str) -> Iterator[list[str]]:
@@ -167,14 +177,17 @@ def _checked(rows: Iterable[list[str]], width: int, start: int, origin: str) -> 
 def _read_workbook(path: Path, mapping: Mapping, expected: Collection[str]) -> Sheet:
     from python_calamine import CalamineError, CalamineWorkbook
 
-    origin = visible(path.name)
+    origin, merges = visible(path.name), path.suffix.lower() != ".ods"
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+            sheets = {
+                name: book.get_sheet_by_name(name, load_merged_cells=merges)
+                for name in book.sheet_names
+            }
     except CalamineError as error:
         raise WardsumError(
             f"{origin} is not a readable workbook: {visible(str(error))}.",
-            "Save it again from Excel, without a password.",
+            "Save it again from Excel, without a password or stray cells far from the table.",
         ) from None
     sizes = {name: sheet.height * sheet.width for name, sheet in sheets.items()}
     large = [name for name in sizes if 4 * sizes[name] > max(sizes.values())] or list(sizes)[:1]
@@ -185,6 +198,9 @@ def _read_workbook(path: Path, mapping: Mapping, expected: Collection[str]) -> S
             'Name it in a mapping file (sheet = "..."), or save that sheet alone.',
         )
     rows = [list(map(text_of, row)) for row in sheets[name].to_python(skip_empty_area=False)]
+    for (top, left), (bottom, _) in sheets[name].merged_cell_ranges if merges else ():
+        for row in rows[top + 1 : bottom + 1]:  # a merged cell shows its value beside every row
+            row[left : left + 1] = rows[top][left : left + 1]
     layout = find_layout(rows[:HEAD_ROWS], expected, origin)
     if len(sheets) > 1:
         layout.notes.append(f"Read only the sheet {listed([name])}.")
@@ -231,7 +247,8 @@ def read_query(url: str, query: str | None, mapping: Mapping) -> Sheet:
         with engine.connect() as connection:  # never committed
             if engine.name == "sqlite":  # its driver opens no transaction for WITH ... DELETE
                 connection.exec_driver_sql("PRAGMA query_only = ON")
-            result = connection.execution_options(no_parameters=True).exec_driver_sql(query)
+            connection.execution_options(no_parameters=True, postgresql_readonly=True)
+            result = connection.exec_driver_sql(query)
             return from_rows("The query's result", list(result.keys()), result, mapping)
     except (sqlalchemy.exc.SQLAlchemyError, ImportError, OSError, ValueError) as error:
         # The address may hold a password, so it is never shown.

@@ -5,7 +5,7 @@ import re
 import tomllib
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -43,12 +43,17 @@ def name_key(name: str) -> str:
     return re.sub(r"[\s_'-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def name_finder(names: Collection[str]) -> Callable[[str], str | None]:
+    """Finds a name as it is spelled, or else the only one of `names` that is alike."""
+    alike: dict[str, str | None] = {}
+    for name in names:
+        key = name_key(name)
+        alike[key] = None if key in alike else name
+    return lambda name: name if name in names else alike.get(name_key(name))
+
+
 def find_name(name: str, names: Collection[str]) -> str | None:
-    if name in names:
-        return name
-    key = name_key(name)
-    alike = [other for other in names if name_key(other) == key]
-    return alike[0] if len(alike) == 1 else None
+    return name if name in names else name_finder(names)(name)
 
 
 def repeated(names: Iterable[str]) -> list[str]:
@@ -170,6 +175,17 @@ class ColumnMapping(Record):
     missing: tuple[Spelling, ...] = ()
     levels: dict[str, tuple[Spelling, ...]] = Field(default_factory=dict)
     ranges: dict[str, tuple[tuple[float, float], ...]] = Field(default_factory=dict)  # [from, to)
+
+    @model_validator(mode="after")
+    def _is_unambiguous(self) -> Self:
+        spellings = [text for texts in (self.missing, *self.levels.values()) for text in {*texts}]
+        if twice := repeated(spellings):
+            raise ValueError(f"{listed(twice)} is given two meanings")
+        spans = sorted(span for spans in self.ranges.values() for span in spans)
+        ends = [end for span in spans for end in span]
+        if ends != sorted(ends) or any(low == high for low, high in spans):
+            raise ValueError("ranges run [from, to) and may not overlap")
+        return self
 
     @property
     def converts(self) -> bool:

@@ -1,7 +1,7 @@
 """A source's rows as named columns of text, and finding the table among titles and totals."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date, time
 from decimal import Decimal
@@ -28,6 +28,7 @@ from wardsum.errors import WardsumError
 from wardsum.text import counted
 
 HEAD_ROWS = 60
+_MAX_FOOTNOTES = 10
 _NUMERIC = re.compile(r"[-+\u2212]?[.,]?\d[\d.,\s]*([eE][-+]?\d+)?")
 _SUMMARY = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|mean|average):?")
 
@@ -41,6 +42,7 @@ class Sheet:
     named: bool = True  # False if the file has no header and nothing gave one
     images: NDArray[np.uint8] | None = None
     image_digests: NDArray[np.uint64] | None = None
+    image_owners: NDArray[np.intp] | None = None  # DICOM's patients, numbered, for the draft alone
     held_out: NDArray[np.bool_] | None = None
     row_names: list[str] | None = None
     patient_id: str | None = None  # the column that a recipe knows to be the patient
@@ -79,8 +81,14 @@ def transposed(rows: Iterable[Sequence[str]], width: int) -> list[pa.Array]:
     return [pa.array(column[1:], pa.large_string()) for column in columns]
 
 
+def check_width(columns: int, origin: str) -> None:
+    if columns > MAX_COLUMNS:
+        raise WardsumError(f"{origin} has over {MAX_COLUMNS:,} columns.", "Export fewer.")
+
+
 def find_layout(head: list[list[str]], expected: Collection[str], origin: str) -> Layout:
     """Find the header among the first rows, by the names expected or else by its looks."""
+    check_width(max(map(len, head), default=0), origin)
     rows = {i: [tidy(cell) for cell in row] for i, row in enumerate(head) if "".join(row).strip()}
     if not rows:
         raise WardsumError(f"{origin} is empty.", "Export the table again.")
@@ -136,27 +144,27 @@ def _is_header(row: list[str], body: list[list[str]]) -> bool:
 
 
 def build_sheet(origin: str, layout: Layout, texts: list[pa.Array], mapping: Mapping) -> Sheet:
-    """Name the columns, and leave out empty rows, unnamed empty columns and a totals row."""
-    if len(texts) > MAX_COLUMNS:
-        raise WardsumError(f"{origin} has over {MAX_COLUMNS:,} columns.", "Export fewer.")
+    """Name the columns, and leave out unnamed empty columns and rows that hold no record."""
+    check_width(len(texts), origin)
     notes = list(layout.notes)
-    used = np.zeros(len(texts[0]) if texts else 0, dtype=bool)
+    fills = np.zeros(len(texts[0]) if texts else 0, dtype=np.int32)  # each row's filled cells
     columns = []
     for name, text in zip_longest(layout.names or (), texts):
-        text = pa.repeat("", len(used)) if text is None else text
+        text = pa.repeat("", len(fills)) if text is None else text
         text = pc.utf8_trim_whitespace(text.cast(pa.large_string()).fill_null(""))
         text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
         filled = pc.binary_length(text).to_numpy() > 0
-        used |= filled
+        fills += filled
         columns.append((name or "", text, bool(filled.any())))
     if layout.names is None:  # places matter, so only a trailing separator's column goes
         while len(columns) > len(mapping.header) and not columns[-1][2]:
             columns.pop()
     else:
         columns = [column for column in columns if column[0] or column[2]]
-    if used.any() and _is_summary([text for _, text, _ in columns], last := used.nonzero()[0][-1]):
-        used[last] = False
-        notes.append(f"Skipped row {layout.start + last + 1}, which sums up the others.")
+    used = fills > 0
+    for row, reason in _trimmings([text for _, text, _ in columns], fills):
+        used[row] = False
+        notes.append(f"Skipped row {layout.start + row + 1}, which {reason}.")
     if not used.any():
         raise WardsumError(f"{origin} has no rows of data.", "Export the table again.")
 
@@ -167,6 +175,23 @@ def build_sheet(origin: str, layout: Layout, texts: list[pa.Array], mapping: Map
     rows = used.nonzero()[0] + layout.start + 1
     cells = {n: Cells(n, text, rows, origin, decimal) for n, text in zip(names, kept, strict=True)}
     return Sheet(origin, cells, len(rows), notes, named=bool(layout.names or mapping.header))
+
+
+def _trimmings(texts: list[pa.Array], fills: NDArray[np.int32]) -> Iterator[tuple[int, str]]:
+    """Rows that people put around a table's records."""
+    rows = fills.nonzero()[0]
+    if len(rows) < 2:
+        return
+    if not any(text[rows[0]].as_py().strip("-") for text in texts):
+        yield rows[0], "holds only dashes"
+    last = rows[-1]
+    if len(records := (fills > 1).nonzero()[0]) > len(rows) / 2:
+        footnotes = rows[rows > records[-1]]
+        if 0 < len(footnotes) <= _MAX_FOOTNOTES and footnotes[0] > records[-1] + 1:
+            yield from ((row, "is a note below the table") for row in footnotes)
+            last = records[-1]
+    if _is_summary(texts, last):
+        yield last, "sums up the others"
 
 
 def _is_summary(texts: list[pa.Array], row: int) -> bool:

@@ -138,7 +138,9 @@ def input_width(column: Column) -> int:
 
 def parse_label(label: str, names: Collection[str]) -> tuple[str, Comparison | None]:
     """The column that a label reads, and its comparison if it is one."""
-    if (name := find_name(label, names)) or not re.search(r"[<>=]| in ?[(\[]", label):
+    if (name := find_name(label, names)) or not re.search(
+        r"[<>=]| in ?[(\[]| is (not )?missing$", label
+    ):
         return name or label, None
     comparison = parse_condition(label, names)
     if not isinstance(comparison, Comparison):

@@ -15,6 +15,7 @@ from wardsum.text import counted, visible
 PATIENT_FIELDS = ["id", "sex", "race", "born", "died_on", "died"]
 EVENT_FIELDS = ["patient", "kind", "code", "text", "date", "value", "unit"]
 _CODED = ("condition", "observation")
+_CAUSE_OF_DEATH = "69453-9"  # in LOINC; it would give `died` away
 
 
 def summarise(
@@ -45,7 +46,7 @@ def summarise(
     }
     declared, about = [AGE, SEX, flag("died")], {}
     notes = ["Each row sums up a whole record, with age at death or at the last entry."]
-    coded = events[events["kind"].isin(_CODED)]
+    coded = events[events["kind"].isin(_CODED) & (events["code"] != _CAUSE_OF_DEATH)]
     holders = coded.groupby("column")["patient"].nunique()
     wanted = set(re.findall(r"\b(?:condition|observation)_\w+", " ".join(expected)))
     chosen = wanted.union(holders.index[holders >= COMMON])

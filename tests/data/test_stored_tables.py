@@ -1,0 +1,83 @@
+import csv
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from wardsum.data import table as table_module
+from wardsum.data.encoding import frame_from_bytes, frame_to_bytes
+from wardsum.data.mock import mock_table
+from wardsum.data.public import table_to_csv
+from wardsum.data.schema import Column, Schema
+from wardsum.data.table import load_table, read_clean, write_clean
+from wardsum.errors import WardsumError
+
+
+@pytest.fixture
+def table(ward, write):
+    rows = ward.assign(who=[f"p{n // 2}" for n in range(60)])
+    return load_table(write(rows.to_csv()), patient_id="who")
+
+
+@pytest.fixture
+def images(tmp_path):
+    pixels, labels = np.arange(20 * 48).reshape(20, 4, 4, 3) % 251, np.arange(20) % 2
+    parts = {"train_images": pixels, "test_images": pixels[:4]}
+    np.savez(tmp_path / "a.npz", train_labels=labels, test_labels=labels[:4], **parts)
+    return load_table(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize("kind", ["table", "images"])
+@pytest.mark.parametrize("rows", [[], [7, 3, 22]])
+def test_the_private_file_keeps_everything(kind, rows, request, tmp_path):
+    table = request.getfixturevalue(kind).take(rows)
+    write_clean(table, tmp_path / "clean")
+    again = read_clean(tmp_path / "clean")
+    pd.testing.assert_frame_equal(again.frame, table.frame)
+    for name in ("row_digests", "images", "patient_ids", "held_out"):
+        np.testing.assert_array_equal(getattr(again, name), getattr(table, name))
+    assert (again.schema, again.notes) == (table.schema, table.notes)
+    assert (tmp_path / "clean").stat().st_mode & 0o077 == 0
+
+
+def test_a_damaged_or_newer_file_is_explained(table, tmp_path, monkeypatch):
+    path = tmp_path / "clean"
+    with monkeypatch.context() as patch:
+        patch.setattr(table_module, "CLEAN_VERSION", 2)
+        write_clean(table, path)
+    with pytest.raises(WardsumError, match="version 2"):
+        read_clean(path)
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(WardsumError, match="backup"):
+        read_clean(path)
+
+
+def test_a_frames_bytes_tell_no_rows_place(table):
+    some = table.frame[40:]
+    assert frame_to_bytes(some) == frame_to_bytes(some.reset_index(drop=True))
+    assert frame_from_bytes(frame_to_bytes(some)).index.tolist() == list(range(20))
+
+
+def test_mock_rows_fit_the_schema_and_follow_the_seed(table, images):
+    mock = mock_table(table.schema, 200)
+    assert mock.frame.dtypes.equals(table.frame.dtypes)
+    for column in table.schema.columns:
+        values = mock.frame[column.name].dropna()
+        assert values.between(*column.bounds).all() if column.bounds else values.nunique() > 1
+    assert mock.frame.equals(mock_table(table.schema, 200).frame)
+    assert not mock.frame.equals(mock_table(table.schema, 200, seed=1).frame)
+    assert mock_table(images.schema, 5).images.shape == (5, 3, 4, 4)
+
+
+def test_csv_keeps_patient_ids(table, tmp_path):
+    table_to_csv(table, tmp_path / "out.csv")
+    again = load_table(tmp_path / "out.csv", schema=table.schema, patient_id="patient_id")
+    assert again.patient_ids.tolist() == table.patient_ids.tolist()
+    pd.testing.assert_frame_equal(again.frame, table.frame)
+
+
+def test_csv_holds_no_formula(tmp_path):
+    column = Column(name="=A1", kind="category", levels=("=1+1", "@x", "+x", "-x"))
+    table_to_csv(mock_table(Schema(columns=(column,)), 4), tmp_path / "out.csv")
+    cells = [row[0] for row in csv.reader((tmp_path / "out.csv").read_text().splitlines())]
+    assert sorted(cells) == ["'+x", "'-x", "'=1+1", "'=A1", "'@x"]
