@@ -47,6 +47,7 @@ def described(result: "Result", summary: Mapping[str, Any]) -> str:
     if audit := summary.get("audit"):
         lines.append(
             f"Audit: with {audit['confidence']:.0%} confidence, ε is at least "
-            f"{audit['epsilon_lower_bound']:.2f} ({audit['correct']} of {audit['guesses']} guesses right)."
+            f"{audit['epsilon_lower_bound']:.2f} "
+            f"({audit['correct']} of {audit['guesses']} guesses right)."
         )
     return "\n".join(lines)

@@ -39,14 +39,12 @@ def predict(
         frame = predicting.predict(trained, table, sandbox, None)
     for note in table.notes:
         say(note)
+    task = trained.manifest.task
     if outside := int(frame["class"].isna().sum()):
-        say(
-            f"{outside} rows get no prediction: the study covers {trained.manifest.task.describe_rows()}."
-        )
+        say(f"{outside} rows get no prediction: the study covers {task.describe_rows()}.")
     if as_json:
-        print(
-            f'{{"classes": {json.dumps(trained.manifest.task.classes)}, "predictions": {frame.to_json(orient="records")}}}'
-        )
+        predictions = frame.to_json(orient="records")
+        print(f'{{"classes": {json.dumps(task.classes)}, "predictions": {predictions}}}')
         return
     for column in ("row", "class"):
         frame[column] = frame[column].map(

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 app = commands("Write studies, ask hospitals to approve them, and train.")
 add_enrolment(app, "researcher")
 
+_OFFER_HEADINGS = ["Site", "Version", "Patients", "Noise", "Fewest sites", "About"]
 HOME = default_home("researcher")
 StudyFile = Annotated[
     Path, typer.Argument(metavar="STUDY.py", help="The file that defines the study.")
@@ -74,9 +75,7 @@ def datasets(
             )
             for site, o in offers.items()
         ]
-        blocks.append(
-            f"{name}\n{table(['Site', 'Version', 'Patients', 'Noise', 'Fewest sites', 'About'], rows)}"
-        )
+        blocks.append(f"{name}\n{table(_OFFER_HEADINGS, rows)}")
         for schema in dict.fromkeys(offer.columns for offer in offers.values()):
             holders = ", ".join(site for site, offer in offers.items() if offer.columns == schema)
             blocks.append("\n  ".join([f"Columns at {holders}", *schema.describe().splitlines()]))
@@ -263,6 +262,24 @@ def run(study: Id, save: Save = None, home: Home = HOME, as_json: Json = False) 
     result = connect(home).run(study, save)
     summary = result.summary()
     answer(as_json, summary, described(result, summary))
+
+
+@app.command()
+def report(
+    study: Id,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="By default, report-ID.html.")
+    ] = None,
+    home: Home = HOME,
+    as_json: Json = False,
+) -> None:
+    """Write a finished study's figures, curves and methods as one HTML file.
+
+    \b
+    Example: wardsum researcher report 3fa8c21b -o heart.html
+    """
+    path = connect(home).report(study, output)
+    answer(as_json, {"report": path}, f"Wrote {path}.")
 
 
 @app.command()

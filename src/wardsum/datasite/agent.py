@@ -1,4 +1,4 @@
-"""The site's agent. It only dials out, and takes all of its state from the board and the database."""
+"""The site's agent. It only dials out, and all its state is on the board or in the database."""
 
 import sqlite3
 import threading

@@ -11,7 +11,7 @@ def site_sandbox(home: Path) -> Sandbox:
     if problem := confinement_problem():
         raise WardsumError(
             f"This machine cannot confine submitted code. {problem}",
-            "Serve from another machine, or from the project's container, which needs no privileges.",
+            "Serve from another machine, or from the project's unprivileged container.",
         )
     if readable(home):
         raise WardsumError(

@@ -236,8 +236,8 @@ class Datasets:
                     name=name,
                     summary=summary,
                     version=last + 1,
-                    patients=_declared(count, earlier and earlier.patients),
-                    rows=_declared(len(table), earlier and earlier.rows),
+                    patients=_declared(count, earlier.patients if earlier else 0),
+                    rows=_declared(len(table), earlier.rows if earlier else 0),
                     columns=table.schema,
                     reading=reading,
                     has_ids=table.patient_ids is not None,
@@ -259,7 +259,7 @@ class Datasets:
         return dataset
 
     def _clear_leftover(self, name: str) -> None:
-        """An `add` or `remove` that was cut short leaves a Syft dataset; the owner's own must stay."""
+        """An `add` or `remove` cut short leaves a Syft dataset. The owner's own must stay."""
         if not any(self._records.syft_datasets.folders(name)[1].glob("rows-*.safetensors")):
             raise WardsumError(f"Syft already holds a dataset {name!r}.", "Choose another name.")
         self._records.syft_datasets.delete(name)
@@ -270,12 +270,10 @@ class Datasets:
         )
 
 
-def _declared(count: int, earlier: int | None) -> int:
+def _declared(count: int, earlier: int) -> int:
     from wardsum.data.table import coarse_size
 
-    return (
-        earlier if earlier and earlier / _DRIFT <= count <= earlier * _DRIFT else coarse_size(count)
-    )
+    return earlier if earlier / _DRIFT <= count <= earlier * _DRIFT else coarse_size(count)
 
 
 def _sha256(path: Path) -> str:

@@ -116,7 +116,8 @@ class Requests:
                 sender.to_bytes(),
             )
             self._database.execute(
-                "INSERT INTO studies (id, kind, name, researcher, dataset, received, expires, epsilon) "
+                "INSERT INTO studies "
+                "(id, kind, name, researcher, dataset, received, expires, epsilon) "
                 "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                 *(request.id, terms.kind, terms.name, sender.email, terms.dataset),
                 *(datetime.now(UTC).isoformat(), terms.expires.isoformat(), epsilon),
@@ -147,7 +148,8 @@ class Requests:
             self.request(entry.id).terms.expires, until or datetime.max.replace(tzinfo=UTC)
         )
         self._database.execute(
-            "UPDATE studies SET note = ?, expires = ?, shares_figures = ? WHERE id = ? AND state = 'pending'",
+            "UPDATE studies SET note = ?, expires = ?, shares_figures = ? "
+            "WHERE id = ? AND state = 'pending'",
             *(note, expires.isoformat(), shares_figures, entry.id),
         )
         with self._database.transaction():

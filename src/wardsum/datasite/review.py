@@ -95,7 +95,7 @@ def _cost(terms: Manifest | OneOff, entry: Entry, before: Balance, policy: Polic
         return ["Without noise there is no bound on what can be learned about a patient."]
     total = before.epsilon + entry.epsilon
     return [
-        f"ε = {entry.epsilon:.3g} and δ = {terms.privacy.delta:g} for each patient, everything counted.",
+        f"ε = {entry.epsilon:.3g} and δ = {terms.privacy.delta:g} for each patient, in all.",
         f"With it, studies with noise will have used ε = {total:.3g} of {policy.epsilon_budget:g}.",
     ]
 
@@ -104,7 +104,7 @@ def _warnings(terms: Manifest | OneOff, site: str, before: Balance) -> list[str]
     warnings = []
     if before.noiseless:
         warnings.append(
-            f"These patients have been in {counted(len(before.noiseless), 'request')} without noise, "
+            f"These patients were in {counted(len(before.noiseless), 'request')} without noise, "
             "so their total privacy loss has no finite bound."
         )
     if isinstance(terms, OneOff):
@@ -114,6 +114,10 @@ def _warnings(terms: Manifest | OneOff, site: str, before: Balance) -> list[str]
         ]
     if terms.privacy:
         return warnings
+    if terms.analysis and terms.analysis.kind != "table-one":
+        warnings.append(
+            "The researcher chooses each round's coefficients, and could single out a patient."
+        )
     warnings.append(
         "Without noise, privacy rests on an honest researcher and on your review. The total and "
         "the model can reveal patients"

@@ -45,6 +45,15 @@ def patient_marks(table: Table, key: bytes) -> Integers:
     return id_marks(table.patient_ids, key)
 
 
+def _losses(
+    units: Integers, passing: NDArray[np.bool_], chosen: NDArray[np.bool_]
+) -> tuple[int, int]:
+    before, filtered, left = (
+        len(np.unique(kept)) for kept in (units, units[passing], units[chosen])
+    )
+    return before - filtered, filtered - left
+
+
 @dataclass(frozen=True)
 class Rows:
     """A lot in [0, 1) decides in which fits a patient is held out; a draw, in which shard."""
@@ -56,8 +65,9 @@ class Rows:
     patients: Integers
     lots: NDArray[np.float64]
     draws: Integers
-    # How many rows the filter left out, and how many more had no known outcome.
-    excluded: tuple[int, int]
+    # How many the filter left out, and how many more had no known outcome.
+    excluded_rows: tuple[int, int]
+    excluded_patients: tuple[int, int]
 
     @classmethod
     def of(
@@ -72,8 +82,9 @@ class Rows:
             drawn = np.where(table.held_out, drawn * HELD_OUT, HELD_OUT + drawn * (1 - HELD_OUT))
         x, y = encode_features(task, table), encode_labels(task, table)
         lots = drawn if lots is None else lots[chosen]
-        excluded = int((~passing).sum()), int((passing & ~chosen).sum())
-        return cls(table, task.columns, x, y, patients, lots, hashes >> 32, excluded)
+        owners = np.arange(len(everyone)) if table.patient_ids is None else everyone
+        excluded = [_losses(units, passing, chosen) for units in (np.arange(len(owners)), owners)]
+        return cls(table, task.columns, x, y, patients, lots, hashes >> 32, *excluded)
 
     def __len__(self) -> int:
         return len(self.y)

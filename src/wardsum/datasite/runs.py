@@ -148,10 +148,11 @@ class Runs:
             if key not in self._latent:
                 self._latent = {key: self._predict(release, layout, inputs, rows)}
             x = self._latent[key]
-        if self._manifest.privacy:  # A patient's weight is all spent on the rows that are left.
-            return Sample(x, rows.y, rows.table.frame, weights, unit)
-        excluded = rows.excluded[0] * unit, rows.excluded[1] * unit
-        return Sample(x, rows.y, rows.table.frame, weights, unit, excluded, self._policy().min_cell)
+        noised = bool(self._manifest.privacy)
+        filtered, unknown = rows.excluded_patients if noised else rows.excluded_rows
+        min_cell = 0 if noised else self._policy().min_cell
+        excluded = filtered * unit, unknown * unit
+        return Sample(x, rows.y, rows.table.frame, weights, unit, excluded, min_cell)
 
     def _train(self, release: ReleaseId, layout: Layout, inputs: Tensors, rows: Rows) -> Floats:
         stage, weights = layout.stage, under("model", inputs)
@@ -167,7 +168,7 @@ class Runs:
             proximal=getattr(self._manifest.strategy, "mu", 0),
         )
         x = model_input(self._manifest, rows.x, inputs)
-        given = {"x": x, "y": rows.y, "class_weights": inputs["class_weights"]}
+        given: Tensors = {"x": x, "y": rows.y, "class_weights": inputs["class_weights"]}
         expected = {name: self._manifest.tensors[name] for name in stage.tensors}
         trained = self._run(job, layout, weights, given, expected, rows.frame)
         update = np.empty(layout.size)

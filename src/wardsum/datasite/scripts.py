@@ -71,7 +71,7 @@ class Scripts:
         if not ((outputs := self.outputs(study)) and outputs.files):
             raise WardsumError(
                 f"{study} has no files to release.",
-                "A script runs once it is approved and the site is serving; `logs` shows how it went.",
+                "An approved script runs while the site serves; `logs` shows how it went.",
             )
         digests = {
             name: hashlib.sha256(content).hexdigest() for name, content in outputs.files.items()

@@ -59,7 +59,7 @@ def _each_stage(manifest: Manifest, runs: Runs) -> tuple[list[str], bool]:
         )
         for name, spec in manifest.tensors.items()
     }
-    inputs, lines = starting_inputs(manifest, weights), []
+    inputs, lines = starting_inputs(manifest, weights), list[str]()
     for index, stage in manifest.stages_of(0).items():
         layout, release = Layout(manifest, stage), ReleaseId(fit=0, stage=index, round=1, attempt=0)
         try:

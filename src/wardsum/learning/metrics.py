@@ -26,7 +26,8 @@ def probabilities(logits: NDArray[np.floating]) -> Floats:
     """Softmax that accepts any value, row by row."""
     finite = np.nan_to_num(logits.astype(np.float64), posinf=1e30, neginf=-1e30)
     odds: Floats = np.exp(finite - finite.max(axis=1, keepdims=True))
-    return odds / odds.sum(axis=1, keepdims=True)
+    odds /= odds.sum(axis=1, keepdims=True)
+    return odds
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Tally:
     def edges(self) -> Floats:
         """The probabilities between bins, evenly spaced in log odds."""
         reach = min(8, self.bins / 2)
-        return 1 / (1 + np.exp(-np.linspace(-reach, reach, self.bins + 1)[1:-1]))
+        return np.asarray(1 / (1 + np.exp(-np.linspace(-reach, reach, self.bins + 1)[1:-1])))
 
     def sensitivity(self, norm: int) -> float:
         """The most that rows of total weight 1 add."""
@@ -81,7 +82,7 @@ class Tally:
         confusion = cells[: self.classes**2].reshape(self.classes, -1)
         histograms = cells[self.classes**2 :].reshape(-1, 2, self.bins) * len(self._scored)
         recalls = [row[own] / row.sum() for own, row in enumerate(confusion) if row.any()]
-        areas = [_area(rest, own) for rest, own in histograms if rest.any() and own.any()]
+        areas = [area(rest, own) for rest, own in histograms if rest.any() and own.any()]
         return Metrics(
             rows=right + wrong,
             accuracy=right / (right + wrong) if right + wrong else None,
@@ -92,6 +93,7 @@ class Tally:
         )
 
 
-def _area(rest: Floats, own: Floats) -> float:
+def area(rest: Floats, own: Floats) -> Floats:
     """The chance that a row of the class outscores another; a shared bin counts as half."""
-    return float(own @ (rest.cumsum() - rest / 2) / (own.sum() * rest.sum()))
+    below = rest.cumsum(axis=-1) - rest / 2
+    return np.asarray((own * below).sum(axis=-1) / (own.sum(axis=-1) * rest.sum(axis=-1)))

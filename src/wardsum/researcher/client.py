@@ -214,6 +214,7 @@ class Researcher:
     ) -> Result:
         """Wait for the approvals, then train. After any interruption it carries on."""
         stored = self._stored(study)
+        name = stored.request.manifest.name
         busy = WardsumError(f"{stored.id} is already being run.", "`status` shows how far it is.")
         with locked(stored.folder / "run.lock", busy):
             progress, state = stored.restore()
@@ -221,7 +222,7 @@ class Researcher:
             if outcome == "cancelled":
                 raise WardsumError(f"{stored.id} was cancelled.", "Use `resubmit`.")
             if outcome is None:
-                with watcher or Bar(stored.request.terms.name) as shown:
+                with watcher or Bar(name) as shown:
                     progress = self._train(stored, progress, state, shown)
             result = Result.of(stored.request, progress, state)
             with suppress(Unreachable):  # The next `status` or `list` tells the sites.
@@ -234,6 +235,16 @@ class Researcher:
         """The study as far as it has got."""
         stored = self._stored(study)
         return Result.of(stored.request, *stored.restore())
+
+    def report(self, study: str, path: Path | str | None = None) -> Path:
+        from wardsum.researcher.report import render
+
+        stored = self._stored(study)
+        if stored.standing().outcome != "done":
+            raise WardsumError(f"{stored.id} has not finished.", "`run` it first.")
+        path = Path(path or f"report-{stored.id}.html")
+        write_durably(path, render(self.result(study)).encode())
+        return path
 
     def cancel(self, study: str) -> None:
         stored = self._stored(study)
@@ -311,11 +322,10 @@ class Researcher:
                 if state.name.startswith(stored.id):
                     self.board.close_sum(state.name)
             stored.note(announced=True)
-        elif standing.outcome and not standing.tidied:
-            if all(status.state not in OPEN for status in standing.sites.values()):
-                for slot in ("model", "closing"):
-                    self.board.withdraw(f"{slot}/{stored.id}")
-                stored.note(tidied=True)
+        elif standing.outcome and all(s.state not in OPEN for s in standing.sites.values()):
+            for slot in ("model", "closing"):
+                self.board.withdraw(f"{slot}/{stored.id}")
+            stored.note(tidied=True)
 
 
 def _state(terms: Manifest | OneOff, sites: dict[str, SiteStanding], begun: bool) -> str:

@@ -1,6 +1,6 @@
 """The researcher's secrets for one study."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from wardsum.crypto import paillier
 from wardsum.crypto.masks import StudyKey
@@ -24,7 +24,7 @@ class Keys(Record):
         )
         return cls(mask_secret=StudyKey().secret, modulus=modulus, factor=factor)
 
-    def public_fields(self, encryption: Paillier | Masks | None) -> dict[str, object]:
+    def public_fields(self, encryption: Paillier | Masks | None) -> dict[str, Any]:
         """What the manifest says about them."""
         return {
             "encryption": type(encryption).__name__.lower() if encryption else "none",

@@ -160,7 +160,7 @@ class NetworkLink:
         left = [site for site in manifest.members if self._has_left(site)]
         if len(manifest.cohort) - len(left) < manifest.min_sites:
             reasons = [
-                f"{site} {explain(self.sites.get(site)) if site in self._cards else 'is not pinned'}"
+                f"{site} {explain(self.sites[site]) if site in self._cards else 'is not pinned'}"
                 for site in left
             ]
             refuse_all("The study cannot go on:", reasons, remedy)

@@ -99,7 +99,7 @@ class Model:
         return int(getattr(self.module, name, otherwise))
 
     def seconds_to_train(self, task: Task, frame: pd.DataFrame) -> float:
-        """On made-up rows, as many as `frame` has. The first run pays for imports, so it is left out."""
+        """On as many made-up rows as `frame` has. The first of two runs pays for imports."""
         assert self.code
         source, classes = load_module(self.code), len(task.classes)
         x, y = torch.randn(len(frame), *task.input_shape), torch.arange(len(frame)) % classes

@@ -56,14 +56,14 @@ class State:
         """Take in a cohort's sum. For an evaluation, return its figures."""
         kind = layout.stage.kind
         if kind == "evaluate":
-            metrics = layout.tally.metrics(self._count(total * layout.step_size, layout, call))
+            metrics = layout.tally.metrics(self._count(layout.decode(total), layout, call))
             return metrics.model_dump(include={"accuracy", "balanced_accuracy", "auc"})
         if layout.summation:
-            sums, noise = total * layout.step_size, layout.total_noise(members)
+            sums, noise = layout.decode(total), layout.total_noise(members)
             parameters = layout.summation.absorb(sums, under(kind, self.tensors), noise)
             self.tensors |= prefixed(kind, {k: np.asarray(v, float) for k, v in parameters.items()})
         elif kind == "statistics":
-            self._scale(total * layout.step_size, layout, call, members)
+            self._scale(layout.decode(total), layout, call, members)
         else:
             self._move(self._mean_update(total, layout, call, members), layout)
         return {}
@@ -85,7 +85,7 @@ class State:
         if layout.source == "gradient":
             return layout.descent(total, members, call.release.fit)
         if layout.source == "shards":
-            return total * (layout.step_size / sum(member.shards for member in members))
+            return layout.decode(total) / sum(member.shards for member in members)
         return np.concatenate(
             [layout.fixed_point(n, call.limits).decode(total[at]) for n, at in layout.places()]
         )

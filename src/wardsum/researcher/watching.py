@@ -23,7 +23,7 @@ class Watcher:
 
 
 class Bar(Watcher):
-    """On standard error: a bar in a terminal or a notebook, and otherwise a line for each change."""
+    """On standard error: a bar in a terminal or a notebook, and otherwise a line a change."""
 
     def __init__(self, title: str) -> None:
         from rich import console, progress

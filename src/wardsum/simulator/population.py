@@ -125,6 +125,10 @@ class Population:
     def take(self, chosen: NDArray[np.bool_]) -> Self:
         return type(self)(self.table.take(chosen), self.sites[chosen], self.lots[chosen])
 
+    def joined(self, other: Self) -> Self:
+        sites, lots = np.append(self.sites, other.sites), np.append(self.lots, other.lots)
+        return type(self)(self.of([self.table, other.table]).table, sites, lots)
+
     def pooled(self) -> Self:
         return replace(self, sites=np.zeros_like(self.sites))
 

@@ -9,105 +9,32 @@ from typing import Any
 
 import numpy as np
 
-from wardsum.data.encoding import encode_labels, select_rows
+from wardsum.data.encoding import select_rows
 from wardsum.data.task import Task, resolve_task
 from wardsum.datasite.confining import own_sandbox
-from wardsum.datasite.predicting import predict
-from wardsum.datasite.sandbox import Sandbox
 from wardsum.errors import WardsumError
-from wardsum.learning.metrics import Metrics, Tally
 from wardsum.researcher.results import Result, figures
 from wardsum.researcher.watching import Bar, Watcher
-from wardsum.simulator import population
-from wardsum.simulator.cohort import Holdings, LocalSites, Sites, run_study, site_names
+from wardsum.simulator import population, privacy_audit
+from wardsum.simulator.bench import Bench, Fold
+from wardsum.simulator.cohort import Holdings, LocalSites, Sites
 from wardsum.simulator.population import Population, Split
 from wardsum.study.choices import with_choices
 from wardsum.study.definition import Study
 from wardsum.study.manifest import Request
-from wardsum.study.settings import Masks
-
-Fold = tuple[float, float]
 
 _SITES = 3
 
 
 @dataclass(frozen=True, repr=False)
 class Simulation:
-    """With noise, `result.metrics` are exact; `summary["released"]` is what a researcher would see."""
+    """The figures are exact. With noise, `summary["released"]` has those that a researcher sees."""
 
     result: Result
     summary: dict[str, Any]
 
     def __repr__(self) -> str:
         return f"<Simulation {self.summary}>"
-
-
-@dataclass(frozen=True)
-class Bench:
-    """Runs studies on a population and judges their models on its held-out patients."""
-
-    sandbox: Sandbox
-    host: Callable[[Request, Holdings], Sites]
-    watcher: Callable[[str], Watcher]
-
-    def train(self, study: Study, everyone: Population, fold: Fold, title: str) -> Result:
-        parts = everyone.by_site()
-        named = dict(zip(site_names(len(parts)), parts, strict=True))
-        with self.watcher(title) as watcher:
-            result, link = run_study(study, named, self.host, watcher, fold)
-        if any(link.failed_shards.values()) and "Traceback" in link.log:
-            raise WardsumError(
-                f"The code failed on a shard:\n{link.log}", "It must accept any rows, even none."
-            )
-        return result
-
-    def scores(self, result: Result, rows: Population) -> "np.ndarray[Any, Any]":
-        """Each row's probability of each class."""
-        return predict(result.model, rows.table, self.sandbox, None).iloc[:, 3:].to_numpy(float)
-
-    def judge(
-        self, results: Sequence[Result], everyone: Population, folds: Sequence[Fold]
-    ) -> Metrics:
-        task = results[0].manifest.task
-        tally, usable = Tally(len(task.classes), 256), select_rows(task, everyone.table)
-        counts = np.zeros(tally.size)
-        for result, fold in zip(results, folds, strict=True):
-            rows = everyone.take(everyone.held_out(fold) & usable)
-            if result.manifest.kept_out:
-                place = site_names(everyone.sites.max() + 1).index(result.manifest.kept_out)
-                rows = everyone.take((everyone.sites == place) & usable)
-            logits, labels = (
-                np.log(self.scores(result, rows).clip(1e-300)),
-                encode_labels(task, rows.table),
-            )
-            counts += tally.count(logits, labels, np.ones(len(labels), np.int64))
-        return tally.metrics(counts)
-
-    def cross_validate(
-        self, study: Study, everyone: Population, folds: Sequence[Fold], title: str
-    ) -> list[Result]:
-        """Each fold is a study of its own, so ε is that of one model."""
-        titles = [
-            f"{title}, fold {n + 1} of {len(folds)}" if folds[1:] else title
-            for n in range(len(folds))
-        ]
-        return [self.train(study, everyone, *each) for each in zip(folds, titles, strict=True)]
-
-    def baselines(
-        self, study: Study, everyone: Population, folds: Sequence[Fold]
-    ) -> dict[str, Any]:
-        """The same model with no noise: on all rows pooled, and at each site alone."""
-        alone = dict.fromkeys(("privacy", "loss", "min_sites", "sites_per_round", "kept_out"))
-        study = study.changed(encryption=Masks(), evaluations=1, site_figures=False, **alone)
-
-        def trained_on(rows: Population, title: str) -> dict[str, float | None]:
-            results = self.cross_validate(study, rows.pooled(), folds, title)
-            return figures(self.judge(results, everyone, folds))
-
-        singles = [
-            trained_on(own, f"site {n} alone") for n, own in enumerate(everyone.by_site(), 1)
-        ]
-        return {"pooled": trained_on(everyone, "pooled"), "single_site": singles}
 
 
 def simulate(
@@ -184,13 +111,10 @@ def simulate(
         }
         if baselines:
             summary["baselines"] = bench.baselines(study, everyone, _folds(study))
-        if audit or plot:
-            from wardsum.simulator import privacy_audit
-
-            if audit:
-                summary["audit"] = privacy_audit.audit(bench, study, everyone, task)
-            if plot:
-                summary["curve"] = privacy_audit.plot(bench, study, everyone, _folds(study), plot)
+        if audit:
+            summary["audit"] = privacy_audit.audit(bench, study, everyone, task)
+        if plot:
+            summary["curve"] = privacy_audit.plot(bench, study, everyone, _folds(study), Path(plot))
         if save and study.folds:
             result = replace(
                 result, model=bench.train(study, everyone, (0, 0), "all patients").model

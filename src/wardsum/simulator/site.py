@@ -1,4 +1,4 @@
-"""A site without its network, its folder or its owner. The gate and the sandbox are the real ones."""
+"""A site with the real gate and sandbox, but no network, folder or owner."""
 
 from functools import cache
 

@@ -38,16 +38,16 @@ def with_choices(
         changes["model"] = getattr(models, _chosen(MODELS, model, "model"))
     if encryption:
         changes["encryption"] = _chosen(ENCRYPTIONS, encryption, "encryption")()
-    if epsilon is not None:
-        earlier = study.privacy if study else None
-        changes["privacy"] = (
-            type(earlier)(**dict(earlier) | {"epsilon": epsilon})
-            if earlier
-            else DPSGD(epsilon=epsilon)
-        )
-        if not earlier:
-            changes["train"] = None
-    return study.changed(**changes) if study else Study(name=model, dataset="data", **changes)
+    study = study.changed(**changes) if study else Study(name=str(model), dataset="data", **changes)
+    return study if epsilon is None else with_epsilon(study, epsilon)
+
+
+def with_epsilon(study: Study, epsilon: float) -> Study:
+    """The study's own kind of noise if it has one, and otherwise DP-SGD in place of its code."""
+    if study.privacy:
+        settings: dict[str, Any] = dict(study.privacy) | {"epsilon": epsilon}
+        return study.changed(privacy=type(study.privacy)(**settings))
+    return study.changed(privacy=DPSGD(epsilon=epsilon), train=None)
 
 
 def _chosen(choices: dict[str, Any], name: str, what: str) -> Any:

@@ -133,6 +133,9 @@ class Layout:
     def step_size(self) -> float:
         return (1 if self.source == "counts" else self.stage.clip) / self.stage.unit
 
+    def decode(self, total: NDArray[np.int64]) -> NDArray[np.float64]:
+        return np.multiply(total, self.step_size, dtype=float)
+
     def descent(
         self, total: NDArray[np.int64], members: list[Member], fit: int
     ) -> NDArray[np.float64]:
@@ -141,7 +144,7 @@ class Layout:
         assert privacy
         sampled = privacy.sampling_rate * self.manifest.training_share(fit)
         sampled *= sum(member.patients for member in members)
-        return total * (-privacy.learning_rate * self.step_size / sampled)
+        return np.multiply(total, -privacy.learning_rate * self.step_size / sampled, dtype=float)
 
     def fixed_point(self, name: str, limits: Mapping[str, float]) -> FixedPoint:
         return FixedPoint(limits.get(name, FIRST_LIMIT), self.shape.bits, self.shape.sites)

@@ -54,7 +54,7 @@ class Acceptance(Record):
 
 
 def sharing_figures(acceptances: Mapping[str, Acceptance]) -> set[str]:
-    """The sites whose figures stand apart. None do if the total would give away one that said no."""
+    """The sites whose figures stand apart. None do if the total would expose a lone objector."""
     agreeing = {site for site, acceptance in acceptances.items() if acceptance.shares_figures}
     return set() if len(acceptances) - len(agreeing) == 1 else agreeing
 

@@ -69,7 +69,7 @@ def protection(terms: Manifest | OneOff) -> list[str]:
         return [f"{researcher} can read each site's own noised numbers.", *_noise(terms)]
     sites = f"{'all' if terms.min_sites == len(terms.cohort) else 'at least'} {terms.min_sites}"
     return [
-        f"{researcher} can read only the total over {sites} sites. The aggregator can read nothing.",
+        f"{researcher} can read only the total over {sites} sites, and the aggregator nothing.",
         f"Each site's numbers are {encryption(terms)}.",
         *_noise(terms),
     ]

@@ -69,7 +69,7 @@ def _run_code(
     model.load_state_dict(weights)
     if job.action == "predict":
         with torch.no_grad():
-            logits = [model.eval()(x) for x in rows["x"].split(_ROWS_AT_ONCE)]
+            logits = [model.eval()(x) for x in torch.split(rows["x"], _ROWS_AT_ONCE)]
         return {"logits": torch.cat(logits).float().numpy()}
     if job.action == "pretrain":
         model.pretrain(job.layer, rows["x"])  # type: ignore[operator]

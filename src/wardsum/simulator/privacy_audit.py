@@ -1,0 +1,77 @@
+"""Attacking a simulated study, and showing what its privacy costs in accuracy."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wardsum.charts import chart
+from wardsum.data.encoding import encode_labels, select_rows
+from wardsum.data.mock import mock_table
+from wardsum.data.task import Task
+from wardsum.errors import WardsumError
+from wardsum.files import write_durably
+from wardsum.privacy.audit import one_run_lower_bound
+from wardsum.researcher.results import figures
+from wardsum.simulator.bench import Bench, Fold
+from wardsum.simulator.population import Population
+from wardsum.study.choices import with_epsilon
+from wardsum.study.definition import Study
+
+_CANARIES, _GUESSED_SHARE, _CONFIDENCE = 200, 0.25, 0.95
+_EPSILONS = (0.25, 0.5, 1, 2, 4, 8)
+
+
+def audit(bench: Bench, study: Study, everyone: Population, task: Task) -> dict[str, Any]:
+    """Membership inference: made-up patients join by coin toss, and the attack guesses which did.
+
+    It knows everyone else, so it compares the model with one trained without any canary.
+    """
+    if study.analysis:
+        raise WardsumError("The audit attacks a trained model.", "Give a study with model=.")
+    canaries = _canaries(everyone, task, study.seed)
+    included = np.random.default_rng().random(len(canaries.table)) < 0.5
+    joined = everyone.joined(canaries.take(included))
+    labels, margins = encode_labels(task, canaries.table), []
+    for rows, title in [(everyone, "without canaries"), (joined, "with canaries")]:
+        result = bench.train(study, rows, (0, 0), title)
+        scores = bench.scores(result, canaries)[np.arange(len(labels)), labels].clip(
+            1e-12, 1 - 1e-12
+        )
+        margins.append(np.log(scores / (1 - scores)))
+    ranked, side = included[np.argsort(margins[1] - margins[0])], int(_GUESSED_SHARE * len(labels))
+    counts = {
+        "canaries": len(labels),
+        "guesses": 2 * side,
+        "correct": int(ranked[len(ranked) - side :].sum() + (~ranked[:side]).sum()),
+    }
+    delta = result.manifest.privacy.delta if result.manifest.privacy else 0
+    bound = one_run_lower_bound(**counts, delta=delta, confidence=_CONFIDENCE)
+    return {"epsilon_lower_bound": bound, "confidence": _CONFIDENCE, **counts}
+
+
+def _canaries(everyone: Population, task: Task, seed: int) -> Population:
+    table = mock_table(everyone.table.schema, 10 * _CANARIES, seed)
+    table = table.take(np.flatnonzero(select_rows(task, table))[:_CANARIES])
+    table = replace(table, patient_ids=np.array([f"canary {n}" for n in range(len(table))], object))
+    return Population(table, np.resize(np.unique(everyone.sites), len(table)), np.zeros(len(table)))
+
+
+def plot(
+    bench: Bench, study: Study, everyone: Population, folds: Sequence[Fold], path: Path
+) -> list[dict[str, float | None]]:
+    if path.suffix.lower() != ".svg":
+        raise WardsumError(f"The plot is an SVG file, and {path} is not.", "End its name in .svg.")
+    points: list[dict[str, float | None]] = []
+    for epsilon in _EPSILONS:
+        results = bench.cross_validate(
+            with_epsilon(study, epsilon), everyone, folds, f"ε = {epsilon}"
+        )
+        points.append({"epsilon": epsilon, **figures(bench.judge(results, everyone, folds))})
+    lines = {name: (_EPSILONS, [point[name] for point in points]) for name in figures(None)}
+    write_durably(
+        path, chart(lines, "ε", "On held-out patients", xscale="log", xticks=_EPSILONS).encode()
+    )
+    return points
