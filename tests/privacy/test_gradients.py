@@ -10,8 +10,9 @@ from tests.privacy.zoo import MODELS, Custom, around, autograd_sum, built, rows
 from wardsum.errors import WardsumError
 from wardsum.privacy.clipping import rounding_slack
 from wardsum.privacy.gradients import PADDING, PatientGradients
+from wardsum.privacy.graph import backward, run
 from wardsum.privacy.graph.backward import RowGradients
-from wardsum.privacy.graph.run import CHUNK_ROWS, predict, steady_arithmetic
+from wardsum.privacy.graph.run import CHUNK_ROWS, padded, predict, steady_arithmetic
 from wardsum.privacy.graph.spec import Call
 from wardsum.privacy.graph.specimen import specimen
 from wardsum.privacy.graph.trace import trace
@@ -163,6 +164,13 @@ def test_one_patient_moves_the_sum_by_the_sensitivity_at_most(name, own_rows):
     assert np.linalg.norm(moved) <= STEPS + rounding_slack(len(moved))
 
 
+def assert_same_at_any_place(gradients, state, x, y):
+    with steady_arithmetic():
+        before, after = gradients(state, x, y), gradients(state, x[3:], y[3:])
+    for first, second in zip(before, after, strict=True):
+        assert first.left[3:].equal(second.left)
+
+
 @pytest.mark.parametrize("width", [5, 2**12])
 def test_a_rows_gradient_is_the_same_to_the_bit_at_any_place(width):
     """This uses every operation, in both sizes of chunk."""
@@ -177,11 +185,41 @@ def test_a_rows_gradient_is_the_same_to_the_bit_at_any_place(width):
     torch.manual_seed(0)
     state = {name: torch.rand(shape) + 0.5 for name, shape in graph.state.items()}
     x, y = rows(gradients.size, graph.input_shape)
-    x = x.abs()
-    with steady_arithmetic():
-        before, after = gradients(state, x, y), gradients(state, x[3:], y[3:])
-    for first, second in zip(before, after, strict=True):
-        assert first.left[3:].equal(second.left)
+    assert_same_at_any_place(gradients, state, x.abs(), y)
+
+
+@pytest.mark.parametrize("shared_image", [False, True])
+def test_small_convolutions_are_the_same_at_any_place(shared_image):
+    def forward(m, x):
+        return (m.a(image if shared_image else x) * x[:, :3]).sum((2, 3))
+
+    torch.manual_seed(0)
+    shape = (7, 13, 13)
+    image, model = torch.randn(1, *shape), Custom(forward, a=nn.Conv2d(7, 3, 1))
+    gradients = RowGradients(trace(model, shape, 3))
+    assert_same_at_any_place(gradients, model.state_dict(), *rows(CHUNK_ROWS, shape))
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_rows_take_their_places_at_random(training, monkeypatch):
+    model, shape = built("logistic")
+    graph, orders = trace(model, shape, 3), []
+    x, y = rows(CHUNK_ROWS, shape)
+
+    def watched(chunk, size):
+        if chunk.shape == x.shape:
+            orders.append(tuple(chunk[:, 0].tolist()))
+        return padded(chunk, size)
+
+    monkeypatch.setattr(backward if training else run, "padded", watched)
+    for _ in range(2):
+        torch.manual_seed(0)
+        if training:
+            summer(model, shape)(x, y, torch.arange(len(x)))
+        else:
+            predict(graph, model.state_dict(), x)
+    assert orders[0] != orders[1]
+    assert sorted(orders[0]) == sorted(orders[1])
 
 
 def test_heavy_rows_run_one_at_a_time():

@@ -15,7 +15,13 @@ from torch import Tensor
 from wardsum.errors import WardsumError
 from wardsum.privacy.clipping import MAX_SUMMED_PATIENTS, MAX_SUMMED_STEPS
 from wardsum.privacy.graph.backward import Factors, RowGradients
-from wardsum.privacy.graph.run import checked_state, predict, require_valid, steady_arithmetic
+from wardsum.privacy.graph.run import (
+    checked_state,
+    predict,
+    require_valid,
+    shuffled,
+    steady_arithmetic,
+)
 from wardsum.privacy.graph.spec import Graph
 
 PADDING = -1
@@ -67,7 +73,7 @@ class PatientGradients:
         total = torch.zeros(sum(self._sizes), dtype=torch.float64)
         with steady_arithmetic():
             # This runs even on no rows, so that a failure could not tell whether there were any.
-            for rows in (counts[owners] == 1).nonzero()[:, 0].split(self._rows.size):
+            for rows in shuffled((counts[owners] == 1).nonzero()[:, 0]).split(self._rows.size):
                 factors = [_widened(part, slice(None)) for part in gradients(rows)]
                 scales = _scales(_row_norms(factors), clip, steps)
                 self._add(total, factors, scales * (patients[rows] != PADDING))

@@ -46,6 +46,16 @@ def _matmul(x: Tensor, other: Tensor) -> Tensor:
     return product.narrow(-2, 0, x.shape[-2]).narrow(-1, 0, other.shape[-1])
 
 
+def _conv2d(x: Tensor, weight: Tensor, *, dilation: tuple[int, int], **window: Any) -> Tensor:
+    """Keep to oneDNN. torch's own kernel rounds by a row's address.
+
+    torch takes it for an undilated 1x1 filter, and for an image that all rows share.
+    """
+    x = x + weight.new_zeros(())
+    pointwise = weight.shape[2:] == (1, 1)
+    return torch.conv2d(x, weight, dilation=(2, 2) if pointwise else dilation, **window)
+
+
 def _max_pool2d(x: Tensor, **window: Any) -> Tensor:
     """With channels last, torch does not branch on values, so padding is no quicker than data."""
     channels_last = x.detach().permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
@@ -71,6 +81,7 @@ _OWN: dict[str, Callable[..., Tensor]] = {
     **{name: partial(_compare, name) for name in COMPARISONS},
     **{name: partial(getattr(torch, name), keepdim=True) for name in ("amax", "mean", "sum")},
     "cat": lambda *parts, dim: torch.cat(parts, dim),
+    "conv2d": _conv2d,
     "dropout": lambda x, mask, p: x * mask,
     "embedding": _embedding,
     "exp": lambda x: _within(x, -87, 87).exp(),

@@ -2,7 +2,8 @@
 
 The graph describes one row and `vmap` repeats it, so it has no way to name another row. Rows go in
 chunks of one size, padded: kernels round differently at different sizes, and a graph could magnify
-that difference until every row's result told how many rows there were.
+that difference until every row's result told how many rows there were. For the same reason
+kernels must round alike at every place in a chunk, and rows take their places at random.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -25,6 +26,7 @@ from wardsum.privacy.graph.spec import (
     row_values,
     shapes,
 )
+from wardsum.privacy.randomness import Keystream
 
 CHUNK_ROWS = 64
 CHUNK_VALUES = 2**25
@@ -82,7 +84,7 @@ def predict(graph: Graph, state: Mapping[str, Tensor], x: Tensor) -> Tensor:
     )
     logits = torch.empty(len(x), graph.classes)
     with steady_arithmetic(), torch.no_grad():
-        for rows in torch.arange(len(x)).split(size):
+        for rows in shuffled(torch.arange(len(x))).split(size):
             logits[rows] = chunk_logits(padded(x[rows], size))[: len(rows)]
     return logits
 
@@ -115,6 +117,11 @@ def chunk_rows(values_per_row: int) -> int:
     if values_per_row <= _LIGHT_ROW_VALUES:
         return CHUNK_ROWS
     return 32 if 32 * values_per_row <= CHUNK_VALUES else 1
+
+
+def shuffled(rows: Tensor) -> Tensor:
+    """In a secret order, a row that replaces padding moves no other row to a new place."""
+    return rows[Keystream().words(len(rows)).argsort()]
 
 
 def padded(rows: Tensor, size: int) -> Tensor:
