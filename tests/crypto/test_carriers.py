@@ -1,5 +1,6 @@
 """One contract for every carrier, then what is particular to each."""
 
+import sys
 from functools import reduce
 
 import numpy as np
@@ -59,7 +60,9 @@ def test_every_carrier_gives_the_plain_sum(carriers, name, length, bits, sites, 
 
 @every_carrier
 @pytest.mark.parametrize(
-    "shape", [Shape(9001, 28, 3), Shape(9001, 8, 3), Shape(4097, 62, 4), Shape(64, 64, 1)], ids=str
+    "shape",
+    [Shape(4097, 28, 3), Shape(12_289, 8, 3), Shape(2049, 62, 4), Shape(64, 64, 1)],
+    ids=str,
 )
 def test_long_narrow_and_wide_vectors(carriers, name, shape):
     carriers(name)[0].prepare(shape)
@@ -68,10 +71,10 @@ def test_long_narrow_and_wide_vectors(carriers, name, shape):
 
 @every_carrier
 @pytest.mark.parametrize(
-    ("bits", "sites"), [(16, 4), (28, 16), (32, 32), (32, 256), (27, 1024), (54, 1024)]
+    ("bits", "sites"), [(16, 4), (28, 16), (32, 32), (32, 64), (27, 1024), (58, 64)]
 )
 def test_the_largest_values_of_the_largest_cohort_do_not_overflow(carriers, name, bits, sites):
-    """Doubling also multiplies CKKS's noise, by √2 more than adding two sites does."""
+    """Doubling stands in for more sites. It gives CKKS more noise than they would."""
     site, researcher = carriers(name)
     shape = Shape(4096 if name == "ckks" else 70, bits, sites)
     words = np.full(shape.length, 2**bits - 1, word_type(bits))
@@ -142,10 +145,9 @@ def test_three_aggregators_each_add_their_own_shares(carriers, name):
 def test_any_two_of_three_shares_are_uniform():
     shares, shape = Shares(), Shape(64_000, 3, 3)
     payload = shares.load(np.full(shape.length, 5, np.uint32), shape)
-    a, b, c = (np.frombuffer(share, np.uint32) for share in shares.split(payload))
+    a, b, c = (np.frombuffer(share, np.uint32) % 8 for share in shares.split(payload))
     for left, right in (a, b), (a, c), (b, c):
         counts = np.bincount(8 * left + right, minlength=64)
-        assert len(counts) == 64
         assert np.abs(counts - 1000).max() < 250
 
 
@@ -183,3 +185,13 @@ def test_a_bad_ckks_public_key_is_refused_before_seal_reads_it(ckks_keys):
     for key in b"", public[:-8], public + bytes(8), too_large, secret:
         with pytest.raises(WardsumError, match="CKKS public key"):
             ckks.PackedCkks(key).load(np.zeros(1, np.uint32), Shape(1, 28, 3))
+
+
+def test_without_tenseal_the_aggregator_adds_and_a_site_is_told_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tenseal.sealapi", None)
+    seal._tenseal.cache_clear()
+    site, shape = ckks.PackedCkks(bytes(ckks.PUBLIC_KEY_BYTES)), Shape(1, 28, 3)
+    minus_one, two = (number.to_bytes(8, "little") for number in (seal.PRIMES[0] - 1, 2))
+    assert int.from_bytes(aggregator_for(site, shape).add(minus_one, two), "little") == 1
+    with pytest.raises(WardsumError, match="ckks extra"):
+        site.load(np.zeros(1, np.uint32), shape)

@@ -56,8 +56,8 @@ class FixedPoint:
         return -self.limit <= least and most <= self.limit
 
     def encode(self, values: NDArray[np.floating], weight: float) -> NDArray[np.int64]:
-        scaled = np.multiply(values, weight / self._unit, dtype=np.float64)
+        scaled: NDArray[np.float64] = np.multiply(values, weight / self._unit, dtype=np.float64)
         return np.rint(scaled, out=scaled).astype(np.int64)
 
     def decode(self, total: NDArray[np.int64]) -> NDArray[np.float64]:
-        return total * self._unit
+        return total * np.float64(self._unit)

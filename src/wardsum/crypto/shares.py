@@ -30,12 +30,11 @@ class Shares:
         self.inner.prepare(shape, self.count * loads)
 
     def load(self, words: Words, shape: Shape) -> bytes:
-        low_bits = words.dtype.type(2**shape.bits - 1)
         rest, payloads = words, []
         for _ in range(self.count - 1):
-            share = np.frombuffer(secrets.token_bytes(words.nbytes), words.dtype) & low_bits
+            share: Words = np.frombuffer(secrets.token_bytes(words.nbytes), words.dtype)  # type: ignore[assignment]
             payloads.append(self.inner.load(share, shape))
-            rest = (rest - share) & low_bits
+            rest = rest - share
         return b"".join([*payloads, self.inner.load(rest, shape)])
 
     def split(self, payload: bytes) -> list[bytes]:

@@ -28,6 +28,8 @@ Table = NDArray[Any]
 class Arithmetic(Protocol):
     """Arithmetic modulo the square of an odd root. Blocks come back fully reduced."""
 
+    entry_cost: int  # of adding one entry to a table, in products
+
     def multiply_add(self, left: Blocks, right: Blocks, addend: Blocks) -> Blocks:
         """left * right + addend. None is wider than the modulus; the last two may be one row."""
 

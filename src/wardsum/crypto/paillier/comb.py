@@ -35,7 +35,7 @@ class Layout:
         return self.tables << self.teeth
 
     def cost(self, powers: int) -> float:
-        """Products to make so many powers. Building the table takes one for each entry."""
+        """Products to make so many powers."""
         return powers * self.steps * (self.tables + SQUARING_COST)
 
 
@@ -43,7 +43,7 @@ def _entry_bytes(key_bits: int) -> int:
     return key_bits // 3  # a number modulo n², with either implementation's overhead
 
 
-def best_layout(key_bits: int, powers: int) -> Layout:
+def best_layout(key_bits: int, powers: int, entry_cost: int = 1) -> Layout:
     """The cheapest way to make so many powers with exponents of half the key's length or more."""
     # Each table takes a share of what is left, so a simulator's hundred sites fit in one process.
     left = PROCESS_TABLE_BYTES - sum(_live_table_bytes)
@@ -54,7 +54,7 @@ def best_layout(key_bits: int, powers: int) -> Layout:
         for teeth in range(2, 17)
     )
     fitting = (layout for layout in layouts if layout.entries <= most_entries)
-    return min(fitting, key=lambda layout: layout.entries + layout.cost(powers))
+    return min(fitting, key=lambda layout: entry_cost * layout.entries + layout.cost(powers))
 
 
 class Comb:

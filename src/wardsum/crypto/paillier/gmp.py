@@ -10,6 +10,8 @@ from wardsum.crypto.paillier.blocks import Blocks, byte_length, to_blocks, to_nu
 
 
 class GmpArithmetic:
+    entry_cost = 6
+
     def __init__(self, root: int) -> None:
         self._root = gmpy2.mpz(root)
         self._modulus = self._root**2
@@ -26,23 +28,33 @@ class GmpArithmetic:
         return to_blocks(powers, self._width)
 
     def table(self, numbers: list[int]) -> NDArray[np.object_]:
-        """Two digits in base root. Their product needs no high * high, which saves a fifth."""
-        return np.array([divmod(number, self._root) for number in numbers], object)
+        return np.array([self._entry(number, 0) for number in numbers], object)
 
     def products(
         self, table: NDArray[np.object_], picks: NDArray[np.uint32]
     ) -> NDArray[np.object_]:
-        root, products = self._root, np.empty((len(picks), 2), object)
-        for row, steps in enumerate(table[picks].tolist()):
-            high, low = 0, 1
-            for factors in steps:
-                carry, digit = divmod(low * low, root)
-                high, low = (2 * high * low + carry) % root, digit
-                for other_high, other_low in factors:
-                    carry, digit = divmod(low * other_low, root)
-                    high, low = (high * other_low + low * other_high + carry) % root, digit
-            products[row] = high, low
+        modulus, products = self._modulus, np.empty((len(picks), 2), object)
+        with gmpy2.context(allow_release_gil=True):
+            for row, steps in enumerate(picks):
+                product, slope = 1, 0
+                for factors in table[steps].tolist():
+                    product, slope = product * product % modulus, 2 * slope
+                    for digit, other_slope in factors:
+                        product = product * digit % modulus
+                        slope += other_slope
+                products[row, 0], products[row, 1] = self._entry(product, slope)
         return products
 
     def blocks(self, table: NDArray[np.object_]) -> Blocks:
-        return to_blocks((high * self._root + low for high, low in table), self._width)
+        root = self._root
+        return to_blocks(
+            (digit + digit * slope % root * root for digit, slope in table), self._width
+        )
+
+    def _entry(self, unit: int, slope: int) -> tuple[int, int]:
+        """unit * (1 + slope * root), rewritten with a first factor below the root.
+
+        Slopes add when entries multiply, so a product with an entry has half the usual length.
+        """
+        high, digit = divmod(unit, self._root)
+        return digit, (slope + high * gmpy2.invert(digit, self._root)) % self._root

@@ -53,8 +53,9 @@ class FixedBaseRandomisers:
         kind = type(arithmetic)
         self._planned[kind] += count
         expected, comb = FORESIGHT * self._planned[kind], self._combs.get(kind)
-        layout = best_layout(n.bit_length(), expected)
-        if comb is None or layout.entries + layout.cost(expected) < comb.layout.cost(expected):
+        layout = best_layout(n.bit_length(), expected, arithmetic.entry_cost)
+        building = arithmetic.entry_cost * layout.entries
+        if comb is None or building + layout.cost(expected) < comb.layout.cost(expected):
             comb = self._combs[kind] = Comb(arithmetic, self._base, n, layout)
         return comb.random_powers
 

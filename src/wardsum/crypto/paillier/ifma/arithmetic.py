@@ -29,6 +29,8 @@ class Modulus:
 
 
 class IfmaArithmetic:
+    entry_cost = 1
+
     def __init__(self, root: int) -> None:
         self._root, self._square = Modulus(root), Modulus(root * root)
         self._width = byte_length(root * root)
