@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from wardsum.cli import consoles
 from wardsum.cli.enrolment import add_enrolment
 from wardsum.cli.options import (
     Home,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 app = commands("Write studies, ask hospitals to approve them, and train.")
 add_enrolment(app, "researcher")
+consoles.add_dashboard(app)
 
 _OFFER_HEADINGS = ["Site", "Version", "Patients", "Noise", "Fewest sites", "About"]
 HOME = default_home("researcher")

@@ -1,0 +1,1 @@
+"""What the owner's console and the researcher's dashboard share. It knows neither role."""

@@ -1,0 +1,186 @@
+"""A role's pages as a web application. All but the login page and the assets need a session."""
+
+import hashlib
+import logging
+import re
+import secrets
+import sqlite3
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
+from urllib.parse import urlencode
+
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import FormData
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from wardsum.data.schema import MAX_COLUMNS
+from wardsum.errors import WardsumError
+from wardsum.protocol.party import Party
+from wardsum.web.guard import Guard
+from wardsum.web.logins import SHORTEST_PASSWORD, Logins
+from wardsum.web.pages import FORM_BYTES, Action, Console, Page, Redirect, Refusal, Reply, Visit
+from wardsum.web.rendering import environment
+from wardsum.web.sessions import Session, Sessions
+
+MOST_FILES = 200
+
+log = logging.getLogger("wardsum.web")
+
+_Own = Callable[[Request, Session, Visit], Reply]
+
+
+class App:
+    def __init__(self, console: Console[Any], party: Party, secure: bool) -> None:
+        self._console, self._card, self._secure = console, party.card, secure
+        self._sessions, self._templates = Sessions(Logins(party.home)), environment(console.package)
+        # A browser shares cookies among a host's ports, where other parties' consoles may be.
+        self._cookie = f"wardsum-{hashlib.sha256(party.card.email.encode()).hexdigest()[:12]}"
+
+    def guarded(self, hosts: Collection[str]) -> ASGIApp:
+        routes = [
+            Route("/login", self._login, methods=["GET", "POST"]),
+            Mount("/static", StaticFiles(packages=[("wardsum.web", "static")])),
+            self._private("POST", "/logout", self._logout),
+            self._private("GET", "/password", lambda *_: _password_page()),
+            self._private("POST", "/password", self._change_password),
+            *(
+                self._private(a.method, a.path, partial(self._act, a), a.most_bytes)
+                for a in self._console.actions
+            ),
+            self._private("GET", "/{path:path}", _not_found),
+        ]
+        return Guard(Starlette(routes=routes), hosts)
+
+    def _private(self, method: str, path: str, own: _Own, most_bytes: int = FORM_BYTES) -> Route:
+        async def endpoint(request: Request) -> Response:
+            token, active = request.cookies.get(self._cookie, ""), _is_active(request)
+            if not (session := self._sessions.find(token, active=active)):
+                back = "" if method == "POST" else f"?{urlencode({'next': request.url.path})}"
+                return RedirectResponse(f"/login{back}", 303)
+
+            def reply(visit: Visit) -> Reply:
+                sent = visit.text("csrf").encode(errors="replace")
+                if method == "POST" and not secrets.compare_digest(sent, session.csrf.encode()):
+                    raise Refusal(403, "This form is out of date.", "Reload its page and retry.")
+                return own(request, session, visit)
+
+            return await self._answer(request, session, reply, most_bytes)
+
+        return Route(path, endpoint, methods=[method])
+
+    async def _answer(
+        self, request: Request, session: Session | None, reply: Callable[[Visit], Reply], most: int
+    ) -> Response:
+        try:
+            visit = Visit(request.query_params, await _form(request, most))
+            answer = await run_in_threadpool(reply, visit)
+        except WardsumError as error:
+            answer = Page("problem.html", problem=error)
+        except (OSError, sqlite3.Error) as error:
+            problem = Refusal(500, f"{error}.", "Check the disk's free space and permissions.")
+            answer = Page("problem.html", problem=problem)
+        finally:
+            await request.close()  # Uploads that went to disk are deleted here.
+        return await run_in_threadpool(self._response, request, session, answer)
+
+    def _response(self, request: Request, session: Session | None, reply: Reply) -> Response:
+        if isinstance(reply, Response):
+            return reply
+        if isinstance(reply, Redirect):
+            if session:
+                session.notice = reply.notice
+            return RedirectResponse(reply.path, 303)
+        shown = {"title": self._console.title, "session": session, "problem": reply.problem}
+        if session:
+            shown |= {"card": self._card, "path": request.url.path, "notice": ""}
+            shown |= self._console.everywhere()
+            if _is_active(request):
+                shown["notice"], session.notice = session.notice, ""
+        html = self._templates.get_template(reply.template).render({**shown, **reply.shown})
+        return HTMLResponse(html, getattr(reply.problem, "status", 400) if reply.problem else 200)
+
+    def _act(self, action: Action, request: Request, session: Session, visit: Visit) -> Reply:
+        subject = self._console.subject(session.login.name)
+        return action.handler(subject, visit, **request.path_params)
+
+    async def _login(self, request: Request) -> Response:
+        def reply(visit: Visit) -> Reply:
+            name, problem = visit.text("name"), None
+            if request.method == "POST":
+                try:
+                    login = self._sessions.check(name, visit.text("password"), _address(request))
+                except Refusal as refusal:
+                    log.warning("Refused a login from %s", _address(request))
+                    problem = refusal
+                else:
+                    log.info("%s logged in from %s", login.name, _address(request))
+                    wanted = visit.query.get("next", "")
+                    ours = re.fullmatch(r"(/[a-z0-9_-]+)+", wanted)
+                    return self._admitted(self._sessions.open(login), wanted if ours else "/")
+            return Page("login.html", {"name": name, "party": self._card.name}, problem)
+
+        return await self._answer(request, None, reply, FORM_BYTES)
+
+    def _admitted(self, session: Session, path: str) -> Response:
+        response = RedirectResponse(path, 303)
+        response.set_cookie(self._cookie, session.token, httponly=True, secure=self._secure)
+        return response
+
+    def _logout(self, request: Request, session: Session, visit: Visit) -> Reply:
+        self._sessions.close(session)
+        response = RedirectResponse("/login", 303)
+        response.delete_cookie(self._cookie)
+        return response
+
+    def _change_password(self, request: Request, session: Session, visit: Visit) -> Reply:
+        name, new, logins = session.login.name, visit.text("new"), self._sessions.logins
+        try:
+            self._sessions.check(name, visit.text("password"), _address(request))
+            if new != visit.text("again"):
+                raise WardsumError("The two new passwords differ.", "Type the same one twice.")
+            logins.reset(name, new)
+        except WardsumError as error:
+            return _password_page(error)
+        renewed = self._sessions.open(self._sessions.check(name, new, _address(request)))
+        renewed.notice = "Your password is changed."
+        return self._admitted(renewed, "/")
+
+
+async def _form(request: Request, most_bytes: int) -> FormData:
+    if request.method != "POST":
+        return FormData()
+    # The server reads no more than a stated length, so checking that one suffices.
+    if "transfer-encoding" in request.headers:
+        raise Refusal(411, "The form does not state its length.", "Send it from a browser.")
+    if int(request.headers.get("content-length", 0)) > most_bytes:
+        limit = f"{most_bytes >> 20} MB" if most_bytes >> 20 else f"{most_bytes >> 10} kB"
+        raise Refusal(413, f"That is more than {limit}.", "Go back, and send less at a time.")
+    try:
+        return await request.form(max_files=MOST_FILES, max_fields=MAX_COLUMNS + 10)
+    except (HTTPException, ClientDisconnect, ValueError):
+        raise Refusal(
+            400, "The form could not be read.", f"Send it again, with {MOST_FILES} files at most."
+        ) from None
+
+
+def _password_page(problem: WardsumError | None = None) -> Page:
+    return Page("password.html", {"shortest": SHORTEST_PASSWORD}, problem)
+
+
+def _not_found(*_: object) -> Reply:
+    raise Refusal(404, "There is no such page.", "Choose one from the menu.")
+
+
+def _is_active(request: Request) -> bool:
+    return "x-refresh" not in request.headers
+
+
+def _address(request: Request) -> str:
+    return request.client.host if request.client else ""

@@ -1,0 +1,46 @@
+"""Templates in which other people's text can only ever be visible text."""
+
+from datetime import UTC, datetime
+from itertools import groupby
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from wardsum.text import counted, visible
+
+
+def environment(package: str) -> Environment:
+    templates = Environment(
+        loader=ChoiceLoader([PackageLoader(package), PackageLoader("wardsum.web")]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_shown,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "counted": counted,
+        "lines": lines,
+        "moment": _moment,
+        "figure": lambda value, form=".3f": "none" if value is None else format(value, form),
+    }
+    return templates
+
+
+def lines(text: str) -> Markup:
+    """Keep the breaks and tabs, and mark each hidden character where it is spelled out."""
+    if visible(text, lines=True) == text:
+        return escape(text)
+    runs = groupby(text, lambda character: visible(character, lines=True) != character)
+    return Markup().join(
+        Markup("<mark>{}</mark>").format(visible("".join(run))) if hidden else "".join(run)
+        for hidden, run in runs
+    )
+
+
+def _shown(value: object) -> object:
+    return value if isinstance(value, Markup) else visible(str(value))
+
+
+def _moment(moment: datetime, form: str = "%H:%M") -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d {form}} UTC"
