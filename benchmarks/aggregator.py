@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -105,15 +105,19 @@ def random_words(seed: int, count: int) -> Words:
 
 
 def together(jobs: list[Callable[[], None]]) -> None:
-    with ThreadPoolExecutor(len(jobs)) as threads:
-        for job in [threads.submit(job) for job in jobs]:
-            job.result()
+    """The first failure ends the wait; the other jobs end when the aggregator is stopped."""
+    threads = ThreadPoolExecutor(len(jobs))
+    for job in as_completed([threads.submit(job) for job in jobs]):
+        job.result()
 
 
 def site_round(parameters: int, rounds: int = 20) -> dict[str, float]:
     """Ten sites take turns, so each time is that of one listing, one read and one contribution."""
     with running() as hub:
-        start = {"start_seconds": round(hub.start_seconds, 2), "start_cpu": hub.cpu_seconds()}
+        start = {
+            "start_seconds": round(hub.start_seconds, 2),
+            "start_cpu_seconds": hub.cpu_seconds(),
+        }
         (owner,), sites = hub.enrol("researcher", 1), hub.enrol("site", 10)
         weights, times, site_cpu, hub_cpu = random_words(0, parameters), [], [], 0.0
         for name in map(str, range(rounds)):
