@@ -1,8 +1,9 @@
 """`wardsum demo`."""
 
-import shlex
+import math
+import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -36,7 +37,7 @@ def demo(
     encryption: options.Encryption = None,
     epsilon: options.Epsilon = None,
     review: Annotated[
-        bool, typer.Option("--review", help="Stop for you to act as an owner.")
+        bool, typer.Option("--review", help="Decide as an owner, in your browser.")
     ] = False,
     keep: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Leave every party's folder here.")
@@ -50,18 +51,20 @@ def demo(
     Example: wardsum demo --epsilon 1
     """
     from wardsum.demo.consortium import Consortium
+    from wardsum.demo.owner import Owner
     from wardsum.demo.scenario import Scenario
     from wardsum.study.choices import with_choices
 
     if keep and keep.exists() and any(keep.iterdir()):
         raise WardsumError(f"{keep} is not empty.", "Give --keep a new folder.")
     scenario = Scenario.of(paper, data, sites)
-    tables = scenario.tables()
+    tables, stdout = scenario.tables(), sys.stdout
     with ExitStack() as stack:
         stack.enter_context(options.stdout_kept_clear())
         folder = keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="wardsum-")))
         say(f"Starting an aggregator, {counted(len(tables), 'hospital')} and a researcher.")
         consortium = stack.enter_context(Consortium(folder.absolute(), len(tables)))
+        owner = Owner(consortium) if review else None
         consortium.start_sites()
         consortium.publish(scenario.data, tables)
         model = model or ("cnn" if tables[0].schema.image and not paper else None)
@@ -69,8 +72,20 @@ def demo(
         consortium.wait_for_offers(scenario.data)
         study_id = consortium.researcher.submit(study)
         say(f"The researcher has submitted {study.name!r} on {scenario.data} as {study_id}.")
-        _approve(consortium, study_id, review)
-        result = consortium.researcher.run(study_id, save, consortium.watcher(study.name))
+        if owner:
+            say(owner.invite(study_id))
+        else:
+            consortium.approve(study_id)
+            say("Each hospital's owner has approved it. With --review, you are one of them.")
+        stays = None if as_json else owner
+        try:
+            result = consortium.researcher.run(study_id, save, consortium.watcher(study.name))
+        except WardsumError as error:
+            if not stays:
+                raise
+            say(error.cause)
+            _stay(consortium)
+            raise typer.Exit(1) from None
         consortium.wait_for(
             lambda: all(s.inbox.entry(study_id).state != "accepted" for s in consortium.sites)
         )
@@ -80,21 +95,18 @@ def demo(
                 {"email": site.email, "home": site.home, "syftbox": site.home / "syftbox"}
                 for site in consortium.sites
             ]
-    answer(as_json, summary, described(result, summary))
+        if stays:
+            with redirect_stdout(stdout):
+                answer(as_json, summary, described(result, summary))
+            say(stays.offer_diagnosis(study_id, tables[0]))
+            return _stay(consortium)
+    return answer(as_json, summary, described(result, summary))
 
 
-def _approve(consortium: "Consortium", study: str, review: bool) -> None:
-    yours, *others = consortium.sites
-    consortium.approve(study, others if review else None)
-    if not review:
-        return say("Each hospital's owner has approved it. With --review, you are one of them.")
-    consortium.wait_for(lambda: yours.inbox.find(study))
-    home = shlex.quote(str(yours.home))
-    say(
-        f"\n{yours.review(study).text()}\n\nYou own {yours.email}. In another terminal, run one of:"
-    )
-    say(f"  wardsum site approve {study} --home {home}")
-    return say(f"  wardsum site deny {study} --reason TEXT --home {home}")
+def _stay(consortium: "Consortium") -> None:
+    with suppress(KeyboardInterrupt):
+        say("The console and the dashboard stay up. Ctrl-C stops.")
+        consortium.wait_for(lambda: False, math.inf)
 
 
 def _exact_figures(consortium: "Consortium", result: "Result") -> dict[str, Any]:

@@ -1,28 +1,64 @@
 """`wardsum site serve`."""
 
-import logging
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from typing import Annotated
 
 import typer
 
-from wardsum.cli.options import SITE_HOME, Home, Json, answer, open_site
+from wardsum.cli import consoles
+from wardsum.cli.options import SITE_HOME, Home, Json, answer, names, open_site
 
 app = typer.Typer()
 
 
 @app.command()
-def serve(home: Home = SITE_HOME, as_json: Json = False) -> None:
-    """Run the agent, which dials out to the aggregator, until stopped.
+def serve(
+    bind: consoles.Bind = consoles.LOOPBACK,
+    url: consoles.Url = None,
+    hosts: consoles.Hosts = None,
+    cert: consoles.Cert = None,
+    key: consoles.Key = None,
+    no_console: Annotated[bool, typer.Option("--no-console", help="Run the agent alone.")] = False,
+    webhook: Annotated[
+        str | None,
+        typer.Option(envvar="WARDSUM_WEBHOOK", metavar="URL", help="Announce new requests here."),
+    ] = None,
+    mail_to: Annotated[
+        list[str] | None,
+        typer.Option(
+            envvar="WARDSUM_MAIL_TO", metavar="ADDRESS", help="Announce them by mail; repeatable."
+        ),
+    ] = None,
+    smtp: Annotated[
+        str | None,
+        typer.Option(
+            envvar="WARDSUM_SMTP", metavar="URL", help="The mail server: smtp://USER:PASSWORD@HOST."
+        ),
+    ] = None,
+    home: Home = SITE_HOME,
+    as_json: Json = False,
+) -> None:
+    """Run the agent, which dials out to the aggregator, and the owner's console, until stopped.
 
     \b
     Example: wardsum site serve
     """
-    logging.basicConfig(format="%(asctime)s %(message)s")
-    logging.getLogger("wardsum").setLevel(logging.INFO)
-    site = open_site(home)
-    with suppress(KeyboardInterrupt):
-        site.serve(
-            ready=lambda: answer(
-                as_json, {"email": site.email}, f"Serving {site.email}. Ctrl-C stops."
+    from wardsum.datasite.notifications import Channel, Mail, Notifier, Webhook
+
+    consoles.keep_log()
+    site, address = open_site(home), None
+    channels: list[Channel] = [Webhook(webhook)] if webhook else []
+    if smtp or mail_to:
+        channels.append(Mail(smtp, site.email, names(mail_to)))
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        if not no_console:
+            from wardsum.datasite.console import console
+
+            address = stack.enter_context(
+                consoles.announced(console(site), site.party, bind, url, hosts, cert, key)
             )
+        serving = {"email": site.email, "console": address}
+        site.serve(
+            ready=lambda: answer(as_json, serving, f"Serving {site.email}. Ctrl-C stops."),
+            received=stack.enter_context(Notifier(channels, address)),
         )

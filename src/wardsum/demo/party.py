@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 
 
@@ -27,19 +28,28 @@ def _aggregate(home: Path) -> None:
 
 
 def _serve(*homes: Path) -> None:
-    """Hospitals beyond ten share a process and its sandbox, to fit in one machine's memory."""
+    """Hospitals beyond ten share a process and its sandbox, to fit in one machine's memory.
+
+    If the first has a login, it gets a console, whose address is the first line of output.
+    """
     from wardsum.datasite.confining import own_sandbox
+    from wardsum.web.logins import Logins
 
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
-    with own_sandbox() as sandbox:
+    with own_sandbox() as sandbox, ExitStack() as stack:
         from wardsum.datasite.site import Site
 
-        for home in homes:
+        sites = list(map(Site, homes))
+        if Logins(homes[0]).all():
+            from wardsum.datasite.console import console
+            from wardsum.web.server import Listening, served
+
+            address = stack.enter_context(served(console(sites[0]), sites[0].party, Listening()))
+            print(address, flush=True)
+        for site in sites:
             options = {"ready": _ready, "sandbox": sandbox}
-            threading.Thread(
-                target=Site(home).serve, args=[stop], kwargs=options, daemon=True
-            ).start()
+            threading.Thread(target=site.serve, args=[stop], kwargs=options, daemon=True).start()
         stop.wait()
 
 

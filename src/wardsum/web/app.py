@@ -124,7 +124,7 @@ class App:
                     wanted = visit.query.get("next", "")
                     ours = re.fullmatch(r"(/[a-z0-9_-]+)+", wanted)
                     return self._admitted(self._sessions.open(login), wanted if ours else "/")
-            return Page("login.html", {"name": name, "party": self._card.name}, problem)
+            return Page("login.html", {"typed": name, "party": self._card.name}, problem)
 
         return await self._answer(request, None, reply, FORM_BYTES)
 

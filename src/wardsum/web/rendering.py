@@ -6,6 +6,7 @@ from itertools import groupby
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from wardsum.data.schema import spelled
 from wardsum.text import counted, visible
 
 
@@ -21,6 +22,8 @@ def environment(package: str) -> Environment:
     templates.filters |= {
         "counted": counted,
         "lines": lines,
+        "number": spelled,
+        "typed": escape,  # One's own text, put back in its field just as it was.
         "moment": _moment,
         "figure": lambda value, form=".3f": "none" if value is None else format(value, form),
     }

@@ -80,4 +80,6 @@ class Sessions:
             ([at for at, who, _ in self._failures if who == name], FAILURES_FOR_A_NAME),
             ([at for at, _, where in self._failures if where == address], FAILURES_FROM_AN_ADDRESS),
         ]
-        return max((times[-most] - start for times, most in limits if len(times) >= most), default=0)
+        return max(
+            (times[-most] - start for times, most in limits if len(times) >= most), default=0
+        )

@@ -1,0 +1,16 @@
+"""The owner's console."""
+
+from wardsum.datasite.console import datasets, diagnosis, requests, studies, trail
+from wardsum.datasite.site import Site
+from wardsum.web.pages import Console
+
+
+def console(site: Site) -> Console[Site]:
+    diagnosis.discard_leftovers(site)
+    return Console(
+        title="Owner's console",
+        package=__name__,
+        actions=[a for part in (requests, studies, datasets, diagnosis, trail) for a in part.pages],
+        subject=site.acting_as,
+        everywhere=lambda: {"counts": requests.counts(site), "paused": site.records.paused},
+    )

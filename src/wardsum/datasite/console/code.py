@@ -1,0 +1,48 @@
+"""Submitted code, line by line as Python reads it, with nothing hidden."""
+
+import time
+from collections.abc import Iterator
+
+from markupsafe import Markup
+from pygments.lexers.python import PythonLexer
+from pygments.token import Comment, Keyword, Name, Number, Operator, String
+
+from wardsum.web.rendering import lines
+
+_COLOURED = {
+    "comment": (Comment,),
+    "keyword": (Keyword, Operator.Word),
+    "string": (String,),
+    "number": (Number,),
+    "name": (Name.Function, Name.Class, Name.Decorator, Name.Builtin),
+}
+# The lexer takes quadratic time on some texts. What it has not reached by then stays uncoloured.
+_LEXING_SECONDS = 0.5
+
+
+def highlighted(source: str) -> list[Markup]:
+    # A lone carriage return ends a line, and with it a comment, so the page breaks there too.
+    text = source.replace("\r\n", "\n").replace("\r", "\r\n").removesuffix("\n")
+    shown: list[list[Markup]] = [[]]
+    for colour, token in _tokens(text):
+        for place, part in enumerate(token.split("\n")):
+            if place:
+                shown.append([])
+            span = Markup('<span class="{}">{}</span>')
+            shown[-1].append(span.format(colour, lines(part)) if colour else lines(part))
+    return [Markup().join(line) for line in shown] if source else []
+
+
+def _tokens(text: str) -> Iterator[tuple[str | None, str]]:
+    """The lexer only says where colours change, so whatever it does, the pieces are the text."""
+    deadline, start, colour = time.thread_time() + _LEXING_SECONDS, 0, None
+    for place, kind, _ in PythonLexer().get_tokens_unprocessed(text):
+        late = time.thread_time() > deadline
+        fitting = (name for name, kinds in _COLOURED.items() if any(kind in k for k in kinds))
+        following = None if late else next(fitting, None)
+        if following != colour and place >= start:
+            yield colour, text[start:place]
+            start, colour = place, following
+        if late:
+            break
+    yield colour, text[start:]

@@ -1,0 +1,110 @@
+"""The inbox, the review, and the owner's decision."""
+
+from collections import Counter
+from datetime import UTC, date, datetime, time
+from typing import TYPE_CHECKING
+
+from wardsum.datasite.console.code import highlighted
+from wardsum.datasite.requests import Entry
+from wardsum.datasite.site import Site
+from wardsum.errors import WardsumError
+from wardsum.study.messages import State
+from wardsum.text import visible
+from wardsum.web.pages import Page, Pages, Redirect, Refusal, Reply, Visit
+
+if TYPE_CHECKING:
+    from wardsum.datasite.trial import Trial
+
+PAGE_ROWS = 50
+
+pages = Pages()
+
+
+def counts(site: Site) -> Counter[str]:
+    rows = site.records.database.execute("SELECT state, count(*) FROM studies GROUP BY state")
+    return Counter({row[0]: row[1] for row in rows})
+
+
+def entry_of(site: Site, study: str) -> Entry:
+    if entry := site.inbox.find(study):
+        return entry
+    raise Refusal(404, "There is no such request.", "Choose one from the inbox.")
+
+
+def listed(site: Site, visit: Visit, *states: State) -> tuple[list[Entry], int, bool]:
+    """One page of requests, the page's number, and whether another follows."""
+    number = visit.number("page")
+    entries = site.inbox.entries(*states, limit=PAGE_ROWS + 1, offset=number * PAGE_ROWS)
+    return entries[:PAGE_ROWS], number, len(entries) > PAGE_ROWS
+
+
+@pages.get("/")
+def inbox(site: Site, visit: Visit) -> Reply:
+    return Page("inbox.html", {"listing": listed(site, visit, "pending"), "everything": False})
+
+
+@pages.get("/requests")
+def all_requests(site: Site, visit: Visit) -> Reply:
+    return Page("inbox.html", {"listing": listed(site, visit), "everything": True})
+
+
+@pages.get("/requests/{study}")
+def review(
+    site: Site,
+    visit: Visit,
+    study: str,
+    trial: "Trial | None" = None,
+    problem: WardsumError | None = None,
+) -> Reply:
+    described = site.review(entry_of(site, study).id)
+    source = site.inbox.request(described.entry.id).terms.source
+    plain = source.replace("\r\n", "\n")
+    shown = {
+        "review": described,
+        "entry": described.entry,
+        "code": highlighted(source),
+        "hides": visible(plain, lines=True) != plain,
+        "trial": trial,
+        "typed": visit.text,
+    }
+    return Page("review.html", shown, problem)
+
+
+@pages.post("/requests/{study}/try")
+def try_request(site: Site, visit: Visit, study: str) -> Reply:
+    return review(site, visit, study, trial=site.try_request(entry_of(site, study).id))
+
+
+@pages.post("/requests/{study}/approve")
+def approve(site: Site, visit: Visit, study: str) -> Reply:
+    study = entry_of(site, study).id
+    try:
+        if visit.text("digest") != site.inbox.request(study).digest.hex():
+            raise Refusal(409, "This is not the request that you were shown.", "Read it again.")
+        site.approve(
+            study,
+            note=visit.text("note"),
+            until=_end_of(visit.text("until")),
+            share_figures=bool(visit.text("share_figures")),
+        )
+    except WardsumError as error:
+        return review(site, visit, study, problem=error)
+    return Redirect(f"/studies/{study}", "You have approved this request.")
+
+
+@pages.post("/requests/{study}/deny")
+def deny(site: Site, visit: Visit, study: str) -> Reply:
+    try:
+        entry = site.deny(entry_of(site, study).id, visit.text("reason"))
+    except WardsumError as error:
+        return review(site, visit, study, problem=error)
+    return Redirect(f"/requests/{entry.id}", "You have denied this request.")
+
+
+def _end_of(day: str) -> datetime | None:
+    try:
+        # Any later day is past every request's own end, and may not fit in another time zone.
+        last = min(date.fromisoformat(day), date(9000, 1, 1)) if day else None
+    except ValueError:
+        raise WardsumError(f"{day!r} is not a date.", "Write it as 2027-12-31.") from None
+    return last and datetime.combine(max(last, date(2000, 1, 1)), time.max, UTC)

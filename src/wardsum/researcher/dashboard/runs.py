@@ -1,0 +1,65 @@
+"""Studies that were started from the dashboard, each in a thread."""
+
+import logging
+import threading
+
+from wardsum.errors import WardsumError
+from wardsum.researcher.client import Researcher
+from wardsum.researcher.progress import Progress
+from wardsum.researcher.watching import Watcher
+
+log = logging.getLogger("wardsum.dashboard")
+
+
+class _Stopped(Exception):  # noqa: N818
+    pass
+
+
+class Run(Watcher):
+    def __init__(self, researcher: Researcher, study: str) -> None:
+        self.waits_for, self.stopping = "", False
+        self.problem: WardsumError | None = None
+        self.thread = threading.Thread(target=self._run, args=[researcher, study], daemon=True)
+
+    def progress(self, progress: Progress, total: int) -> None:
+        self.waiting("")
+
+    def waiting(self, why: str) -> None:
+        if self.stopping:
+            raise _Stopped
+        self.waits_for = why
+
+    def _run(self, researcher: Researcher, study: str) -> None:
+        try:
+            researcher.run(study, watcher=self)
+        except _Stopped:
+            pass
+        except WardsumError as error:
+            self.problem = error
+        except Exception as error:  # Nobody watches this thread, so the page has to say.
+            log.exception("The run of %s failed", study)
+            self.problem = WardsumError(f"The run failed: {error}", "See the dashboard's log.")
+
+
+class Runs:
+    def __init__(self, researcher: Researcher) -> None:
+        self.researcher = researcher
+        self._runs: dict[str, Run] = {}
+        self._starting = threading.Lock()
+
+    def latest(self, study: str) -> Run | None:
+        return self._runs.get(study)
+
+    def start(self, study: str) -> None:
+        with self._starting:
+            if not ((run := self.latest(study)) and run.thread.is_alive()):
+                self._runs[study] = run = Run(self.researcher, study)
+                run.thread.start()
+
+    def stop(self, study: str) -> None:
+        if run := self.latest(study):
+            run.stopping = True
+
+    def close(self) -> None:
+        for study in list(self._runs):
+            self.stop(study)
