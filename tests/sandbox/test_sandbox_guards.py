@@ -73,6 +73,7 @@ ON_ITSELF = {
     "POSIX memory": "check(libc.shm_open(name, 0o102, 0o600)); libc.shm_unlink(name)",
     "POSIX queue": "check(libc.mq_open(name, 0o102, 0o600, None)); libc.mq_unlink(name)",
     "shared futex": "call('futex', ctypes.byref(ctypes.c_int()), 1, 1, 0, 0, 0)",
+    "page cache advice": "mmap.mmap(-1, 4096).madvise(mmap.MADV_WILLNEED)",
     "memory counters": "call('sysinfo', ctypes.create_string_buffer(256))",
 }
 

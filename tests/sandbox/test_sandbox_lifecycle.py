@@ -24,8 +24,9 @@ while not os.path.exists('go'):
 """
 
 AGENT = """
-import sys
+import signal
 from wardsum.datasite.sandbox import Limits, Sandbox
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
 try:
     with Sandbox("plain_worker", confined={confined}, import_paths=[{workers!r}]) as sandbox:
         sandbox.run({{"source": {source!r}}}, Limits({seconds}, 2**28, 9))
@@ -166,6 +167,21 @@ def test_the_servers_death_is_an_error_and_the_next_run_works(temporary, fresh):
     assert len(list(temporary.iterdir())) == 1
 
 
+def test_a_child_dies_with_its_server_alone(start_agent, temporary):
+    agent = start_agent()
+    ((child, _),) = waiting(temporary)
+    agent.send_signal(signal.SIGSTOP)
+    os.kill(status(child)[1], signal.SIGKILL)
+    until(lambda: dead(child))
+
+
+def test_a_child_dumps_no_memory_and_goes_first_when_memory_runs_out(start_agent, temporary):
+    start_agent()
+    ((child, _),) = waiting(temporary)
+    assert int(Path(f"/proc/{child}/coredump_filter").read_text(), 16) == 0
+    assert int(Path(f"/proc/{child}/oom_score_adj").read_text()) == 1000
+
+
 def test_closing_ends_runs_with_an_error(temporary, fresh):
     with ThreadPoolExecutor(1) as pool:
         run = pool.submit(fresh, WAIT)
@@ -207,7 +223,7 @@ def test_everything_goes_with_the_agent(start_agent, temporary, confined, stop):
     server = status(child)[1]
     family = [status(server)[1], server, *children(server)]
     os.killpg(agent.pid, stop)  # As a terminal does at Ctrl-C.
-    assert agent.communicate()[1] == b""
+    assert agent.communicate(timeout=30)[1] == b""
     until(lambda: all(map(dead, family)))
     assert list(temporary.iterdir()) == []
 
@@ -227,7 +243,7 @@ def test_the_deadline_holds_while_the_agent_is_stopped(start_agent, temporary):
     ],
 )
 def test_a_failed_warm_up_says_why(tmp_path, warm_up, cause):
-    (tmp_path / "faulty.py").write_text(f"def warm_up():\n    {warm_up}")
+    (tmp_path / "faulty.py").write_text(f"work = bytes\ndef warm_up():\n    {warm_up}")
     with Sandbox("faulty", import_paths=[tmp_path]) as sandbox:
         sandbox.start()
         with pytest.raises(WardsumError, match=cause):

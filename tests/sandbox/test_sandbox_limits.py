@@ -1,4 +1,5 @@
 import ast
+import resource
 import textwrap
 import time
 from pathlib import Path
@@ -16,7 +17,7 @@ MIB = 2**20
 CLAIM = "from wardsum.datasite.sandbox.wire import Kind, message\n"
 
 
-@given(st.dictionaries(st.text(), st.binary(max_size=200)))
+@given(st.dictionaries(st.text('a"\\\n\0é🏥'), st.binary(max_size=200)))
 def test_parts_survive_packing(parts):
     assert wire.unpack(memoryview(b"".join(wire.pack(parts)))) == parts
 
@@ -108,8 +109,22 @@ def test_memory_is_bounded(confined, unconfined):
     unconfined.result(attempt, limits=limits)
 
 
+@pytest.mark.parametrize(
+    ("attempt", "logged"),
+    [
+        ("open('big', 'wb').truncate(9 * 2**20)", "File too large"),
+        ("[os.dup(1) for _ in range(100)]", "Too many open files"),
+    ],
+)
+def test_the_kernel_bounds_files(confined, unconfined, attempt, logged):
+    assert logged in confined(attempt, limits={"scratch_bytes": 8 * MIB}).log
+    unconfined.result(attempt, limits={"scratch_bytes": 8 * MIB})
+
+
 def test_a_child_dumps_no_core(confined):
-    assert confined.result("result = resource.getrlimit(resource.RLIMIT_CORE)[1] <= 1") == "True"
+    if resource.getrlimit(resource.RLIMIT_CORE)[1] in (0, 1):
+        pytest.skip("this machine allows nobody a core dump")
+    assert confined.result("result = resource.getrlimit(resource.RLIMIT_CORE)") == "(1, 1)"
 
 
 HOARDS = {
@@ -140,6 +155,11 @@ def test_scratch_space_is_bounded_while_the_child_runs(confined, unconfined, hoa
     holding = f"exec({textwrap.dedent(hoard)!r}); time.sleep(600)"
     assert confined(holding, limits=limits).failure == "over-limit"
     unconfined.result(hoard, limits=limits)
+
+
+def test_scratch_space_is_measured_after_a_short_run_too(confined):
+    attempt = "for name in 'ab': open(name, 'wb').truncate(5 * 2**20)"
+    assert confined(attempt, limits={"scratch_bytes": 8 * MIB}).failure == "over-limit"
 
 
 def test_scratch_space_can_be_used_again_and_again(confined):

@@ -42,6 +42,7 @@ def _serve(settings: Settings) -> None:
     gc.disable()  # Collections slow the imports, and leave holes that children would write to.
     worker = importlib.import_module(settings.worker)
     worker.warm_up()
+    work = worker.work  # Here, so that its absence stops the start.
     confinement = None
     if settings.confined:
         from wardsum.datasite.sandbox.confinement import Confinement
@@ -64,6 +65,6 @@ def _serve(settings: Settings) -> None:
         elif os.fork() == 0:
             control.close()
             channel, log = descriptors
-            child.live(channel, log, worker.work, confinement)
+            child.live(channel, log, work, confinement)
         for descriptor in descriptors:
             os.close(descriptor)
