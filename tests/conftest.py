@@ -14,3 +14,18 @@ def public_data():
     if not folder:
         pytest.skip("WARDSUM_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def site_sandbox():
+    from wardsum.datasite.sandbox import Sandbox
+
+    with Sandbox() as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def ward(tmp_path, site_sandbox):
+    from tests.ward import Ward
+
+    return Ward(tmp_path, site_sandbox)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from wardsum.simulator.simulate import simulate as simulate
     from wardsum.study.definition import Study as Study
     from wardsum.study.definition import training_function as training_function
+    from wardsum.study.settings import CKKS as CKKS
     from wardsum.study.settings import DPSGD as DPSGD
     from wardsum.study.settings import FedAdam as FedAdam
     from wardsum.study.settings import FedAvg as FedAvg
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from wardsum.study.settings import LogisticRegression as LogisticRegression
     from wardsum.study.settings import Masks as Masks
     from wardsum.study.settings import Paillier as Paillier
+    from wardsum.study.settings import Shares as Shares
     from wardsum.study.settings import Survival as Survival
     from wardsum.study.settings import TableOne as TableOne
     from wardsum.study.settings import UpdateNoise as UpdateNoise
@@ -35,6 +37,8 @@ _HOMES = {
     "connection": ["connect"],
     "study.definition": ["Study", "training_function"],
     "study.settings": [
+        "CKKS",
+        "Shares",
         "DPSGD",
         "FedAdam",
         "FedAvg",

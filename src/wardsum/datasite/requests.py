@@ -334,6 +334,11 @@ class Requests:
                 for party, role in named
                 if not (party.is_(card := cards.get(party.email)) and card and card.role == role)
             ),
+            *(
+                f"{records.email} has not joined the auxiliary aggregator {url}"
+                for url in (terms.auxiliaries if isinstance(terms, Manifest) else ())
+                if url not in records.auxiliaries.routes()
+            ),
             *policy.problems(terms, records.email),
             *records.ledger.problems(self.charge_for(request, epsilon), policy),
         ]

@@ -15,7 +15,7 @@ from wardsum.text import counted, visible
 _FRESH_EACH_TIME = {
     "researcher_key",
     "modulus",
-    "public_context",
+    "ckks_key",
     "expires",
     "replaces",
     "code",

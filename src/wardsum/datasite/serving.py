@@ -21,6 +21,7 @@ from wardsum.protocol.board import Board, Gone, Unreachable
 from wardsum.study.layout import Layout, carrier_for
 from wardsum.study.manifest import OneOff
 from wardsum.study.messages import Call, Refusal, call_byte_limit
+from wardsum.study.summing import Sums
 
 if TYPE_CHECKING:
     from wardsum.datasite.site import Site
@@ -28,6 +29,33 @@ if TYPE_CHECKING:
 log = logging.getLogger("wardsum.site")
 
 _RETRY_SECONDS, _FAULT_SECONDS = 0.25, 2
+
+
+def open_gate(site: "Site", study: str, sandbox: Sandbox) -> Gate:
+    """A gate over the study's rows as they are now. It shuts when a patient opts out."""
+    request, records = site.inbox.request(study), site.records
+    manifest = request.manifest
+    opt_outs = site.datasets.opt_outs(manifest.dataset)
+
+    def permit() -> None:
+        site.inbox.permit(study)
+        if site.datasets.opt_outs(manifest.dataset) != opt_outs:
+            raise Held("")
+
+    cards = site.party.roster.cards() | {site.email: site.party.card}
+    permit()
+    rows = Rows.of(manifest.task, site.datasets.table(manifest.dataset), records.key("patients"))
+    policy, write = partial(records.policy, manifest.dataset), site.journal(study).write
+    return Gate(
+        request=request,
+        site=site.email,
+        key=site.inbox.key(study),
+        cohort={m.email: cards[m.email] for m in manifest.cohort if m.is_(cards.get(m.email))},
+        runs=Runs(manifest, site.email, rows, sandbox, policy, write),
+        carrier=carrier_for(manifest),
+        releases=Releases(records.database, records.audit, study),
+        permit=permit,
+    )
 
 
 class Serving(threading.Thread):
@@ -111,8 +139,9 @@ class Serving(threading.Thread):
             return self._report(failed=Refusal(release=call.release, reason=reason))
         if manifest.privacy:  # A folder rolled back to before this must not noise it afresh.
             self._anchor.keep()
+        sums = Sums(self._board, self._site.records.auxiliaries.boards(manifest.auxiliaries))
         try:
-            self._board.contribute(researcher.email, call.release.sum_name(self._study), payload)
+            sums.contribute(researcher.email, call.release.sum_name(self._study), payload)
         except Gone:
             log.info("%s: the round went on without this site", self._study)
         return self._report()
@@ -138,33 +167,10 @@ class Serving(threading.Thread):
 
     def _gate(self) -> Gate:
         """Made anew when a patient opts out."""
-        site, records, manifest = self._site, self._site.records, self._request.manifest
+        site, manifest = self._site, self._request.manifest
         if (opt_outs := site.datasets.opt_outs(manifest.dataset)) not in self._gates:
-            site.inbox.permit(self._study)
-            rows = Rows.of(
-                manifest.task, site.datasets.table(manifest.dataset), records.key("patients")
-            )
-            policy = partial(records.policy, manifest.dataset)
-            cards = site.party.roster.cards() | {records.email: site.party.card}
-            gate = Gate(
-                request=self._request,
-                site=records.email,
-                key=site.inbox.key(self._study),
-                cohort={m.email: cards[m.email] for m in manifest.cohort if m.is_(cards[m.email])},
-                runs=Runs(
-                    manifest, records.email, rows, self._sandbox, policy, self._journal.write
-                ),
-                carrier=carrier_for(manifest),
-                releases=Releases(records.database, records.audit, self._study),
-                permit=partial(self._permit, opt_outs),
-            )
-            self._gates = {opt_outs: gate}
+            self._gates = {opt_outs: open_gate(site, self._study, self._sandbox)}
         return self._gates[opt_outs]
-
-    def _permit(self, opt_outs: int) -> None:
-        self._site.inbox.permit(self._study)
-        if self._site.datasets.opt_outs(self._request.terms.dataset) != opt_outs:
-            raise Held("")
 
     def _hold(self, reason: str, seconds: float) -> None:
         with suppress(OSError, sqlite3.Error):

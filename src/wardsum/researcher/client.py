@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from wardsum.errors import WardsumError
 from wardsum.files import locked, write_durably
+from wardsum.protocol.auxiliaries import Auxiliaries
 from wardsum.protocol.board import Board, Unreachable
 from wardsum.protocol.identity import Card
 from wardsum.protocol.party import Party
@@ -27,6 +28,7 @@ from wardsum.study.definition import Study
 from wardsum.study.manifest import MAX_REQUEST_BYTES, Manifest, OneOff, Request
 from wardsum.study.messages import OPEN, Catalog, Closing, Offer, Outputs
 from wardsum.study.settings import TableOne
+from wardsum.study.summing import Sums
 from wardsum.study.tensors import pack
 
 if TYPE_CHECKING:
@@ -76,6 +78,10 @@ class Researcher:
     def board(self) -> Board:
         return self.party.board()
 
+    @cached_property
+    def auxiliaries(self) -> Auxiliaries:
+        return Auxiliaries(self.party.home / "auxiliaries", self.party.identity)
+
     def datasets(self) -> dict[str, dict[str, Offer]]:
         """What the pinned sites have published to this researcher: by dataset, then by site."""
         cards, found = self.party.roster.cards(), dict[str, dict[str, Offer]]()
@@ -111,7 +117,14 @@ class Researcher:
 
     def plan(self, study: Study, replaces: str | None = None) -> planning.Plan:
         offers, cards = self.offers(study.dataset, study.sites), self.party.roster.cards()
-        return planning.plan(study, offers, self.party.card, cards, replaces=replaces)
+        return planning.plan(
+            study,
+            offers,
+            self.party.card,
+            cards,
+            replaces=replaces,
+            auxiliaries=self.auxiliaries.routes(),
+        )
 
     def submit(self, study: Study) -> str:
         """Ask the owners to approve it, and return its id."""
@@ -273,7 +286,12 @@ class Researcher:
     def _link(
         self, stored: Stored, waiting: Callable[[str], None] = lambda why: None
     ) -> NetworkLink:
-        return NetworkLink(self.board, stored, self._cohort(stored), waiting)
+        return NetworkLink(self._sums(stored), stored, self._cohort(stored), waiting)
+
+    def _sums(self, stored: Stored) -> Sums:
+        terms = stored.request.terms
+        urls = terms.auxiliaries if isinstance(terms, Manifest) else ()
+        return Sums(self.board, self.auxiliaries.boards(urls))
 
     def _signed(self, terms: Manifest | OneOff) -> Request:
         request = Request.read(self.party.identity.sign(messages.REQUEST, terms.to_bytes()))
@@ -320,7 +338,7 @@ class Researcher:
                 self.board.withdraw(f"{slot}/{stored.id}")
             for state in self.board.listing().sums:
                 if state.name.startswith(stored.id):
-                    self.board.close_sum(state.name)
+                    self._sums(stored).close(state.name)
             stored.note(announced=True)
         elif standing.outcome and all(s.state not in OPEN for s in standing.sites.values()):
             for slot in ("model", "closing"):

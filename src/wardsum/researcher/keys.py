@@ -2,32 +2,34 @@
 
 from typing import Any, Literal, Self
 
-from wardsum.crypto import paillier
+from wardsum.crypto import ckks, paillier
 from wardsum.crypto.masks import StudyKey
 from wardsum.record import Record
-from wardsum.study.settings import Masks, Paillier
+from wardsum.study.settings import CKKS, Encryption, Paillier, Shares
 
 
 class Keys(Record):
     format: Literal[1] = 1
     mask_secret: bytes
-    modulus: bytes = b""
-    factor: bytes = b""
+    # A factor of the Paillier modulus, or the CKKS secret key.
+    carrier_secret: bytes = b""
 
     @classmethod
-    def generate(cls, encryption: Paillier | Masks | None) -> Self:
-        if not isinstance(encryption, Paillier):
-            return cls(mask_secret=StudyKey().secret)
-        public, private = paillier.generate_keypair(encryption.bits)
-        modulus, factor = (
-            n.to_bytes(encryption.bits // 8, "little") for n in (public.n, private.p)
-        )
-        return cls(mask_secret=StudyKey().secret, modulus=modulus, factor=factor)
-
-    def public_fields(self, encryption: Paillier | Masks | None) -> dict[str, Any]:
-        """What the manifest says about them."""
-        return {
+    def generate(cls, encryption: Encryption) -> tuple[Self, dict[str, Any]]:
+        """The secrets, and what the manifest says about them."""
+        key, secret = StudyKey(), b""
+        public: dict[str, Any] = {
             "encryption": type(encryption).__name__.lower() if encryption else "none",
-            "researcher_key": StudyKey(self.mask_secret).public,
-            "modulus": self.modulus,
+            "researcher_key": key.public,
         }
+        inner = encryption.encryption if isinstance(encryption, Shares) else encryption
+        if isinstance(inner, Paillier):
+            public_key, private_key = paillier.generate_keypair(inner.bits)
+            public["modulus"], secret = (
+                number.to_bytes(inner.bits // 8, "little")
+                for number in (public_key.n, private_key.p)
+            )
+        elif isinstance(inner, CKKS):
+            public["ckks_key"], secret = ckks.generate_keys()
+            public["update_bits"] = inner.bits
+        return cls(mask_secret=key.secret, carrier_secret=secret), public

@@ -7,12 +7,13 @@ from typing import TypeVar
 
 from wardsum.crypto.adder import Adder
 from wardsum.errors import WardsumError, refuse_all
-from wardsum.protocol.board import Board, Gone, Listing, Unreachable
+from wardsum.protocol.board import Gone, Listing, Unreachable
 from wardsum.protocol.identity import Card, Signed
 from wardsum.record import explained
 from wardsum.researcher.rounds import SiteFailed, SitesLost
 from wardsum.researcher.store import Stored
 from wardsum.study.messages import MAX_STATUS_BYTES, OPEN, Acceptance, Call, Status
+from wardsum.study.summing import Sums
 
 T = TypeVar("T")
 
@@ -32,13 +33,13 @@ def explain(status: Status | None) -> str:
 class NetworkLink:
     def __init__(
         self,
-        board: Board,
+        sums: Sums,
         stored: Stored,
         cards: Mapping[str, Card],
         waiting: Callable[[str], None] = lambda why: None,
     ) -> None:
         """`cards` are the cohort's sites that are still pinned as the request names them."""
-        self._board, self._stored, self._cards = board, stored, cards
+        self._sums, self._board, self._stored, self._cards = sums, sums.board, stored, cards
         self._id, self._waiting = stored.id, waiting
         self._versions: dict[str, str] = {}
         self._verified: set[tuple[str, bytes]] = set()
@@ -84,7 +85,7 @@ class NetworkLink:
         cards, start = [self._cards[site] for site in sites], time.monotonic()
 
         def send() -> None:
-            self._board.open_sum(name, sites, adder, size)
+            self._sums.open(name, sites, adder, size)
             self._board.post(f"round/{self._id}", cards, body)
 
         self.keep_trying(send)
@@ -93,19 +94,19 @@ class NetworkLink:
             sums = {state.name: state.missing for state in listing.sums}
             for stale in sums.keys() - {name}:
                 if stale.startswith(f"{self._id}/"):
-                    self.keep_trying(self._board.close_sum, stale)
+                    self.keep_trying(self._sums.close, stale)
             if name not in sums:
                 self.keep_trying(send)
             elif missing := sums[name]:
                 self._check_on(missing, call, time.monotonic() - start, patient)
             else:
                 try:
-                    return self.keep_trying(self._board.collect, name, cards)
-                except Gone:
-                    self._listing = None
+                    return self.keep_trying(self._sums.collect, name, cards)
+                except Gone:  # Start the sum afresh: each site then sends the same bytes again.
+                    self.forget(call)
 
     def forget(self, call: Call) -> None:
-        self.keep_trying(self._board.close_sum, call.release.sum_name(self._id))
+        self.keep_trying(self._sums.close, call.release.sum_name(self._id))
 
     def _check_on(self, missing: Collection[str], call: Call, waited: float, patient: bool) -> None:
         manifest = self._stored.request.manifest

@@ -1,7 +1,7 @@
 """From a study and the sites' offers to the manifest that the owners will be asked to approve."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
@@ -14,10 +14,10 @@ from wardsum.researcher import calibration
 from wardsum.researcher.keys import Keys
 from wardsum.study.definition import Study
 from wardsum.study.layout import Layout
-from wardsum.study.manifest import Manifest, Member, Party, Privacy, Stage, Terms
+from wardsum.study.manifest import SHARES, Manifest, Member, Party, Privacy, Stage, Terms
 from wardsum.study.messages import Offer
 from wardsum.study.policy import plan_problems
-from wardsum.study.settings import DPSGD, UpdateNoise
+from wardsum.study.settings import DPSGD, Shares, UpdateNoise
 from wardsum.study.summations import analysis_for, summations
 from wardsum.study.tensors import Tensors, digest_of
 
@@ -96,9 +96,18 @@ def plan(
     sites: Mapping[str, Card],
     *,
     replaces: str | None = None,
+    auxiliaries: Collection[str] = (),
     fits: tuple[tuple[float, float], ...] | None = None,
 ) -> Plan:
-    task, keys = task_of(study, offers), Keys.generate(study.encryption)
+    task = task_of(study, offers)
+    keys, public_keys = Keys.generate(study.encryption)
+    if isinstance(study.encryption, Shares):
+        if len(auxiliaries) < SHARES:
+            raise WardsumError(
+                f"Shares need {SHARES} auxiliary aggregators, and you have joined {len(auxiliaries)}.",
+                "Run `wardsum researcher join INVITE --auxiliary` for each, as must every site.",
+            )
+        public_keys["auxiliaries"] = tuple(sorted(auxiliaries)[:SHARES])
     said = study.model_dump(include={"name", "purpose", "ethics_ref", "dataset"})
     terms = terms_of(researcher, sites, offers, study.days, replaces=replaces, **said)
     model = None
@@ -112,7 +121,7 @@ def plan(
         **{**dict(terms), "cohort": tuple(_with_shards(m, study) for m in terms.cohort)},
         **{name: getattr(study, name) for name in ("patience", "strategy", "seed", "analysis")},
         **(_learning(study, task, model) if model else _ANALYSIS),
-        **keys.public_fields(study.encryption),
+        **public_keys,
         task=task,
         min_sites=study.min_sites or in_a_round,
         sites_per_round=in_a_round,

@@ -63,7 +63,7 @@ class RoundLoop:
         self._request, self._manifest = request, request.manifest
         self._link, self._checkpoint = link, checkpoint
         self._key = StudyKey(keys.mask_secret)
-        self._carrier = carrier_for(request.manifest, keys.factor)
+        self._carrier = carrier_for(request.manifest, keys.carrier_secret)
         self._schedule = schedule(request.manifest)
 
     def run(self, report: Callable[[Progress, int], None] = lambda progress, total: None) -> None:

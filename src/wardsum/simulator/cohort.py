@@ -23,8 +23,10 @@ from wardsum.simulator.population import Population
 from wardsum.simulator.site import SimulatedSite, open_policy
 from wardsum.study.definition import Study
 from wardsum.study.layout import carrier_for
-from wardsum.study.manifest import Request
+from wardsum.study.manifest import SHARES, Request
 from wardsum.study.messages import REQUEST, Call, Offer
+
+_AUXILIARIES = [f"https://auxiliary-{number}.simulation.example" for number in range(SHARES)]
 
 Answer = tuple[bytes, str, int]
 Holdings = Mapping[str, tuple[Identity, Population]]
@@ -114,7 +116,14 @@ def run_study(
         email: (Identity.generate(email, email[:100], "site"), own) for email, own in parts.items()
     }
     offers = {email: offer_of(study.dataset, own) for email, own in parts.items()}
-    plan = planning.plan(study, offers, researcher.card, cards_of(holdings), fits=fit and (fit,))
+    plan = planning.plan(
+        study,
+        offers,
+        researcher.card,
+        cards_of(holdings),
+        fits=fit and (fit,),
+        auxiliaries=_AUXILIARIES,
+    )
     request = Request.read(researcher.sign(REQUEST, plan.manifest.to_bytes()))
     link, state = (
         DirectLink(host(request, holdings)),

@@ -4,7 +4,7 @@ from typing import Any
 
 from wardsum.errors import WardsumError
 from wardsum.study.definition import Study
-from wardsum.study.settings import DPSGD, Masks, Paillier
+from wardsum.study.settings import CKKS, DPSGD, Masks, Paillier, Shares
 
 MODELS = {
     "logistic": "Logistic",
@@ -18,7 +18,7 @@ MODELS = {
     "mobilenet-v2": "MobileNetV2",
     "resnet-50": "ResNet50",
 }
-ENCRYPTIONS = {"paillier": Paillier, "masks": Masks}
+ENCRYPTIONS = {"paillier": Paillier, "masks": Masks, "ckks": CKKS, "shares": Shares}
 
 
 def with_choices(

@@ -13,9 +13,9 @@ from wardsum.errors import WardsumError
 from wardsum.study.settings import (
     DPSGD,
     Analysis,
+    Encryption,
     FedAvg,
     Imputation,
-    Masks,
     Paillier,
     Setting,
     Strategy,
@@ -75,7 +75,7 @@ class Study(Setting):
     site_figures: bool = False
     kept_out: str | None = None
 
-    encryption: Paillier | Masks | None = Paillier()
+    encryption: Encryption = Paillier()
     privacy: DPSGD | UpdateNoise | None = None
     days: float = Field(default=30, gt=0, le=3650)
 

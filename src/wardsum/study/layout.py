@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardsum.crypto.carriers import Carrier, Integers, PackedPaillier, Shape
+from wardsum.crypto.ckks import PackedCkks
 from wardsum.crypto.fixed_point import FixedPoint, carry_bits
+from wardsum.crypto.shares import Shares
 from wardsum.learning.metrics import Tally
 from wardsum.learning.scaling import Moments
 from wardsum.learning.summation import Summation
@@ -24,8 +26,11 @@ FIRST_LIMIT = 16.0
 _GROWTH, _NOISE_REACH = 2, 40
 
 
-def carrier_for(manifest: Manifest, factor: bytes | None = None) -> Carrier:
-    return PackedPaillier(manifest.modulus, factor) if manifest.modulus else Integers()
+def carrier_for(manifest: Manifest, secret: bytes | None = None) -> Carrier:
+    if manifest.ckks_key:
+        return PackedCkks(manifest.ckks_key, secret)
+    carrier = PackedPaillier(manifest.modulus, secret) if manifest.modulus else Integers()
+    return Shares(carrier, len(manifest.auxiliaries)) if manifest.auxiliaries else carrier
 
 
 @dataclass(frozen=True)
@@ -85,7 +90,7 @@ class Layout:
     def _bits(self) -> int:
         cohort = self.manifest.cohort
         if self.source == "update":
-            return 28 if len(cohort) <= 16 else 32
+            return self.manifest.update_bits or (28 if len(cohort) <= 16 else 32)
         row = self.stage.unit * (self.summation.reach if self.summation else 1)
         reach = self.steps * sum(
             row * (member.shards if self.source == "shards" else _GROWTH * member.rows)

@@ -25,6 +25,7 @@ from wardsum.study.settings import (
 
 MAX_REQUEST_BYTES = 16 << 20
 MAX_SITES = 1000
+SHARES = 3
 
 DatasetName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,63}$")]
 Count = Annotated[int, Field(ge=1, le=10**9)]
@@ -166,8 +167,11 @@ class Manifest(Terms):
     class_weights: Literal["balanced"] | tuple[Positive, ...] | None
     seed: int = Field(ge=0, lt=2**32)
 
-    encryption: Literal["paillier", "masks", "none"]
+    encryption: Literal["paillier", "masks", "ckks", "shares", "none"]
     modulus: bytes = Field(default=b"", max_length=512)
+    ckks_key: bytes = Field(default=b"", max_length=4 << 20)
+    auxiliaries: tuple[Annotated[str, Field(max_length=300)], ...] = ()
+    update_bits: Annotated[int, Field(ge=12, le=32)] | None = None
     privacy: Privacy | None
 
     @model_validator(mode="after")
@@ -194,9 +198,20 @@ class Manifest(Terms):
             ),
             (
                 (n % 2 == 1 and n.bit_length() in (2048, 3072, 4096) and self.modulus[-1] > 0)
-                if self.encryption == "paillier"
+                if self.encryption == "paillier" or (self.encryption == "shares" and self.modulus)
                 else not self.modulus,
                 "a Paillier key has 2048, 3072 or 4096 bits",
+            ),
+            (bool(self.ckks_key) == (self.encryption == "ckks"), "only CKKS has a CKKS key"),
+            (
+                len({*self.auxiliaries})
+                == len(self.auxiliaries)
+                == SHARES * (self.encryption == "shares"),
+                f"shares, and only shares, go to {SHARES} auxiliary aggregators",
+            ),
+            (
+                not self.update_bits or 2**self.update_bits >= 256 * len(self.cohort),
+                "so many sites need more bits a value",
             ),
             (
                 (self.code is None) == (self.uses_dp_sgd or bool(self.analysis)),

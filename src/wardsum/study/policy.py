@@ -9,6 +9,7 @@ from typing import Literal, Self
 from pydantic import Field
 
 from wardsum.bundled import bundled
+from wardsum.crypto import ckks
 from wardsum.errors import WardsumError
 from wardsum.privacy.graph.spec import problems as graph_problems
 from wardsum.privacy.noise import MAX_STEPS, MIN_STEPS
@@ -108,6 +109,8 @@ class Policy(Record):
 def plan_problems(manifest: Manifest) -> list[str]:
     """Why no site could serve this study, whatever its policy."""
     problems = graph_problems(manifest.graph) if manifest.graph else []
+    if manifest.ckks_key:
+        ckks.check_public_key(manifest.ckks_key)
     for stage in manifest.stages:
         layout = Layout(manifest, stage)
         if manifest.privacy and math.isinf(layout.sensitivity):

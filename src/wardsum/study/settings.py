@@ -36,6 +36,22 @@ class Masks(Setting):
     """Masked updates alone: half the bytes and far less time, for large models."""
 
 
+class CKKS(Setting):
+    """Masked updates, in CKKS ciphertexts on TenSEAL (paper 3)."""
+
+    # Bits a value. Fewer make a coarser grid, and more values fit in a ciphertext.
+    bits: Annotated[int, Field(ge=12, le=32)] | None = None
+
+
+class Shares(Setting):
+    """Masked updates, split over three auxiliary aggregators (paper 2)."""
+
+    encryption: Paillier | None = None
+
+
+Encryption = Paillier | Masks | CKKS | Shares | None
+
+
 class DPSGD(Setting):
     """The site's own trainer clips each patient's gradient and adds Gaussian noise."""
 

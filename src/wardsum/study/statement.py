@@ -76,9 +76,13 @@ def protection(terms: Manifest | OneOff) -> list[str]:
 
 
 def encryption(manifest: Manifest) -> str:
-    if manifest.encryption == "paillier":
-        return f"masked, then encrypted under a {8 * len(manifest.modulus)}-bit Paillier key"
-    return "masked"
+    steps = [
+        (True, "masked"),
+        (manifest.auxiliaries, f"split into shares for {', '.join(manifest.auxiliaries)}"),
+        (manifest.modulus, f"encrypted under a {8 * len(manifest.modulus)}-bit Paillier key"),
+        (manifest.ckks_key, "encrypted under CKKS"),
+    ]
+    return ", then ".join(words for applies, words in steps if applies)
 
 
 def _noise(manifest: Manifest) -> list[str]:

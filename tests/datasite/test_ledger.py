@@ -1,0 +1,120 @@
+"""No way of asking spends more than the budget."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+
+import wardsum as ws
+from tests.ward import add_patients, patients
+from wardsum.datasite.releases import Refused
+from wardsum.datasite.site import Site
+from wardsum.errors import WardsumError
+from wardsum.study import cost
+
+
+def spent(site, dataset="clinic"):
+    return site.budget()[dataset].epsilon
+
+
+def costing(epsilon):
+    return {"privacy": ws.DPSGD(epsilon=epsilon)}
+
+
+def test_studies_add_up_and_the_budget_refuses_the_rest(ward):
+    ward.approved(**costing(6))
+    ward.approved(**costing(3))
+    assert spent(ward.site) == pytest.approx(9, rel=1e-3)
+    entry = ward.site.inbox.entry(ward.submit(**costing(2)).id)
+    assert entry.state == "denied"
+    assert "of 10 is left" in entry.reason
+
+
+def test_the_site_works_out_epsilon_itself(ward):
+    manifest = ward.plan(**costing(1)).manifest
+    train, evaluate = manifest.stages
+    cheap = train.model_copy(update={"multiplier": train.multiplier / 4})
+    request = ward.file(manifest.model_copy(update={"stages": (cheap, evaluate)}))
+    assert ward.site.inbox.entry(request.id).epsilon > 4
+    assert "ε = 4." in ward.site.review(request.id).text()
+
+
+def test_only_a_study_that_released_nothing_is_refunded(ward):
+    unused, used = ward.approved(**costing(2)), ward.approved(**costing(3))
+    used.gate().release(used.call())
+    ward.site.revoke(unused.id)
+    ward.site.revoke(used.id)
+    assert spent(ward.site) == pytest.approx(3, rel=1e-3)
+
+
+def test_two_approvals_at_once_cannot_both_fit(ward):
+    studies = [ward.submit(**costing(6)).id for _ in range(4)]
+
+    def approve(study):
+        with suppress(WardsumError):
+            return Site(ward.site.home).approve(study)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sum(map(bool, pool.map(approve, studies))) == 1
+    assert spent(ward.site) <= 10
+
+
+def test_a_retry_is_either_paid_for_or_refused(tmp_path, site_sandbox):
+    from tests.ward import Ward
+
+    ward = Ward(tmp_path, site_sandbox, sites=4)
+    fixed = ward.approved(**costing(1))
+    with pytest.raises(Refused):
+        fixed.gate().release(fixed.call(attempt=1))
+    changing = ward.plan(min_sites=3, **costing(1)).manifest
+    assert changing.training.retries
+    assert cost.event(changing, changing.training).count == 2 + changing.training.retries
+    assert cost.epsilon(changing, ward.site.email) == pytest.approx(1, rel=1e-3)
+
+
+@pytest.mark.parametrize("ids", [{}, {"patient_id": None, "drop": ["mrn"]}])
+def test_the_ledger_follows_patients_to_another_name(ward, ids):
+    study = ward.approved(**costing(6))
+    study.gate().release(study.call())
+    ward.site.remove_dataset("clinic")
+    add_patients(ward.site, patients(60, 0).iloc[::-2], "renamed", **ids)
+    add_patients(ward.site, patients(60, 99), "strangers")
+    assert spent(ward.site, "renamed") == pytest.approx(6, rel=1e-3)
+    assert spent(ward.site, "strangers") == 0
+
+
+KILLED_IN_APPROVAL = """
+import os, sys
+from wardsum.datasite.ledger import Ledger
+from wardsum.datasite.site import Site
+Ledger.charge = lambda *_: os.kill(os.getpid(), 9)
+Site(sys.argv[1]).approve(sys.argv[2])
+"""
+
+
+def test_a_kill_between_approval_and_charge_leaves_no_free_study(ward):
+    study = ward.submit(**costing(6))
+    killed = subprocess.run([sys.executable, "-c", KILLED_IN_APPROVAL, ward.site.home, study.id])
+    assert killed.returncode == -9
+    assert study.acceptances() == {}
+    ward.site.inbox.reconcile()
+    assert ward.site.inbox.entry(study.id).state == "accepted"
+    assert spent(ward.site) == pytest.approx(6, rel=1e-3)
+
+
+def test_review_warns_first_of_an_earlier_study_without_noise(ward):
+    ward.approved()
+    review = ward.site.review(ward.submit(**costing(1)).id)
+    assert "no finite bound" in review.warnings[0]
+    assert review.text().index("no finite bound") < review.text().index("Who asks")
+
+
+def test_review_points_out_a_cohort_that_differs_by_one_site(tmp_path, site_sandbox):
+    from tests.ward import Ward
+
+    ward = Ward(tmp_path, site_sandbox, sites=4)
+    earlier = ward.approved(sites=list(ward.cards)[:3])
+    warnings = ward.site.review(ward.submit().id).warnings
+    assert any(earlier.id in warning and "data@site3.example" in warning for warning in warnings)

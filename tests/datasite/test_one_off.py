@@ -1,0 +1,62 @@
+import pytest
+
+from wardsum.errors import WardsumError
+from wardsum.researcher import planning
+from wardsum.study.manifest import OneOff
+
+SCRIPT = """
+import json, os
+import pandas as pd
+import syft as sy
+
+rows = pd.read_csv(sy.resolve_dataset_file_path("clinic"))
+os.makedirs("outputs", exist_ok=True)
+with open("outputs/result.json", "w") as file:
+    json.dump({"rows": len(rows), "columns": list(rows)}, file)
+"""
+
+
+def ask(ward, source=SCRIPT):
+    said = {"name": "count", "purpose": "", "ethics_ref": "", "dataset": "clinic"}
+    terms = planning.terms_of(ward.researcher.card, ward.cards, ward.offers(), 1, **said)
+    return ward.file(OneOff(**dict(terms), source=source)).id
+
+
+def test_a_plain_syft_script_runs_and_its_files_wait_for_the_owner(ward):
+    site, request = ward.site, ask(ward)
+    with pytest.raises(WardsumError, match="pending"):
+        site.scripts.run(request, ward.sandbox)
+    site.approve(request)
+    site.scripts.run(request, ward.sandbox)
+    written = b'{"rows": 60, "columns": ["age", "marker", "ward", "ill"]}'
+    assert site.outputs(request) == {"result.json": written}
+    assert site.scripts.released(request) is None
+    site.release(request)
+    assert site.scripts.released(request).files == {"result.json": written}
+    assert site.budget()["clinic"].noiseless
+
+
+def test_revoked_files_cannot_be_released(ward):
+    site, request = ward.site, ask(ward)
+    site.approve(request)
+    site.scripts.run(request, ward.sandbox)
+    site.revoke(request)
+    with pytest.raises(WardsumError, match="revoked"):
+        site.release(request)
+    assert not site.budget()["clinic"].charges
+
+
+def test_a_failing_script_tells_the_researcher_nothing(ward):
+    site, request = ward.site, ask(ward, SCRIPT + "raise ValueError(rows)")
+    site.approve(request)
+    before = site.inbox.status(site.inbox.entry(request))
+    site.scripts.run(request, ward.sandbox)
+    assert site.inbox.status(site.inbox.entry(request)) == before
+    assert "ValueError" in site.journal(request).read()
+    with pytest.raises(WardsumError, match="no files"):
+        site.release(request)
+
+
+def test_dp_only_refuses_scripts(ward):
+    ward.site.set_policy("dp-only")
+    assert ward.site.inbox.entry(ask(ward)).reason == "the policy requires noise"
