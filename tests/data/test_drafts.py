@@ -15,7 +15,10 @@ NO_FEATURES = {
     "Last name": ["Berg", "Dahl"] * 30,
     "zip_code": ["02134", "02139"] * 30,
     "date_of_birth": ["1950-01-01", "1960-01-01"] * 30,
-    "hadm_id": SHUFFLED * 13,
+    "hadm_id": SHUFFLED % 3,
+    "order_id": SHUFFLED * 13,
+    "ID_number": SHUFFLED * 13,
+    "national": SHUFFLED * 104_729_001,
     "rising": np.arange(60) * 3,
     "shuffled": SHUFFLED + 100,
     "long": 4_000_000 + SHUFFLED * 7919,
@@ -42,6 +45,10 @@ def test_identifiers_row_numbers_dates_and_free_text_are_dropped(name, ward, dra
 @pytest.mark.parametrize("name", ["number_inpatient", "lipid", "num", "platelets", "last_hba1c"])
 def test_measurements_with_similar_names_stay(name, ward, draft):
     assert name in draft(ward.rename(columns={"age": name})).schema.names
+
+
+def test_a_short_files_row_numbers_are_dropped(ward, draft):
+    assert "n" not in draft(ward[:8].assign(n=range(1, 9))).schema.names
 
 
 def test_the_owner_can_drop_and_keep(ward, draft):

@@ -117,6 +117,7 @@ def test_a_bad_row_is_named(line, complaint, ward, write):
     [
         ("a.csv", "", "is empty"),
         ("a.csv", "age,sex\n", "no rows"),
+        ("a.csv", "\0\n\n\n", "no rows"),
         ("a.csv", "age,age\n1,2\n", "several columns named 'age'"),
         pytest.param("a.csv", "a," * MAX_COLUMNS + "\n", "over 25,000 columns", id="wide"),
         ("a.xlsx", "age\n1\n", "not a readable workbook"),

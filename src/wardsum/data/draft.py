@@ -135,8 +135,8 @@ def _category(
     if not keep:
         chosen = chosen[np.argsort(-holders[chosen], kind="stable")[:_MAX_DRAFT_LEVELS]]
     if 2 * rows[chosen].sum() <= rows.sum():
-        why = "its values are rare, like identifiers or free text" if len(rows) else "it is empty"
-        notes.append(f"Dropped {listed([name])}: {why}.")
+        why = "its values are rare, like identifiers, free text or numbers mixed with text"
+        notes.append(f"Dropped {listed([name])}: {why if len(rows) else 'it is empty'}.")
         return None
 
     uses = np.bincount(words, minlength=len(written))

@@ -14,14 +14,15 @@ from wardsum.errors import WardsumError
 _PERSON = r"(patient|pat|pt|subject|subj|person|participant|member|record|case|encounter|nhs)"
 _NUMBER = r"(id|identifier|no|nr|nbr|num|number|key|code)"
 _PATIENT = rf"^(id|pid|mrn|patient|subject|{_PERSON} ?{_NUMBER}|(.* )?{_PERSON} ?(id|nbr))$"
-_FILED = r"(sample|specimen|hospital|chart|account|registration|medical record|insurance)"
+_FILED = r"(id|study|sample|specimen|chart|account|registration|medical record|insurance)"
 _BY_NAME = {
     "a row number": r"^(unnamed( \d+)?|row|(row|line|serial|s|sl) ?(id|no|nr|num|number)|index"
     r"( level \d+)?|idx|nr|)$",
     "an identifier": _PATIENT
     + r"|\b(mrn|ssn|uuid|guid|passport|accession|e ?mail|(tele)?phone|address|zip ?(code)?"
     r"|post(al)? ?code|surname|latitude|longitude)\b|^(lat|lon|first|middle|last|maiden)$"
-    rf"|^{_FILED}( code)? ?(no|nr|num|number)$"
+    rf"|^({_FILED}|hospital)( code)? ?(no|nr|num|number)$"
+    rf"|^({_FILED}|visit|hadm|admission|(icu ?)?stay|episode) ?id$"
     rf"|^((first|middle|last|full|given|family|maiden|{_PERSON}) ?)?name$",
     "a date": r"\b(dob|dod|(birth|death)? ?date|datetime|timestamp|birthday)$|^date\b",
 }
@@ -55,6 +56,9 @@ def _whole(values: Floats) -> Floats | None:
 
 def counts_rows(cells: Cells) -> bool:
     """Whole numbers that rise down the file, or that nearly fill their range once each."""
+    if 5 <= len(cells) < _ENOUGH_TO_TELL:  # a short file must count exactly
+        steps = cells.numbers.values - np.arange(len(cells))
+        return bool((steps == 0).all() or (steps == 1).all())
     if (values := _whole(cells.numbers.values)) is None or len(values) < 0.95 * len(cells):
         return False
     if np.ptp(values) < 0.9 * len(values):
@@ -73,7 +77,8 @@ def identifying_numbers(cells: Cells) -> str | None:
         return "a date, as a spreadsheet's day number"
     if low >= 1900_01_01 and high <= 2100_12_31 and (values % 10_000 <= 12_31).all():
         return "a date"
-    if low >= 1e6 and high < 10 * low and len(pd.unique(values)) >= 0.98 * len(values):
+    long = (low >= 1e6 and high < 10 * low) or (high >= 1e9 and high < 5 * np.median(values))
+    if long and len(pd.unique(values)) >= 0.98 * len(values):
         return "an identifier"
     return None
 

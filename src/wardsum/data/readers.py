@@ -65,7 +65,7 @@ def _read_csv(path: Path, mapping: Mapping, expected: Collection[str]) -> Sheet:
             layout = find_layout(head, expected, origin)
             layout, width = _with_width(layout, head[layout.start :])
             texts = None
-            if not any("\n" in cell for row in head[: layout.start] for cell in row):
+            if width and not any("\n" in cell for row in head[: layout.start] for cell in row):
                 texts = _read_regular(path, separator, layout.start, width, mapping.encoding)
             if texts is None:
                 file.seek(0)
@@ -184,6 +184,8 @@ def _read_workbook(path: Path, mapping: Mapping, expected: Collection[str]) -> S
                 name: book.get_sheet_by_name(name, load_merged_cells=merges)
                 for name in book.sheet_names
             }
+        if not sheets:
+            raise CalamineError("it has no sheet")
     except CalamineError as error:
         raise WardsumError(
             f"{origin} is not a readable workbook: {visible(str(error))}.",
@@ -214,7 +216,8 @@ def _read_parquet(path: Path, mapping: Mapping) -> Sheet:
     try:
         with path.open("rb") as file:
             table = ParquetFile(file).read()
-    except pa.ArrowException as error:
+        table.validate(full=True)
+    except (pa.ArrowException, UnicodeError) as error:
         raise WardsumError(
             f"{origin} is not a readable Parquet file: {visible(str(error))}", "Export it again."
         ) from None
