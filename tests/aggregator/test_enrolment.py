@@ -51,6 +51,15 @@ def test_one_key_cannot_enrol_under_two_addresses(hub):
         board.enrol(token)
 
 
+def test_enrolling_a_card_needs_its_private_key(hub):
+    card = hub.party().card
+    token = Invitation.from_text(hub.aggregator.invite(card.email, "site")).token
+    claim = wire.Enrolment(audience=hub.url, token=token, card=card).to_bytes()
+    signed = hub.party(email=card.email).identity.sign(wire.ENROLMENT, claim)
+    assert hub.http().put("/member", content=signed.to_bytes()).status_code == 403
+    assert card not in hub.aggregator.roster()
+
+
 def test_a_removed_party_is_shut_out_with_its_invitation(hub):
     site, party = hub.member(), hub.party("researcher")
     invitation = hub.aggregator.invite(party.card.email, "researcher")

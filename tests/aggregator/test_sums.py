@@ -1,3 +1,4 @@
+import hashlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from tests.aggregator.hub import WORDS, words
 from wardsum.crypto.adder import PaillierAdder
 from wardsum.errors import WardsumError
+from wardsum.protocol import wire
 from wardsum.protocol.board import Gone, Listing, SumState, Unreachable
 from wardsum.protocol.identity import Forged, Identity
 
@@ -113,6 +115,17 @@ def test_a_sum_does_not_exist_for_anyone_else(owner, sites):
     owner.board.close_sum(NAME)
     with pytest.raises(Gone):
         member.board.contribute(owner.email, NAME, b"mine")
+
+
+def test_no_member_contributes_in_anothers_name(hub, owner, sites):
+    named, forger, _ = sites
+    open_sum(owner, [named], 4)
+    digest = hashlib.sha256(b"fake").digest()
+    receipt = wire.Receipt(owner=owner.email, name=NAME, size=4, digest=digest)
+    signed = forger.identity.sign(wire.CONTRIBUTION, receipt.to_bytes())
+    content = wire.framed(signed.model_copy(update={"signer": named.email})) + b"fake"
+    assert hub.http(forger.identity).put("/contribution", content=content).status_code == 403
+    assert owner.board.listing().sums[0].missing == (named.email,)
 
 
 def test_collecting_needs_a_receipt_from_each_pinned_member(hub, owner, sites):
