@@ -37,7 +37,7 @@ class Forest:
     classes: int
     trees: int = 50
     depth: int = 10
-    bins: int = 16
+    bins: int = 8
     seed: int = 0
 
     def __post_init__(self) -> None:

@@ -38,11 +38,6 @@ def equalise(x: Tensor) -> Tensor:
     return stretch(counts.cumsum(1).gather(1, levels).view(x.shape))
 
 
-def prepare(x: Tensor, side: int, sigma: float = 0.5) -> Tensor:
-    """Paper 4's steps: resize, normalise, reduce noise and enhance contrast."""
-    return equalise(blur(stretch(resize(x, side)), sigma))
-
-
 def augment(
     x: Tensor, *, degrees: float = 10, zoom: float = 0.1, shift: float = 0.05, flip: bool = False
 ) -> Tensor:

@@ -2,6 +2,22 @@
 
 from wardsum.learning.models.images import CNN, PooledLogistic
 from wardsum.learning.models.inputs import Inputs
+from wardsum.learning.models.pretrained import save_pretrained
 from wardsum.learning.models.tables import MLP, RDBN, Autoencoder, Logistic
+from wardsum.learning.models.vae import VAEForest
+from wardsum.learning.models.vision import EfficientNetB0, MobileNetV2, ResNet50
 
-__all__ = ["CNN", "MLP", "RDBN", "Autoencoder", "Inputs", "Logistic", "PooledLogistic"]
+__all__ = [
+    "CNN",
+    "MLP",
+    "RDBN",
+    "Autoencoder",
+    "EfficientNetB0",
+    "Inputs",
+    "Logistic",
+    "MobileNetV2",
+    "PooledLogistic",
+    "ResNet50",
+    "VAEForest",
+    "save_pretrained",
+]
