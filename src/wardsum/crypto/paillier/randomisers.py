@@ -45,7 +45,7 @@ class FixedBaseRandomisers:
         self._planned: Counter[type] = Counter()
 
     def plan(self, count: int) -> Draw:
-        """Get ready to draw `count` more, with a larger table once that would pay."""
+        """Get ready to draw `count` more, with a larger table once that pays twice over."""
         n, arithmetic = self._n, arithmetic_for(self._n, count)
         if self._base is None:
             x = 1 + secrets.randbelow(n - 1)
@@ -55,7 +55,7 @@ class FixedBaseRandomisers:
         expected, comb = FORESIGHT * self._planned[kind], self._combs.get(kind)
         layout = best_layout(n.bit_length(), expected, arithmetic.entry_cost)
         building = arithmetic.entry_cost * layout.entries
-        if comb is None or building + layout.cost(expected) < comb.layout.cost(expected):
+        if comb is None or 2 * building + layout.cost(expected) < comb.layout.cost(expected):
             comb = self._combs[kind] = Comb(arithmetic, self._base, n, layout)
         return comb.random_powers
 
