@@ -60,7 +60,7 @@ class Agent:
                 serving.end()
 
     def _begin(self) -> None:
-        self._anchor.check()
+        self._anchor.update()
         for path in self._records.folder("keys").iterdir():
             if (entry := self._inbox.find(path.name)) and entry.state not in OPEN:
                 self._inbox.settle(entry)
@@ -107,7 +107,7 @@ class Agent:
         if self._is_due("chores", _CHORE_SECONDS) or changes != self._seen_changes:
             self._seen_changes = None
             self._offer()
-            self._anchor.keep()
+            self._anchor.update()
             self._seen_changes = changes
 
     def _is_due(self, task: str, seconds: float) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sqlite3
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -72,12 +73,11 @@ class Audit:
             self._database.after_commit(self._keep_head)
 
     def head(self) -> Head:
-        rows = self._database.execute("SELECT * FROM audit ORDER BY number DESC LIMIT 1")
-        return Head(number=rows[0]["number"], hash=_hash(rows[0]["entry"])) if rows else Head()
+        number = self._database.value("SELECT max(number) FROM audit") or 0
+        return Head(number=number, hash=self._hash_at(number))
 
     def reaches(self, head: Head) -> bool:
-        entry = self._database.value("SELECT entry FROM audit WHERE number = ?", head.number)
-        return head.hash == (_hash(entry) if entry else "")
+        return head.hash == self._hash_at(head.number)
 
     def entries(
         self, *, study: str | None = None, before: int | None = None, limit: int = 100
@@ -92,11 +92,13 @@ class Audit:
     def verify(self) -> int:
         """Check every signature and link, and the end against the head file. Count the entries."""
         kept, previous, count = self.kept_head(), "", 0
-        for count, (number, entry, signature) in enumerate(self._rows(), 1):
-            if not self._signed(entry, signature):
-                raise WardsumError(f"Audit entry {number} was edited.", _TAMPERED)
-            if number != count or Entry.model_validate_json(entry).previous != previous:
+        for count, (number, study, entry, signature) in enumerate(self._rows(), 1):
+            signed = Entry.model_validate_json(entry) if self._signed(entry, signature) else None
+            if signed and (number, signed.previous) != (count, previous):
                 raise WardsumError(f"Audit entry {count} was removed or moved.", _TAMPERED)
+            # The row's own `study` is unsigned, and decides what a filtered view shows.
+            if not signed or signed.study != study:
+                raise WardsumError(f"Audit entry {number} was edited.", _TAMPERED)
             previous = _hash(entry)
         if kept is None:
             raise WardsumError(f"{self._head_file} is missing or was edited.", _TAMPERED)
@@ -113,8 +115,8 @@ class Audit:
         key = self._key.public_key().public_bytes_raw().hex()
         with replacing(path) as file:
             file.write(json.dumps({"format": 1, "public_key": key}).encode() + b"\n")
-            for _, entry, signature in self._rows():
-                line = {"entry": entry.decode(), "signature": signature.hex()}
+            for _, _, entry, signature in self._rows():
+                line = {"entry": entry.decode(errors="replace"), "signature": signature.hex()}
                 file.write(json.dumps(line).encode() + b"\n")
 
     def kept_head(self) -> Head | None:
@@ -136,10 +138,14 @@ class Audit:
         if self._head_file is None:
             return
         # The entry is durable already. If the disk is full, the next one moves the head on.
-        with suppress(OSError), self._database.transaction():
+        with suppress(OSError, sqlite3.Error), self._database.transaction():
             # Never paper over a cut: the file then stays as evidence.
             if (kept := self.kept_head()) and self.reaches(kept):
                 self.accept_head()
+
+    def _hash_at(self, number: int) -> str:
+        query = "SELECT CAST(entry AS BLOB) FROM audit WHERE number = ?"
+        return _hash(entry) if (entry := self._database.value(query, number)) else ""
 
     def _signed(self, content: bytes, signature: bytes) -> bool:
         try:
@@ -148,10 +154,10 @@ class Audit:
             return False
         return True
 
-    def _rows(self) -> Iterator[tuple[int, bytes, bytes]]:
+    def _rows(self) -> Iterator[tuple[int, str | None, bytes, bytes]]:
         last = -(2**63)
         while rows := self._database.execute(
-            "SELECT number, CAST(entry AS BLOB), CAST(signature AS BLOB) FROM audit "
+            "SELECT number, study, CAST(entry AS BLOB), CAST(signature AS BLOB) FROM audit "
             "WHERE number > ? ORDER BY number LIMIT ?",
             last,
             _PAGE,

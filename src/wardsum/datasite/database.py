@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -95,6 +95,11 @@ class Database:
 
     def set(self, name: str, value: str) -> None:
         self.execute("REPLACE INTO settings VALUES (?, ?)", name, value)
+
+    def copy_to(self, path: Path) -> None:
+        """One consistent state, whoever else is writing."""
+        with self._lock, closing(sqlite3.connect(path)) as copy:
+            self._connection.backup(copy)
 
     def close(self) -> None:
         with self._lock:
