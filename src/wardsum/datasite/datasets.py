@@ -154,6 +154,7 @@ class Datasets:
 
         Returns how many were named, and how many of them the dataset holds.
         """
+        from wardsum.data.identifiers import normalise_patient_ids
         from wardsum.datasite.rows import id_marks, patient_marks
 
         dataset, key = self.get(name), self._records.key("patients")
@@ -162,7 +163,7 @@ class Datasets:
                 f"{name} has no patient ids.",
                 "Delete their rows from the file and run `update-dataset`.",
             )
-        named = np.unique(id_marks(patients, key))
+        named = np.unique(id_marks(normalise_patient_ids(list(patients)), key))
         held = int(np.isin(named, patient_marks(self._read(dataset), key)).sum())
         with self._database.transaction():
             account = self._records.ledger.account(name)

@@ -1,5 +1,6 @@
 """What a study's model contributes to the manifest. The researcher's own code runs here."""
 
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +15,14 @@ from wardsum.privacy.graph.spec import Graph
 from wardsum.privacy.graph.trace import trace
 from wardsum.study.capture import capture
 from wardsum.study.definition import Study
+from wardsum.study.job import imported_modules
 from wardsum.study.loading import build_model, load_module, model_inputs, weights_of
 from wardsum.study.manifest import Code, ForestSpec, TensorSpec
 from wardsum.study.settings import DPSGD
 from wardsum.study.tensors import Tensors, unpack
+
+_PRELOADED = {"numpy", "pandas", "torch", "wardsum", *sys.stdlib_module_names}
+_IMPORT_SECONDS = 8
 
 
 @dataclass(frozen=True)
@@ -98,8 +103,11 @@ class Model:
     def default(self, name: str, otherwise: int) -> int:
         return int(getattr(self.module, name, otherwise))
 
-    def seconds_to_train(self, task: Task, frame: pd.DataFrame) -> float:
-        """On as many made-up rows as `frame` has. The first of two runs pays for imports."""
+    def shard_seconds(self, task: Task, frame: pd.DataFrame) -> float:
+        """A late shard counts as zero, so this leaves room for a slow, busy site.
+
+        It is timed on as many made-up rows as `frame` has. The first of two runs only warms up.
+        """
         assert self.code
         source, classes = load_module(self.code), len(task.classes)
         x, y = torch.randn(len(frame), *task.input_shape), torch.arange(len(frame)) % classes
@@ -108,7 +116,9 @@ class Model:
             start = time.perf_counter()
             model = build_model(source, self.code, task.input_shape, classes)
             getattr(source, self.code.train)(model, data, Round(1, 1))
-        return time.perf_counter() - start
+        seconds = 0.5 + 8 * (time.perf_counter() - start)
+        packages = {name.partition(".")[0] for name in imported_modules(self.code.source)}
+        return round(seconds + _IMPORT_SECONDS * bool(packages - _PRELOADED), 1)
 
 
 def _weighted(study: Study) -> torch.nn.Module | None:

@@ -104,7 +104,7 @@ def plan(
     if isinstance(study.encryption, Shares):
         if len(auxiliaries) < SHARES:
             raise WardsumError(
-                f"Shares need {SHARES} auxiliary aggregators, and you have joined {len(auxiliaries)}.",
+                f"Shares need {SHARES} auxiliary aggregators; you have joined {len(auxiliaries)}.",
                 "Run `wardsum researcher join INVITE --auxiliary` for each, as must every site.",
             )
         public_keys["auxiliaries"] = tuple(sorted(auxiliaries)[:SHARES])
@@ -212,8 +212,7 @@ def _privacy(
 
         rows = math.ceil(2 * max(member.rows / member.shards for member in draft.cohort))
         frame = mock_table(next(iter(offers.values())).columns, rows).frame
-        # A shard that runs out of time counts as zero, so leave room for a slow, busy site.
-        seconds = round(0.5 + 8 * model.seconds_to_train(draft.task, frame), 1)
+        seconds = model.shard_seconds(draft.task, frame)
     usual_delta = 0 if asked.mechanism == "laplace" else 1e-5
     return Privacy(
         method="update-noise",

@@ -38,7 +38,8 @@ class Job(Record):
                 **({"graph": manifest.graph} if traced else {"code": manifest.code}),
                 "input_shape": manifest.task.input_shape,
                 "classes": manifest.task.classes,
-                "dataset": manifest.dataset,
+                # A shard has no files, so Syft cannot offer it its rows.
+                "dataset": "" if manifest.privacy else manifest.dataset,
                 **fields,
             }
         )

@@ -60,7 +60,12 @@ def _run_code(
     frame: bytes | memoryview,
 ) -> Tensors:
     assert job.code
-    if frame and "syft" in job.code.source and "syft" in imported_modules(job.code.source):
+    if (
+        frame
+        and job.dataset
+        and "syft" in job.code.source
+        and "syft" in imported_modules(job.code.source)
+    ):
         from wardsum.syftbox.scratch import offer_rows
 
         offer_rows(Path.cwd(), job.site, job.dataset, frame_from_bytes(frame))

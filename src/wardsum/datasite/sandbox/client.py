@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -10,6 +11,8 @@ from wardsum.datasite.sandbox.launcher import ForkServer
 from wardsum.datasite.sandbox.limits import Limits, Outcome
 from wardsum.datasite.sandbox.supervisor import supervise
 from wardsum.errors import WardsumError
+
+IDLE_SECONDS = 60
 
 
 class Sandbox:
@@ -33,6 +36,8 @@ class Sandbox:
         self._lock = threading.Lock()
         self._server: ForkServer | None = None
         self._closed = False
+        self._running = 0
+        self._resting: threading.Timer | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -46,7 +51,8 @@ class Sandbox:
 
     def ready(self, *, sealed: bool = False) -> None:
         """Wait for the warm-up to end, and with `sealed` for the step that sealed runs add."""
-        self._live_server().wait_until_warm(sealed)
+        with self._in_use() as server:
+            server.wait_until_warm(sealed)
 
     def run(
         self,
@@ -61,18 +67,39 @@ class Sandbox:
         counters, and only then receives `parts`. It still has a clock, so start such runs at
         times that do not depend on how long earlier ones took.
         """
-        server = self._live_server()
-        try:
-            server.wait_until_warm(sealed=sealed_after is not None)
-            return supervise(server, parts, limits, sealed_after)
-        except (OSError, ValueError) as error:  # The latter for a socket that `close` took.
-            raise server.fault(f"The sandbox failed: {error}") from error
+        with self._in_use() as server:
+            try:
+                server.wait_until_warm(sealed=sealed_after is not None)
+                return supervise(server, parts, limits, sealed_after)
+            except (OSError, ValueError) as error:  # The latter for a socket that `close` took.
+                raise server.fault(f"The sandbox failed: {error}") from error
 
     def close(self) -> None:
         """End the server and any runs, for good."""
         with self._lock:
             self._closed = True
             self._discard_server()
+
+    @contextmanager
+    def _in_use(self) -> Iterator[ForkServer]:
+        with self._lock:
+            self._running += 1
+        try:
+            yield self._live_server()
+        finally:
+            with self._lock:
+                self._running -= 1
+                if self._resting:
+                    self._resting.cancel()
+                self._resting = threading.Timer(IDLE_SECONDS, self._rest)
+                self._resting.daemon = True
+                self._resting.start()
+
+    def _rest(self) -> None:
+        """An idle site gives back the server's memory. The next run starts another."""
+        with self._lock:
+            if not self._running and threading.current_thread() is self._resting:
+                self._discard_server()
 
     def _live_server(self) -> ForkServer:
         with self._lock:

@@ -1,0 +1,93 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+import wardsum as ws
+from tests.ward import Ward
+from wardsum.errors import WardsumError
+from wardsum.protocol.identity import Signed
+from wardsum.study.manifest import Request, TensorSpec
+from wardsum.study.messages import Closing, Outputs
+from wardsum.study.policy import Policy
+from wardsum.study.tensors import byte_limit, frame, unframe, unpack
+from wardsum.text import inert, visible
+
+TENSORS = st.dictionaries(
+    st.text('abc./\n"é', min_size=1, max_size=20),
+    arrays.arrays("f4", arrays.array_shapes(min_dims=0, min_side=0, max_dims=3)),
+    max_size=4,
+)
+
+
+@given(TENSORS)
+def test_tensors_survive_framing_within_their_limit(tensors):
+    specs = {name: TensorSpec(shape=tensor.shape) for name, tensor in tensors.items()}
+    header, content = unframe(frame(Closing(outcome="done"), tensors))
+    assert Closing.model_validate_json(header).outcome == "done"
+    assert len(content) <= byte_limit(specs)
+    for name, tensor in unpack(content, specs).items():
+        np.testing.assert_array_equal(tensor, tensors[name], strict=True)
+
+
+@given(st.binary(max_size=100))
+def test_other_bytes_are_refused_as_tensors(content):
+    with pytest.raises(WardsumError):
+        unpack(content, {"weight": TensorSpec(shape=(100,))})
+
+
+@pytest.fixture(scope="module")
+def planned(tmp_path_factory):
+    ward = Ward(tmp_path_factory.mktemp("ward"), None)
+    return ward, ward.plan(privacy=ws.DPSGD(epsilon=1), scale=True).manifest.model_dump(mode="json")
+
+
+ODD = st.sampled_from([None, True, -1, 0, 1, 2, 1e-300, 1e9, 10**30, "", "train", "shared", [], {}])
+
+
+@given(st.data())
+def test_a_changed_manifest_is_filed_or_refused_and_never_breaks_the_site(planned, data):
+    ward, fields = planned[0], json.loads(json.dumps(planned[1]))
+    holder, key = (
+        fields,
+        data.draw(st.sampled_from(["stages", "privacy", "cohort", "fits", *fields])),
+    )
+    while isinstance(inner := holder[key], dict | list) and inner:
+        holder, key = (
+            inner,
+            data.draw(
+                st.sampled_from(list(inner if isinstance(inner, dict) else range(len(inner))))
+            ),
+        )
+    holder[key] = data.draw(ODD)
+    signed = ward.researcher.sign("study request", json.dumps(fields).encode())
+    try:
+        entry = ward.site.inbox.receive(signed, ward.researcher.card)
+    except WardsumError:
+        return
+    assert entry.state == "denied" or 0 <= entry.epsilon <= 10
+    assert entry.id in ward.site.review(entry.id).text()
+
+
+def test_deep_nesting_is_refused():
+    with pytest.raises(WardsumError, match="not valid"):
+        Request.read(Signed(signer="a@b", body=b"[" * 100_000, signature=bytes(64)))
+
+
+@pytest.mark.parametrize("name", ["../up", "/root", ".hidden", "a/b", "line\n", ""])
+def test_a_released_file_has_a_plain_name(name):
+    with pytest.raises(ValueError, match="pattern"):
+        Outputs(files={name: b""})
+
+
+def test_the_shipped_default_policy_is_the_default():
+    assert Policy.load("default") == Policy(version=1)
+
+
+@given(st.text())
+def test_any_text_shows_as_text(text):
+    assert visible(text).isprintable()
+    assert not inert(f"={text}").startswith("=")
