@@ -54,7 +54,7 @@ class PatientGradients:
         patient moves it by at most `steps + rounding_slack(len(result))`.
         """
         state = checked_state(self._graph, state, x)
-        numbers, owners, counts = patients.unique(return_inverse=True, return_counts=True)
+        numbers, owners, counts = torch.unique(patients, return_inverse=True, return_counts=True)
         counts[numbers == PADDING] = 1
         if not (1e-30 <= clip <= 1e30 and 1 <= steps <= MAX_SUMMED_STEPS):
             raise WardsumError(
@@ -73,7 +73,8 @@ class PatientGradients:
         total = torch.zeros(sum(self._sizes), dtype=torch.float64)
         with steady_arithmetic():
             # This runs even on no rows, so that a failure could not tell whether there were any.
-            for rows in shuffled((counts[owners] == 1).nonzero()[:, 0]).split(self._rows.size):
+            single = shuffled((counts[owners] == 1).nonzero()[:, 0])
+            for rows in torch.split(single, self._rows.size):
                 factors = [_widened(part, slice(None)) for part in gradients(rows)]
                 scales = _scales(_row_norms(factors), clip, steps)
                 self._add(total, factors, scales * (patients[rows] != PADDING))
@@ -91,11 +92,12 @@ class PatientGradients:
                         scale = _scales(own.norm() / completed_rows, clip, steps) / completed_rows
                         total.addcmul_(own.nan_to_num_(0, 0, 0), scale)
                         own.zero_()
+        # The integers overwrite the floats, which saves a fresh array of the model's size.
         return total.view(torch.int64).copy_(total.round_()).numpy()
 
     def _add(self, total: Tensor, factors: list[Factors], scales: Tensor | None) -> None:
         """Add the rows' gradients to `total`. A row with a scale of zero may be non-finite."""
-        for target, part in zip(total.split(self._sizes), factors, strict=True):
+        for target, part in zip(torch.split(total, self._sizes), factors, strict=True):
             left, right = part.left, part.right
             if scales is not None:
                 left = left.nan_to_num_(0, 0, 0).mul_(scales[:, None])

@@ -54,7 +54,7 @@ def laplace(scale: float, count: int) -> NDArray[np.int64]:
     _require_steps(scale)
     stream = Keystream()
     fine = _geometric(stream, math.ceil(scale * 2**_FRACTION_BITS), count)
-    magnitude = (fine + 2 ** (_FRACTION_BITS - 1)) >> _FRACTION_BITS
+    magnitude: NDArray[np.int64] = (fine + 2 ** (_FRACTION_BITS - 1)) >> _FRACTION_BITS
     return magnitude * (2 * stream.below(2, count) - 1)
 
 

@@ -199,4 +199,4 @@ RULES: dict[str, Callable[..., Shape]] = {
 def checked_rule(operation: str) -> Callable[..., Shape]:
     """The operation's rule, which first holds its arguments to their annotations."""
     require(operation in RULES, "the operation is not allowed")
-    return validate_call(RULES[operation], config=ConfigDict(strict=True))
+    return validate_call(config=ConfigDict(strict=True))(RULES[operation])

@@ -84,7 +84,7 @@ def predict(graph: Graph, state: Mapping[str, Tensor], x: Tensor) -> Tensor:
     )
     logits = torch.empty(len(x), graph.classes)
     with steady_arithmetic(), torch.no_grad():
-        for rows in shuffled(torch.arange(len(x))).split(size):
+        for rows in torch.split(shuffled(torch.arange(len(x))), size):
             logits[rows] = chunk_logits(padded(x[rows], size))[: len(rows)]
     return logits
 
