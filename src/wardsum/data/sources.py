@@ -72,7 +72,7 @@ def _recipe_of_tables(folder: Path) -> str | None:
 
 def _follow(recipe: str, path: Path, expected: Collection[str]) -> Sheet:
     match recipe:
-        case "mimic-iii":
+        case "mimic-iii" | "mimic":
             return read_mimic(path)
         case "synthea":
             return read_synthea(path, expected)
