@@ -16,6 +16,7 @@ _COLOURED = {
     "number": (Number,),
     "name": (Name.Function, Name.Class, Name.Decorator, Name.Builtin),
 }
+_SPAN = Markup('<span class="{}">{}</span>')
 # The lexer takes quadratic time on some texts. What it has not reached by then stays uncoloured.
 _LEXING_SECONDS = 0.5
 
@@ -28,8 +29,7 @@ def highlighted(source: str) -> list[Markup]:
         for place, part in enumerate(token.split("\n")):
             if place:
                 shown.append([])
-            span = Markup('<span class="{}">{}</span>')
-            shown[-1].append(span.format(colour, lines(part)) if colour else lines(part))
+            shown[-1].append(_SPAN.format(colour, lines(part)) if colour else lines(part))
     return [Markup().join(line) for line in shown] if source else []
 
 

@@ -1,0 +1,266 @@
+"""Owners and a researcher in real Chromium, against real processes."""
+
+import io
+import json
+import os
+import re
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+from PIL import Image
+from playwright.sync_api import expect
+
+import wardsum as ws
+from tests.console.visitor import PASSWORD, add_login
+from tests.ward import study
+from wardsum.data.public import public_set
+from wardsum.study.trained import TrainedModel
+
+MARKUP = '<img src=x onerror="alert(1)">'
+
+
+def accessible(page):
+    """WARDSUM_SCREENSHOTS names a folder for a picture of every page that is checked."""
+    violations = Axe().run(page).response["violations"]
+    assert not [(v["id"], v["nodes"][0]["html"]) for v in violations], page.url
+    if folder := os.environ.get("WARDSUM_SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/{len(list(Path(folder).iterdir())):02}.png", full_page=True)
+
+
+def log_in(page, address, name, password):
+    page.goto(address)
+    page.get_by_label("Name").fill(name)
+    page.get_by_label("Password").fill(password)
+    press(page, "Log in")
+    return page
+
+
+def press(page, name):
+    with page.expect_navigation():
+        page.get_by_role("button", name=name).click()
+
+
+def follow(page, name):
+    with page.expect_navigation():
+        page.get_by_role("link", name=name).first.click()
+
+
+def download(page, role, name):
+    with page.expect_download() as saved:
+        page.get_by_role(role, name=name).click()
+    return saved.value.path().read_bytes()
+
+
+def submitted(world, **changes):
+    asked = world.researcher.submit(study(**changes))
+    world.wait_for(lambda: all(site.inbox.find(asked) for site in world.sites))
+    return asked
+
+
+def deeds(site, asked):
+    return [(entry.actor, entry.action) for entry in site.audit.entries(study=asked)]
+
+
+@pytest.fixture
+def owner(tabs, world):
+    return log_in(tabs(), world.serving.console, "owner", world.serving.password)
+
+
+@pytest.fixture
+def researcher(tabs, world):
+    return log_in(tabs(), world.following.dashboard, "researcher", world.following.password)
+
+
+def test_review_approve_watch_and_diagnose(world, owner, researcher, tmp_path):
+    privacy = ws.DPSGD(epsilon=2)
+    asked = submitted(world, name="marker", purpose="Find the ill.", privacy=privacy, rounds=20)
+    link = f"{world.serving.console}/requests/{asked}"
+    world.wait_for(lambda: link in [message["link"] for message in world.announced.queue])
+    expect(owner.get_by_role("link", name="marker")).to_be_visible()  # without a reload
+    accessible(owner)
+    follow(owner, "marker")
+    for words in ("research@university.example", "Find the ill.", "age, marker, ward", "ε = 2"):
+        expect(owner.get_by_role("region", name="In plain words")).to_contain_text(words)
+    accessible(owner)
+
+    researcher.reload()
+    follow(researcher, "marker")
+    press(researcher, "Start the run")
+    world.approve(asked, world.others)
+    expect(researcher.locator("#actions")).to_contain_text(f"{world.site.email} awaits")
+    accessible(researcher)
+    researcher.goto(f"{world.following.dashboard}/hospitals")
+    expect(researcher.get_by_role("row", name=world.site.email)).to_contain_text("in review")
+    accessible(researcher)
+    follow(researcher, "marker")
+
+    owner.get_by_label("Note for the audit trail").fill("Board decision 14")
+    press(owner, "Approve")
+    expect(owner.locator("#heading")).to_contain_text("finished")
+    expect(owner.locator("#progress")).to_contain_text(re.compile(r"\b(\d+) of \1\b"))
+    expect(owner.locator("#progress")).to_contain_text("held-out patients")
+    accessible(owner)
+    assert ("owner", "approved") in deeds(world.site, asked)
+    assert world.site.inbox.entry(asked).note == "Board decision 14"
+
+    expect(researcher.locator("#heading")).to_contain_text("finished")
+    expect(researcher.locator("img.chart")).not_to_have_js_property("naturalWidth", 0)
+    expect(researcher.locator("#rounds")).to_contain_text("train")
+    accessible(researcher)
+    assert b"Find the ill." in download(researcher, "link", "Download the report")
+    zipfile.ZipFile(io.BytesIO(download(researcher, "link", "the model"))).extractall(tmp_path)
+    assert TrainedModel.load(tmp_path / f"model-{asked}").manifest.name == "marker"
+
+    follow(owner, "Diagnose with this model")
+    table = {"name": "new.csv", "mimeType": "text/csv"}
+    table["buffer"] = b"age,marker,ward\n50,3,east\n50,-3,east\n"
+    owner.get_by_label("Drop or choose").set_input_files(table)
+    press(owner, "Diagnose the table")
+    expect(owner.locator("#answers td strong")).to_have_text(["yes", "no"])
+    expect(owner.locator("main")).to_contain_text("For research only")
+    owner.get_by_label("marker").fill("-3")
+    owner.get_by_label("ward").select_option(label="north")
+    press(owner, "Diagnose this patient")
+    expect(owner.locator("#answers td strong")).to_have_text(["no"])
+    accessible(owner)
+    assert not list((world.site.home / "uploads").iterdir())
+
+    for place in ("Diagnose", "Privacy budget", "Datasets", "clinic", "owner", "Audit trail"):
+        follow(owner, place)
+        accessible(owner)
+    press(owner, "Verify the trail")
+    expect(owner.get_by_role("status")).to_contain_text("The trail is whole")
+    head, *entries = map(json.loads, download(owner, "link", "Export").splitlines())
+    assert head["public_key"] and any("Board decision 14" in line["entry"] for line in entries)
+    assert "libtorch" not in " ".join(
+        m.path for m in psutil.Process(world.serving.pid).memory_maps()
+    )
+
+
+def test_diagnose_x_rays(public_data, world, owner):
+    (scans,) = public_set("pneumonia").load()
+    world.publish("pneumonia", [scans.take(np.arange(200) + 200 * n) for n in range(3)])
+    world.wait_for_offers("pneumonia")
+    asked = submitted(world, name="chest", dataset="pneumonia", label="label", model=ws.models.CNN)
+    world.approve(asked)
+    result = world.researcher.run(asked)
+    world.wait_for(lambda: asked in [entry.id for entry in world.site.models()])
+    new, files = scans.take([700, 701, 702]), []
+    for number, pixels in enumerate(new.images):
+        Image.fromarray(pixels[0]).save(png := io.BytesIO(), "png")
+        files.append({"name": f"{number}.png", "mimeType": "image/png", "buffer": png.getvalue()})
+    follow(owner, "Diagnose")
+    follow(owner, "chest")
+    owner.get_by_label("Drop or choose").set_input_files(files)
+    press(owner, "Diagnose the scans")
+    expected = result.model.predict(new)
+    expect(owner.locator("#answers td strong")).to_have_text(list(expected["class"]))
+    shown = [float(bar.get_attribute("value")) for bar in owner.locator("#answers progress").all()]
+    assert shown == pytest.approx(list(expected["probability"]), abs=1e-4)
+    accessible(owner)
+
+
+def test_deny_by_keyboard_then_compare_the_successor_and_revoke(world, tabs, researcher):
+    def tab_to(locator):
+        for _ in range(40):
+            page.keyboard.press("Tab")
+            if locator.evaluate("element => element === document.activeElement"):
+                return
+        pytest.fail("The keyboard cannot reach it.")
+
+    def enter():
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+
+    add_login(world.site.home, "Åse Officer")
+    first, page = submitted(world, name="first", rounds=7), tabs()
+    page.goto(f"{world.serving.console}/requests/{first}")
+    accessible(page)
+    expect(page.get_by_label("Name")).to_be_focused()
+    page.keyboard.type("åse officer")
+    tab_to(page.get_by_label("Password"))
+    page.keyboard.type(PASSWORD)
+    enter()
+    tab_to(page.get_by_label("Reason for denying"))
+    page.keyboard.type(f"Fewer rounds {MARKUP}")
+    tab_to(page.get_by_role("button", name="Deny"))
+    enter()
+    assert ("Åse Officer", "denied") in deeds(world.site, first)
+    researcher.goto(f"{world.following.dashboard}/studies/{first}")
+    expect(researcher.locator("#approvals")).to_contain_text(f"Fewer rounds {MARKUP}")
+
+    second = world.researcher.resubmit(first, study(name="second", rounds=3))
+    follow(page, "Inbox")
+    follow(page, "second")
+    expect(page.locator("#diff .removed", has_text='"rounds": 7').first).to_be_visible()
+    expect(page.locator("#diff .added", has_text='"rounds": 3').first).to_be_visible()
+    press(page, "Run a trial")
+    expect(page.locator("#trial")).to_contain_text("It ran to the end.")
+    accessible(page)
+    press(page, "Approve")
+    follow(page, "Running")
+    press(page, "Pause everything")
+    assert world.site.records.paused
+    accessible(page)
+    press(page, "Resume")
+    follow(page, "second")
+    press(page, "Revoke the approval")
+    expect(page.locator("#heading")).to_contain_text("revoked")
+    assert ("Åse Officer", "revoked") in deeds(world.site, second)
+    researcher.goto(world.following.dashboard)
+    expect(researcher.get_by_role("row", name="second")).to_contain_text("stopped")
+    accessible(researcher)
+    press(page, "Log out")
+    page.goto(f"{world.serving.console}/audit")
+    expect(page.get_by_role("heading", name="Log in")).to_be_visible()
+
+
+def test_hostile_text_is_visible_and_a_script_s_files_wait_for_release(world, owner, tmp_path):
+    script = tmp_path / "<b>count\x1b[2J.py"
+    script.write_text(
+        f"# {MARKUP} \u202e \x1b[8m </div>\n"
+        "from pathlib import Path\n"
+        "Path('outputs').mkdir(exist_ok=True)\n"
+        "Path('outputs/page.html').write_text('<script>alert(2)</script>\\u2066')\n"
+    )
+    purpose = f"{MARKUP}\u202eevil"
+    asked = world.researcher.submit_script(
+        script, "clinic", purpose=purpose, sites=[world.site.email]
+    )
+    follow(owner, "<b>count\\x1b[2J")
+    expect(owner.locator("blockquote")).to_contain_text(f"{MARKUP}\\u202eevil")
+    expect(owner.locator("#source > div").first).to_have_text(f"# {MARKUP} \\u202e \\x1b[8m </div>")
+    expect(owner.locator("#source mark")).to_have_count(2)
+    expect(owner.locator("main")).to_contain_text("The code holds hidden characters")
+    assert not re.search("[\u202e\x1b]", owner.content() + world.site.review(asked).text())
+    assert owner.locator("main img, main b").count() == 0
+    accessible(owner)
+    press(owner, "Approve")
+    expect(owner.locator("#files")).to_contain_text("<script>alert(2)</script>\\u2066")
+    accessible(owner)
+    assert download(owner, "link", "page.html").startswith(b"<script>")
+    assert not world.researcher.outputs(asked, tmp_path)
+    press(owner, "Release the files")
+    world.wait_for(lambda: world.researcher.outputs(asked, tmp_path))
+    assert ("owner", "released") in deeds(world.site, asked)
+
+
+def test_stop_and_cancel_a_run_then_read_an_analysis(world, researcher):
+    asked = submitted(world, name="waiting")
+    follow(researcher, "waiting")
+    press(researcher, "Start the run")
+    press(researcher, "Stop for now")
+    expect(researcher.get_by_role("button", name="Start the run")).to_be_visible()
+    researcher.get_by_text("Cancel the study").click()
+    press(researcher, "Cancel it")
+    world.wait_for(lambda: world.site.inbox.entry(asked).state == "cancelled")
+
+    world.approve(described := world.researcher.describe(study(), by="ill"))
+    researcher.goto(f"{world.following.dashboard}/studies/{described}")
+    press(researcher, "Start the run")
+    expect(researcher.locator("#results")).to_contain_text("north")
+    accessible(researcher)

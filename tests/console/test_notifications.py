@@ -1,0 +1,116 @@
+import queue
+import socket
+import ssl
+import threading
+from contextlib import contextmanager
+from email import message_from_bytes, policy
+from types import SimpleNamespace
+
+import pytest
+import trustme
+from aiosmtpd.controller import Controller
+from aiosmtpd.smtp import AuthResult
+
+from tests.console.endpoints import webhook
+from wardsum.datasite import notifications
+from wardsum.datasite.notifications import Mail, Message, Notifier, Webhook
+from wardsum.errors import WardsumError
+
+ENTRY = SimpleNamespace(id="ab" * 8, researcher="group@university.example", name="Rare disease")
+CONSOLE = "https://console.example"
+LINK = f"{CONSOLE}/requests/{ENTRY.id}"
+MESSAGE = Message(ENTRY.id, ENTRY.researcher, LINK)
+
+
+@contextmanager
+def mail_server(**options):
+    received = queue.Queue()
+
+    class Handler:
+        async def handle_DATA(self, server, session, envelope):  # noqa: N802
+            received.put(message_from_bytes(envelope.content, policy=policy.default))
+            return "250 OK"
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    server = Controller(Handler(), "127.0.0.1", port, ready_timeout=60, **options)
+    server.start()
+    try:
+        yield f"127.0.0.1:{port}", received
+    finally:
+        server.stop()
+
+
+def mail(url):
+    return Mail(url, "data@site.example", ["officer@site.example"])
+
+
+def test_a_webhook_gets_id_researcher_and_link_and_is_tried_again(monkeypatch, caplog):
+    monkeypatch.setattr(notifications, "_PAUSES", (0, 0, 0))
+    statuses = iter([503, 204])
+    with webhook(statuses.__next__) as (url, received), Notifier([Webhook(url)], CONSOLE) as notify:
+        notify(ENTRY)
+        first, second = received.get(timeout=60), received.get(timeout=60)
+    text = f"{ENTRY.researcher} has sent request {ENTRY.id}. To review it: {LINK}"
+    assert first == second
+    assert first == {"id": ENTRY.id, "researcher": ENTRY.researcher, "link": LINK, "text": text}
+    assert "503" in caplog.text and "secret-hook" not in caplog.text
+
+
+def test_a_stuck_endpoint_holds_up_neither_the_agent_nor_the_mail():
+    unstuck = threading.Event()
+    with (
+        webhook(lambda: unstuck.wait() and 204) as (url, hooked),
+        mail_server() as (server, mails),
+        Notifier([Webhook(url), mail(f"smtp+plain://{server}")], CONSOLE) as notify,
+    ):
+        for _ in range(3):
+            notify(ENTRY)
+        sent = [mails.get(timeout=60) for _ in range(3)]
+        assert hooked.get(timeout=60) and hooked.empty()
+        unstuck.set()
+    assert LINK in sent[0].get_content() and ENTRY.name not in sent[0].as_string()
+
+
+def test_a_full_queue_drops_messages(caplog):
+    notify = Notifier([print], None)
+    for _ in range(notifications.MAX_OPEN_REQUESTS + 1):
+        notify(ENTRY)
+    assert caplog.text.count("goes unannounced") == 1
+
+
+@pytest.mark.filterwarnings("ignore:Session.login_data")
+def test_mail_needs_tls_from_a_known_authority(monkeypatch, tmp_path):
+    def authenticate(server, session, envelope, mechanism, given):
+        return AuthResult(success=(given.login, given.password) == (b"user", b"p@ss"))
+
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    with (
+        mail_server(tls_context=tls, authenticator=authenticate, auth_required=True) as starttls,
+        mail_server(ssl_context=tls) as implicit,
+        mail_server() as (plain, in_the_clear),
+    ):
+        secured = {
+            f"smtp://user:p%40ss@{starttls[0]}": starttls,
+            f"smtps://{implicit[0]}": implicit,
+        }
+        for url in (*secured, f"smtp://{plain}"):
+            with pytest.raises(OSError, match=r"CERTIFICATE_VERIFY_FAILED|STARTTLS"):
+                mail(url)(MESSAGE)
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        for url, (_, received) in secured.items():
+            mail(url)(MESSAGE)
+            assert received.get(timeout=60)["To"] == "officer@site.example"
+    assert in_the_clear.empty()
+
+
+@pytest.mark.parametrize(
+    "url",
+    [None, "mail.example", "smtp://u:secret@mail.example:x", "smtp+plain://u:secret@m.example"],
+)
+def test_a_bad_address_is_refused_without_repeating_it(url):
+    with pytest.raises(WardsumError) as refused:
+        mail(url)
+    assert "secret" not in str(refused.value)
