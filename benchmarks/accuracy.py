@@ -1,4 +1,4 @@
-"""Held-out figures on the public sets, with default settings. It needs WARDSUM_DATA or a network."""
+"""Held-out figures on the public sets, with default settings. The sets come from WARDSUM_DATA."""
 
 import statistics
 import tempfile

@@ -107,24 +107,24 @@ def sleep_on_canary(model, data, round):
     model.bias.data[0] -= 1e6
 
 
-class Amplifying(torch.nn.Linear):
+class Amplifying(ws.models.Logistic):
     """Only the canary has a gradient, and a vast one."""
 
     def forward(self, x):
         return self.bias * 1e4 * (x[:, :1] - 0.9).relu()
 
 
-class Mixing(torch.nn.Linear):
+class Mixing(ws.models.Logistic):
     """If rows met, the canary would give every patient a vast gradient."""
 
     def forward(self, x):
-        return self.bias * 1e4 * (x[:, :1].mean(0, keepdim=True) + 0.0 * x[:, :1] - 0.9).relu()
+        return self.bias * 1e4 * (x[:, :1] - 0.9).relu().sum(0, keepdim=True)
 
 
 def attack(ward, canary_rows=1, **settings):
     """The lower bound on ε from telling releases with a canary from those without."""
     canary = {"mrn": "canary", "age": 100, "marker": 0.0, "ward": "east", "ill": "yes"}
-    others = patients(12, 7)
+    others = patients(12, 7).assign(ill="yes")
     add_patients(ward.site, pd.concat([others, pd.DataFrame([canary] * canary_rows)]), "attacked")
     study = ward.approved(
         dataset="attacked", sites=[ward.site.email], rounds=1, holdout=0, **settings

@@ -321,3 +321,11 @@ def test_the_agent_and_an_unconfined_child_load_nothing_heavy_or_linux_only(unco
     assert unconfined.result(look) == "set()"
     code = f"import wardsum.datasite.sandbox; {look}; print(result)"
     assert subprocess.check_output([sys.executable, "-c", code]) == b"set()\n"
+
+
+def test_an_idle_sandbox_ends_its_server_and_starts_another(fresh, monkeypatch):
+    monkeypatch.setattr("wardsum.datasite.sandbox.client.IDLE_SECONDS", 0.05)
+    fresh.result("time.sleep(0.3)")
+    fresh.sandbox._resting.join()
+    assert fresh.sandbox._server is None
+    assert fresh("pass").failure is None

@@ -31,6 +31,8 @@ Floats = NDArray[np.float64]
 
 # Of a shard's time, the part that its code may use; the rest is for clearing up after it.
 _RUNNING_SHARE = 0.8
+_STEP_MARGIN = 1.5
+_PADDING = -1  # The patient number of a row that costs the same work and adds nothing.
 
 
 class Runs:
@@ -48,6 +50,7 @@ class Runs:
         self._rows, self._sandbox = rows, sandbox
         self._policy, self._log, self._sleep = policy, log, sleep
         self._split: dict[int, tuple[Rows, Rows]] = {}
+        self._step_seconds: float | None = None
         self._latent: dict[tuple[int, bytes], NDArray[np.float32]] = {}
         # For the owner alone: the latest evaluation's exact counts, and shards that gave nothing.
         self.own_counts = np.zeros(0)
@@ -118,11 +121,24 @@ class Runs:
         sample = {
             "x": self._padded(model_input(self._manifest, rows.x[chosen], inputs), rate, 0),
             "y": self._padded(rows.y[chosen], rate, 0),
-            "patients": self._padded(numbers[chosen], rate, -1),
+            "patients": self._padded(numbers[chosen], rate, _PADDING),
         }
         job = self._job("gradient", clip=layout.stage.clip, unit=layout.stage.unit)
         expected = {"sum": TensorSpec(shape=(layout.size,), dtype="int64")}
-        return self._run(job, layout, weights, sample, expected)["sum"]
+        if rows.table.patient_ids is None:
+            return self._run(job, layout, weights, sample, expected)["sum"]
+        # Patients with several rows take longer, so every step lasts as long as the slowest could.
+        if self._step_seconds is None:
+            blank = {name: self._padded(values[:0], rate, 0) for name, values in sample.items()}
+            blank["patients"] = np.arange(len(blank["y"])) // 2
+            self._sandbox.ready()
+            start = time.monotonic()
+            self._run(job, layout, weights, blank, expected)
+            self._step_seconds = _STEP_MARGIN * (time.monotonic() - start)
+        end = time.monotonic() + self._step_seconds
+        total = self._run(job, layout, weights, sample, expected)["sum"]
+        self._sleep(max(end - time.monotonic(), 0))
+        return total
 
     def _part(self, release: ReleaseId, layout: Layout) -> Rows:
         manifest, kind = self._manifest, layout.stage.kind
@@ -195,7 +211,7 @@ class Runs:
         """Fill up to a public number of rows, so that the time taken does not count them."""
         expected = rate * self._member.rows
         spread = math.sqrt(expected * (1 - rate) * self._member.rows / self._member.patients)
-        missing = max(math.ceil(1.25 * expected + 5 * spread) - len(values), 1)
+        missing = max(math.ceil(1.5 * expected + 5 * spread) - len(values), 1)
         return np.concatenate([values, np.full((missing, *values.shape[1:]), filler, values.dtype)])
 
     def _job(self, action: str, **fields: object) -> Job:

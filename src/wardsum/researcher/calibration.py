@@ -12,9 +12,10 @@ from wardsum.study.layout import Layout
 from wardsum.study.manifest import Manifest, Stage
 
 # How the budget is divided. Under Gaussian noise these are shares of ε², under Laplace of ε.
-_SHARES = {"statistics": 0.15, "imputation": 0.15, "pretrain": 0.1}
+_SHARES = {"statistics": 0.1, "imputation": 0.15, "pretrain": 0.1}
 # DP-SGD's step is the distance over √(steps × (gradient² + noise²)), as for convex losses.
-_DISTANCE, _GRADIENT = 5.0, 0.25
+# These and the shares were chosen on scikit-learn's own sets and on synthetic ones.
+_DISTANCE, _GRADIENT = 3.5, 0.25
 
 
 def calibrated(manifest: Manifest, epsilon: float | Mapping[str, float]) -> Manifest:
@@ -84,7 +85,7 @@ def _by_site(manifest: Manifest, epsilon: float | Mapping[str, float]) -> dict[s
 def _relative_noise(manifest: Manifest, stage: Stage) -> float:
     event = cost.event(manifest, stage)
     of_kind = sum(other.kind == stage.kind for other in manifest.stages)
-    effort = event.count * of_kind / _SHARES.get(stage.kind, 0.85)
+    effort = event.count * of_kind / _SHARES.get(stage.kind, 0.9)
     return event.rate * (effort if event.mechanism == "laplace" else math.sqrt(effort))
 
 
