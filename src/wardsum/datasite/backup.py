@@ -31,6 +31,7 @@ from wardsum.study.messages import OPEN
 
 _LABEL, _IDENTITY, _PARTIAL = "wardsum-backup.json", "identity.json", ".partial-"
 _LABEL_BYTES = 2**16
+_VITAL = _IDENTITY, SECRET, DATABASE
 _ANOTHER = "Give a file that `wardsum site backup` wrote. Nothing was changed."
 # Decisions that an owner would not want undone unawares.
 _DECISIONS = ("policy", "untrusted", "dataset", "paused", "login")
@@ -48,6 +49,7 @@ class Label(Record):
     format: Literal[1] = 1
     email: str
     made: AwareDatetime
+    files: int  # A ZIP's directory has no checksum, and damage there can hide its last entries.
 
 
 class Restored(Record):
@@ -69,7 +71,6 @@ def back_up(site: Site, file: Path | str) -> Label:
             f"A backup cannot go in {file.parent}.",
             "Choose a folder that exists, outside the site's own and best on another disk.",
         )
-    label = Label(email=site.email, made=datetime.now(UTC))
     with (
         locked(site.home / "datasets.lock"),
         tempfile.TemporaryDirectory(dir=file.parent, prefix=_PARTIAL) as scratch,
@@ -78,7 +79,6 @@ def back_up(site: Site, file: Path | str) -> Label:
             target, "w", zipfile.ZIP_DEFLATED, True, 1, strict_timestamps=False
         ) as zip_,
     ):
-        zip_.writestr(_LABEL, label.to_bytes())
         # In the order opposite to the site's writing, so that nothing refers to what is not there.
         with suppress(FileNotFoundError):
             zip_.write(site.home / AUDIT_HEAD, AUDIT_HEAD)
@@ -88,6 +88,8 @@ def back_up(site: Site, file: Path | str) -> Label:
             if name not in (AUDIT_HEAD, DATABASE):
                 with suppress(FileNotFoundError):
                     zip_.write(site.home / name, name)
+        label = Label(email=site.email, made=datetime.now(UTC), files=len(zip_.namelist()))
+        zip_.writestr(_LABEL, label.to_bytes())
     site.audit.add(site.actor, "backed up", file=str(file))
     return label
 
@@ -138,7 +140,7 @@ def _files(home: Path, within: PurePosixPath = PurePosixPath()) -> Iterator[str]
 
 
 def _require_site(home: Path) -> None:
-    if not any((home / name).exists() for name in (_IDENTITY, SECRET, DATABASE)):
+    if not any((home / name).exists() for name in _VITAL):
         raise WardsumError(f"{home} holds files, and no site.", "Give --home a new folder.")
 
 
@@ -146,16 +148,18 @@ def _extract(file: Path, folder: Path) -> Label:
     """Only plain files are made, only within `folder`, and none larger than it is declared."""
     try:
         with zipfile.ZipFile(file) as archive:
+            if not all(map(_is_plain, archive.infolist())):
+                raise zipfile.BadZipFile
             with archive.open(_LABEL) as labelled:
                 text = labelled.read(_LABEL_BYTES)
             if _Versioned.model_validate_json(text).format > 1:
                 raise WardsumError(f"A later Wardsum wrote {file}.", "Upgrade Wardsum.")
             label = Label.model_validate_json(text)
             members = [member for member in archive.infolist() if member.filename != _LABEL]
-            for name in (_IDENTITY, SECRET, DATABASE):
-                archive.getinfo(name)
             if strays := [member.filename for member in members if not _belongs(member.filename)]:
                 raise WardsumError(f"{file} holds {strays[0]!r}, which no backup does.", _ANOTHER)
+            if len(members) != label.files or not {*_VITAL} <= {*archive.namelist()}:
+                raise zipfile.BadZipFile
             if (size := sum(m.file_size for m in members)) > shutil.disk_usage(folder).free:
                 raise WardsumError(
                     f"{file} unpacks to {size:,} bytes, which is more than is free.",
@@ -163,9 +167,14 @@ def _extract(file: Path, folder: Path) -> Label:
                 )
             for member in members:
                 Path(archive.extract(member, folder)).chmod(0o600)
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, ValidationError):
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, ValueError):
         raise WardsumError(f"{file} is damaged, or is not a site's backup.", _ANOTHER) from None
     return label
+
+
+def _is_plain(member: zipfile.ZipInfo) -> bool:
+    methods = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
+    return member.compress_type in methods and member.header_offset >= 0
 
 
 def _prepare(site: Site, label: Label, home: Path | None, aside: Path) -> Restored:
@@ -229,10 +238,9 @@ class _Later:
                     "Repeat the opt-outs and other decisions made since the backup."
                 )
         secret = home / SECRET
-        if secret.exists() and secret.read_bytes() != (site.home / SECRET).read_bytes():
-            if self.opt_outs:
-                self.warnings.append("The replaced site had another secret: repeat its opt-outs.")
-            self.populations, self.opt_outs = [], []
+        differs = secret.exists() and secret.read_bytes() != (site.home / SECRET).read_bytes()
+        if differs and self.opt_outs:  # Marks made under one secret match nobody under another.
+            self.warnings.append("The replaced site had another secret: repeat its opt-outs.")
 
     def _read_database(self, database: Database, site: Site) -> None:
         log = Audit(database, site.records.key("audit"))
