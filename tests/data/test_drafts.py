@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from wardsum.data.identifiers import normalise_patient_ids
 from wardsum.data.schema import Schema
 from wardsum.data.table import coarse_size, load_table, load_tables
 from wardsum.errors import WardsumError
@@ -146,6 +147,7 @@ def test_patient_ids_are_no_column_and_have_one_spelling(ward, draft):
     table = draft(ward.assign(who=["007", "7", "7.0", "Ab", "aB", "70"] * 10), patient_id="who")
     assert table.patient_ids[:6].tolist() == ["7", "7", "7", "ab", "ab", "70"]
     assert "who" not in table.frame
+    assert normalise_patient_ids(["007", " AB "]) == ["7", "ab"]
 
 
 @pytest.mark.parametrize(("id_", "complaint"), [("", "missing"), ("1.23E+11", "rounded")])

@@ -77,6 +77,12 @@ def test_a_file_without_header_is_named_by_place_schema_or_mapping(ward, write):
         load_table(path, mapping=Mapping(header=("a", "b")))
 
 
+def test_a_mappings_header_keeps_a_first_row_that_looks_like_names(write):
+    mapping = Mapping(header=("sex", "ward"))
+    table = load_table(write("F,north\nM,south\n"), mapping=mapping, keep=["sex"])
+    assert table.frame["sex"].tolist() == ["F", "M"]
+
+
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_another_encoding_must_be_named(encoding, ward, write):
     ward["sex"] = ward["sex"].replace("M", "männlich")

@@ -62,7 +62,7 @@ def _read_csv(path: Path, mapping: Mapping, expected: Collection[str]) -> Sheet:
             separator = _separator(list(islice(file, HEAD_ROWS)), expected)
             file.seek(0)
             head = list(islice(_records(file, separator, origin), HEAD_ROWS))
-            layout = find_layout(head, expected, origin)
+            layout = find_layout(head, expected, origin, mapping)
             layout, width = _with_width(layout, head[layout.start :])
             texts = None
             if width and not any("\n" in cell for row in head[: layout.start] for cell in row):
@@ -203,7 +203,7 @@ def _read_workbook(path: Path, mapping: Mapping, expected: Collection[str]) -> S
     for (top, left), (bottom, _) in sheets[name].merged_cell_ranges if merges else ():
         for row in rows[top + 1 : bottom + 1]:  # a merged cell shows its value beside every row
             row[left : left + 1] = rows[top][left : left + 1]
-    layout = find_layout(rows[:HEAD_ROWS], expected, origin)
+    layout = find_layout(rows[:HEAD_ROWS], expected, origin, mapping)
     if len(sheets) > 1:
         layout.notes.append(f"Read only the sheet {listed([name])}.")
     return build_sheet(origin, layout, _columns(iter(rows[layout.start :]), len(rows[0])), mapping)

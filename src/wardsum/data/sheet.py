@@ -86,7 +86,9 @@ def check_width(columns: int, origin: str) -> None:
         raise WardsumError(f"{origin} has over {MAX_COLUMNS:,} columns.", "Export fewer.")
 
 
-def find_layout(head: list[list[str]], expected: Collection[str], origin: str) -> Layout:
+def find_layout(
+    head: list[list[str]], expected: Collection[str], origin: str, mapping: Mapping
+) -> Layout:
     """Find the header among the first rows, by the names expected or else by its looks."""
     check_width(max(map(len, head), default=0), origin)
     rows = {i: [tidy(cell) for cell in row] for i, row in enumerate(head) if "".join(row).strip()}
@@ -108,9 +110,10 @@ def find_layout(head: list[list[str]], expected: Collection[str], origin: str) -
     top = max(rows, key=known.__getitem__)
     if known[top] < 2 and not (known[top] and top == full[0]):
         top = full[0]
-        if repeated(filter(None, rows[top])) and top + 1 in full and names_numbers(top + 1):
+        grouped = repeated(filter(None, rows[top])) and top + 1 in full and names_numbers(top + 1)
+        if grouped and not mapping.header:
             top += 1  # the row above names groups of columns
-        elif not _is_header(rows[top], below(top)):
+        elif mapping.header or not _is_header(rows[top], below(top)):
             start = next((i for i in rows if filled[i] > 1), top)
             return Layout(None, start, _skipped(rows, start))
     return Layout(rows[top], top + 1, _skipped(rows, top))
