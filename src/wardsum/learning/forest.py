@@ -16,7 +16,7 @@ from wardsum.errors import WardsumError, refuse_all
 from wardsum.learning.summation import Floats, Integers, Parameters, Sample
 
 LARGEST_SIZE = 300_000
-_RANGES = {"trees": (1, 1000), "depth": (1, 32), "bins": (2, 256)}
+_RANGES = {"trees": (1, 1000), "depth": (1, 16), "bins": (2, 256)}
 _ROWS_AT_ONCE = 2048
 _CLOSED = -1
 # A side of a split must hold this many standard deviations of its own noise.

@@ -77,7 +77,7 @@ class VAEForest(nn.Module):
             self._loss, parameters, x, learning_rate=self.learning_rate, batch_size=32, epochs=1
         )
         with torch.no_grad():
-            means = torch.cat([self._means(rows.to(self.centre)) for rows in x.split(256)])
+            means = torch.cat([self._means(rows.to(self.centre)) for rows in torch.split(x, 256)])
         self.spread, self.centre = torch.std_mean(means, 0, correction=0)
 
     def _prepare(self, x: Tensor) -> Tensor:
