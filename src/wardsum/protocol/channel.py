@@ -22,6 +22,8 @@ R = TypeVar("R", bound=Record)
 _PROBLEM_BYTES = 2**14
 # A contribution is answered once it is added, and it may have to wait for the whole cohort's.
 _PATIENCE = urllib3.Timeout(connect=20, read=120)
+# urllib3 sends a body under its connect timeout, and a busy aggregator may pause a long upload.
+_UPLOAD_PATIENCE = urllib3.Timeout(120)
 
 
 class Reply:
@@ -78,14 +80,16 @@ class Channel:
             wire.VERSION_HEADER: str(PROTOCOL),
             "authorization": f"Bearer {wire.Token.issue(self._identity, self.url)}",
         }
-        if parts:
-            headers["content-length"] = str(sum(map(len, parts)))
+        if size := sum(map(len, parts)):
+            headers["content-length"] = str(size)
         try:
             response = self._pool.urlopen(
                 method,
                 f"{path}?{urlencode(query)}" if query else path,
                 body=parts or None,
                 headers=headers,
+                timeout=_UPLOAD_PATIENCE if size > wire.PIECE_BYTES else _PATIENCE,
+                retries=False,
                 redirect=False,
                 preload_content=False,
                 decode_content=False,
@@ -153,12 +157,7 @@ def _trust(route: Route) -> ssl.SSLContext:
 def _pool(route: Route) -> urllib3.HTTPConnectionPool:
     """The environment's proxy settings are ignored: a site dials only where it was told to."""
     trust = _trust(route)
-    options: dict[str, Any] = {
-        "ssl_context": trust,
-        "timeout": _PATIENCE,
-        "retries": False,
-        "maxsize": 32,
-    }
+    options: dict[str, Any] = {"ssl_context": trust, "maxsize": 32}
     if route.proxy is None:
         return urllib3.PoolManager(**options).connection_from_url(route.url)
     try:
