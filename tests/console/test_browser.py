@@ -264,3 +264,20 @@ def test_stop_and_cancel_a_run_then_read_an_analysis(world, researcher):
     press(researcher, "Start the run")
     expect(researcher.locator("#results")).to_contain_text("north")
     accessible(researcher)
+
+
+def test_pages_stay_up_without_the_aggregator(world, owner, researcher):
+    submitted(world, name="unheard")
+    world.stop([world.processes[world.aggregator.home]])
+    try:
+        researcher.reload()
+        follow(researcher, "unheard")
+        expect(researcher.locator("#heading")).to_contain_text("aggregator cannot be reached")
+        follow(researcher, "Hospitals")
+        expect(researcher.get_by_role("alert")).to_contain_text("aggregator")
+        accessible(researcher)
+        follow(owner, "unheard")
+        expect(owner.get_by_role("button", name="Approve")).to_be_visible()
+    finally:
+        world.start("aggregator", world.aggregator.home)
+        world.wait_until_ready(world.aggregator.home)

@@ -91,7 +91,8 @@ def test_every_response_has_a_strict_policy(officer):
         headers = officer.get(path).headers
         policy = headers["content-security-policy"]
         assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
-        assert "unsafe" not in policy and headers["cache-control"] == "no-store"
+        assert "unsafe" not in policy
+        assert (headers["cache-control"] == "no-store") != path.startswith("/static")
 
 
 def test_wrong_passwords_are_throttled(stranger):

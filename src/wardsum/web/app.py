@@ -97,13 +97,15 @@ class App:
             if session:
                 session.notice = reply.notice
             return RedirectResponse(reply.path, 303)
-        shown = {"title": self._console.title, "session": session, "problem": reply.problem}
+        shown: dict[str, object] = {"title": self._console.title, "session": session}
         if session:
             shown |= {"card": self._card, "path": request.url.path, "notice": ""}
             shown |= self._console.everywhere()
             if _is_active(request):
                 shown["notice"], session.notice = session.notice, ""
-        html = self._templates.get_template(reply.template).render({**shown, **reply.shown})
+        html = self._templates.get_template(reply.template).render(
+            {**shown, **reply.shown, "problem": reply.problem}
+        )
         return HTMLResponse(html, getattr(reply.problem, "status", 400) if reply.problem else 200)
 
     def _act(self, action: Action, request: Request, session: Session, visit: Visit) -> Reply:

@@ -15,7 +15,6 @@ _HEADERS = {
     "referrer-policy": "same-origin",
     "cross-origin-opener-policy": "same-origin",
     "cross-origin-resource-policy": "same-origin",
-    "cache-control": "no-store",
 }
 
 
@@ -34,7 +33,8 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
-                for name, value in _HEADERS.items():
+                caching = "max-age=600" if scope["path"].startswith("/static/") else "no-store"
+                for name, value in {**_HEADERS, "cache-control": caching}.items():
                     MutableHeaders(scope=message).setdefault(name, value)
             await send(message)
 

@@ -10,11 +10,11 @@ from pygments.token import Comment, Keyword, Name, Number, Operator, String
 from wardsum.web.rendering import lines
 
 _COLOURED = {
-    "comment": (Comment,),
-    "keyword": (Keyword, Operator.Word),
-    "string": (String,),
-    "number": (Number,),
-    "name": (Name.Function, Name.Class, Name.Decorator, Name.Builtin),
+    "comment": {Comment},
+    "keyword": {Keyword, Operator.Word},
+    "string": {String},
+    "number": {Number},
+    "name": {Name.Function, Name.Class, Name.Decorator, Name.Builtin},
 }
 _SPAN = Markup('<span class="{}">{}</span>')
 # The lexer takes quadratic time on some texts. What it has not reached by then stays uncoloured.
@@ -38,7 +38,7 @@ def _tokens(text: str) -> Iterator[tuple[str | None, str]]:
     deadline, start, colour = time.thread_time() + _LEXING_SECONDS, 0, None
     for place, kind, _ in PythonLexer().get_tokens_unprocessed(text):
         late = time.thread_time() > deadline
-        fitting = (name for name, kinds in _COLOURED.items() if any(kind in k for k in kinds))
+        fitting = (name for name, kinds in _COLOURED.items() if {*kind.split()} & kinds)
         following = None if late else next(fitting, None)
         if following != colour and place >= start:
             yield colour, text[start:place]

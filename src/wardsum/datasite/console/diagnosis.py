@@ -87,7 +87,7 @@ def _page(
         "total": 0 if answers is None else len(answers),
         "answers": []
         if answers is None
-        else answers.head(_SHOWN_ROWS).astype(object).to_numpy(object, na_value=None).tolist(),
+        else answers.head(_SHOWN_ROWS).astype(object).to_numpy(object, na_value="").tolist(),
         "notes": notes,
     }
     return Page("diagnose.html", shown, problem)

@@ -102,9 +102,11 @@ def deny(site: Site, visit: Visit, study: str) -> Reply:
 
 
 def _end_of(day: str) -> datetime | None:
+    if not day:
+        return None
     try:
-        # Any later day is past every request's own end, and may not fit in another time zone.
-        last = min(date.fromisoformat(day), date(9000, 1, 1)) if day else None
+        last = date.fromisoformat(day)
     except ValueError:
         raise WardsumError(f"{day!r} is not a date.", "Write it as 2027-12-31.") from None
-    return last and datetime.combine(max(last, date(2000, 1, 1)), time.max, UTC)
+    # The calendar's first and last days do not exist in every time zone.
+    return datetime.combine(min(max(last, date(2000, 1, 1)), date(9000, 1, 1)), time.max, UTC)
