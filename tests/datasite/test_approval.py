@@ -287,3 +287,9 @@ def test_pinned_starting_weights_are_enforced(ward, tmp_path):
     with pytest.raises(Refused, match="approved weights"):
         study.gate().release(study.call(tensors={"model/bias": np.zeros(2, np.float32)}))
     assert study.run().metrics
+
+
+def test_a_study_cannot_make_a_site_dial_an_address_that_it_has_not_joined(ward):
+    urls = tuple(f"https://auxiliary-{number}.example" for number in range(3))
+    terms = ward.plan().manifest.model_copy(update={"encryption": "shares", "auxiliaries": urls})
+    assert "has not joined" in ward.site.inbox.entry(ward.file(terms).id).reason

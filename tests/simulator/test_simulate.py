@@ -121,7 +121,7 @@ def test_a_regression_through_the_gate_is_the_pooled_one(clinic):
     rows = pd.read_csv(clinic)
     pooled = sm.Logit(rows["ill"] == "yes", sm.add_constant(rows[["age", "marker"]])).fit(disp=0)
     assert [e.coefficient for e in fit.estimates] == pytest.approx(list(pooled.params), abs=1e-4)
-    assert [e.standard_error for e in fit.estimates] == pytest.approx(list(pooled.bse), abs=1e-4)
+    assert [e.se for e in fit.estimates] == pytest.approx(list(pooled.bse), abs=1e-4)
 
 
 def test_survival_is_reported_with_its_curves(clinic):
@@ -155,7 +155,7 @@ def test_an_untraceable_model_is_refused_with_its_remedy(clinic):
 
 def test_the_audit_catches_a_model_without_noise_and_not_one_with(tmp_path):
     random = np.random.default_rng(0)
-    rows = pd.DataFrame(random.normal(size=(60, 150))).add_prefix("gene")
+    rows = pd.DataFrame(random.normal(size=(60, 600))).add_prefix("gene")
     rows.assign(ill=random.choice(["no", "yes"], 60)).to_csv(tmp_path / "wide.csv", index=False)
     options = {
         "data": tmp_path / "wide.csv",

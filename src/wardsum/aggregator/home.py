@@ -110,7 +110,12 @@ class Aggregator:
                     "`wardsum aggregator roster` lists the members.",
                 )
 
-    def serve(self, bind: str | None = None, ready: Callable[[], None] = lambda: None) -> None:
+    def serve(
+        self,
+        bind: str | None = None,
+        ready: Callable[[], None] = lambda: None,
+        auxiliary: bool = False,
+    ) -> None:
         """Serve until SIGTERM or SIGINT. `ready` is called once requests are being answered."""
         from wardsum.aggregator import certificate, server
         from wardsum.aggregator.service import Service
@@ -125,7 +130,7 @@ class Aggregator:
         ):
             store = Store(engine, self.home / "blobs")
             try:
-                server.Server(Service(self.settings, store), tls, ready).run([listener])
+                server.Server(Service(self.settings, store, auxiliary), tls, ready).run([listener])
             finally:
                 store.close()
 

@@ -27,7 +27,8 @@ from wardsum.protocol.sealing import TAG_BYTES
 
 
 class Service:
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: Store, auxiliary: bool = False) -> None:
+        self._auxiliary = auxiliary
         self.limits = settings.limits
         self.store = store
         self.admission = Admission(settings, store)
@@ -66,6 +67,11 @@ class Service:
                 gone.cancel()
 
     async def post(self, sender: Card, sequence: int, upload: Upload) -> wire.Posted:
+        if self._auxiliary:
+            raise WardsumError(
+                "This is an auxiliary aggregator, which adds shares and passes on no messages.",
+                "Join it with --auxiliary, and join the main aggregator again.",
+            )
         async with self.admission.room(sender.email, upload.size):
             signed = await upload.heading(wire.HEADING_BYTES)
             heading = wire.Heading.model_validate_json(signed.verified(sender, wire.POST))

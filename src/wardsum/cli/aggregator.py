@@ -70,6 +70,9 @@ def serve(
         str | None,
         typer.Option(metavar="HOST:PORT", help="Where to listen; by default, on the URL's port."),
     ] = None,
+    auxiliary: Annotated[
+        bool, typer.Option("--auxiliary", help="Only add shares; pass on no messages.")
+    ] = False,
     home: Home = HOME,
     as_json: Json = False,
 ) -> None:
@@ -80,7 +83,9 @@ def serve(
     """
     aggregator = _open(home)
     url = aggregator.url
-    aggregator.serve(bind, lambda: answer(as_json, {"url": url}, f"Serving {url}. Ctrl-C stops."))
+    aggregator.serve(
+        bind, lambda: answer(as_json, {"url": url}, f"Serving {url}. Ctrl-C stops."), auxiliary
+    )
 
 
 @app.command()

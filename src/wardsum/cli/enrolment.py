@@ -76,13 +76,19 @@ def add_enrolment(app: typer.Typer, role: str) -> None:
             Path | None,
             typer.Option(metavar="FILE", help="PEM certificates of private authorities to accept."),
         ] = None,
+        auxiliary: Annotated[
+            bool, typer.Option("--auxiliary", help="It is an auxiliary aggregator, for shares.")
+        ] = False,
         home: Home = usual_home,
         as_json: Json = False,
     ) -> None:
         """Enrol with an aggregator. Repeat it to change the proxy or the CA bundle."""
         party = party_in(home)
-        party.join(invitation, proxy=proxy, ca_bundle=ca_bundle)
-        answer(
+        party.join(invitation, proxy=proxy, ca_bundle=ca_bundle, auxiliary=auxiliary)
+        if auxiliary:
+            urls = sorted(party.auxiliaries.routes())
+            return answer(as_json, {"auxiliaries": urls}, f"Auxiliaries joined: {', '.join(urls)}.")
+        return answer(
             as_json,
             {**described(party.card), "url": party.route.url},
             f"Joined {party.route.url} as {party.card.email}.\n"

@@ -11,7 +11,6 @@ from wardsum.datasite.database import Database
 from wardsum.datasite.ledger import Ledger
 from wardsum.errors import WardsumError
 from wardsum.files import locked, private_folder, write_durably
-from wardsum.protocol.auxiliaries import Auxiliaries
 from wardsum.protocol.party import Party
 from wardsum.study.policy import Policy
 
@@ -25,7 +24,6 @@ DATABASE, SECRET, AUDIT_HEAD, SYFTBOX = "site.db", "site.secret", "audit-head.js
 class Records:
     def __init__(self, party: Party) -> None:
         self.party, self.home, self.email = party, party.home, party.card.email
-        self.auxiliaries = Auxiliaries(self.home / "auxiliaries", party.identity)
         self._secret = self._read_secret()
         self.database = Database(self.home / DATABASE)
         self.audit = Audit(self.database, self.key("audit"), self.home / AUDIT_HEAD)

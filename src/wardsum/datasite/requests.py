@@ -179,7 +179,8 @@ class Requests:
                 self._change(entry.id, state=state, reason=reason[:4000], held="")
                 self._database.execute("DELETE FROM outbox WHERE study = ?", entry.id)
                 self._records.audit.add(actor, state, entry.id, reason=reason)
-                self._records.ledger.refund_if_unused(entry.id)
+                if entry.state == "accepted":  # Any other charge under this id predates a restore.
+                    self._records.ledger.refund_if_unused(entry.id)
                 self._database.after_commit(lambda: self.settle(self.entry(entry.id)))
         return self.entry(entry.id)
 
@@ -337,7 +338,7 @@ class Requests:
             *(
                 f"{records.email} has not joined the auxiliary aggregator {url}"
                 for url in (terms.auxiliaries if isinstance(terms, Manifest) else ())
-                if url not in records.auxiliaries.routes()
+                if url not in records.party.auxiliaries.routes()
             ),
             *policy.problems(terms, records.email),
             *records.ledger.problems(self.charge_for(request, epsilon), policy),

@@ -139,7 +139,7 @@ class Serving(threading.Thread):
             return self._report(failed=Refusal(release=call.release, reason=reason))
         if manifest.privacy:  # A folder rolled back to before this must not noise it afresh.
             self._anchor.keep()
-        sums = Sums(self._board, self._site.records.auxiliaries.boards(manifest.auxiliaries))
+        sums = Sums(self._board, self._site.party.auxiliaries.boards(manifest.auxiliaries))
         try:
             sums.contribute(researcher.email, call.release.sum_name(self._study), payload)
         except Gone:

@@ -1,6 +1,7 @@
 """A hospital as its owner sees it. The command line and the console both call this."""
 
 import getpass
+import secrets
 import threading
 from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager, nullcontext
@@ -129,7 +130,7 @@ class Site:
                 raise WardsumError(
                     f"{patients} is not UTF-8 text.", "Save it so, one id a line."
                 ) from None
-            patients = [name for line in lines if (name := line.strip().strip('"'))]
+            patients = filter(None, (line.strip().strip('"') for line in lines))
         return self.datasets.opt_out(name, patients, self.actor)
 
     def policy(self, dataset: str | None = None) -> Policy:
@@ -207,7 +208,7 @@ class Site:
         ledger = self.records.ledger
         with self.records.database.transaction():
             for name, (epsilon, delta) in (spent or {}).items():
-                study = f"reconciled-{self.audit.head().number}"
+                study = f"reconciled-{secrets.token_hex(4)}"
                 dataset = self.datasets.get(name).name
                 charge = Charge(
                     study=study, dataset=dataset, researcher="", epsilon=epsilon, delta=delta

@@ -17,8 +17,12 @@ from wardsum.connection import Connection
 from wardsum.datasite.datasets import Reading
 from wardsum.datasite.site import Site
 from wardsum.errors import WardsumError
+from wardsum.protocol.party import Party
 from wardsum.record import Record
 from wardsum.researcher.watching import Bar
+from wardsum.study.definition import Study
+from wardsum.study.manifest import SHARES
+from wardsum.study.settings import Shares
 
 if TYPE_CHECKING:
     from wardsum.data.table import Table
@@ -66,10 +70,7 @@ class Consortium(ExitStack):
         return self
 
     def _enrol(self) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            url = f"https://127.0.0.1:{free.getsockname()[1]}"
-        self.aggregator = Aggregator.create(self.folder / "aggregator", url)
-        self.start("aggregator", self.aggregator.home)
+        self.aggregator = self._start_aggregator("aggregator")
         self.sites = [
             Site.create(
                 self.folder / each.email.partition("@")[2].partition(".")[0],
@@ -85,15 +86,37 @@ class Consortium(ExitStack):
                 email="research@university.example",
             )
         )
-        parties = [self.researcher.party, *(site.party for site in self.sites)]
-        self.wait_until_ready(self.aggregator.home)
-        for party in parties:
-            party.join(self.aggregator.invite(party.card.email, party.card.role))
-        for party in parties:
-            party.roster.pin(other.card for other in parties)
+        self._join(self.aggregator)
+        for party in self._parties:
+            party.roster.pin(other.card for other in self._parties)
         for site, hospital in zip(self.sites, self.hospitals, strict=True):
             site.set_policy(hospital.policy)
             self.callback(site.records.database.close)
+
+    @property
+    def _parties(self) -> list[Party]:
+        return [self.researcher.party, *(site.party for site in self.sites)]
+
+    def _start_aggregator(self, name: str, role: str = "aggregator") -> Aggregator:
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            url = f"https://127.0.0.1:{free.getsockname()[1]}"
+        aggregator = Aggregator.create(self.folder / name, url)
+        self.start(role, aggregator.home)
+        return aggregator
+
+    def _join(self, aggregator: Aggregator, auxiliary: bool = False) -> None:
+        self.wait_until_ready(aggregator.home)
+        for party in self._parties:
+            party.join(aggregator.invite(party.card.email, party.card.role), auxiliary=auxiliary)
+
+    def submit(self, study: Study) -> str:
+        """Once the sites offer its dataset, and with the auxiliary aggregators that it needs."""
+        if isinstance(study.encryption, Shares) and not self.researcher.party.auxiliaries.routes():
+            names = (f"auxiliary-{number + 1}" for number in range(SHARES))
+            for auxiliary in [self._start_aggregator(name, "auxiliary") for name in names]:
+                self._join(auxiliary, auxiliary=True)
+        self.wait_for_offers(study.dataset)
+        return self.researcher.submit(study)
 
     def start_sites(self) -> None:
         count = len(self.sites) if len(self.sites) <= _OWN_PROCESSES else os.cpu_count() or 1

@@ -8,7 +8,7 @@ from wardsum.data.public import public_set
 from wardsum.data.table import Table
 from wardsum.data.task import resolve_task
 from wardsum.errors import WardsumError
-from wardsum.simulator.population import Population
+from wardsum.simulator.population import Population, load
 from wardsum.study.definition import Study, load_study
 
 HOLDOUT = 0.2
@@ -32,7 +32,7 @@ class Scenario:
     def tables(self) -> list[Table]:
         """One for each hospital. The held-out patients are the same in every demo."""
         public = public_set(self.data)
-        everyone = Population.of(natural := public.load())
+        everyone = Population.of(natural := load([self.data]))
         task = resolve_task({self.data: everyone.table.schema}, public.label)
         everyone = everyone.drawn(task, 0, HOLDOUT)
         if self.sites not in (None, len(natural)) or len(natural) == 1:

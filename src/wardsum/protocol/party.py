@@ -7,6 +7,7 @@ from pydantic import Field
 
 from wardsum.errors import WardsumError
 from wardsum.files import locked, private_folder, write_durably
+from wardsum.protocol.auxiliaries import Auxiliaries
 from wardsum.protocol.identity import Bytes32, Card, Identity
 from wardsum.protocol.invitation import Invitation, Route
 from wardsum.protocol.roster import Roster
@@ -83,7 +84,12 @@ class Party:
             return Route.model_validate_json((self.home / _ROUTE).read_bytes())
 
     def join(
-        self, invitation: str, *, proxy: str | None = None, ca_bundle: Path | None = None
+        self,
+        invitation: str,
+        *,
+        proxy: str | None = None,
+        ca_bundle: Path | None = None,
+        auxiliary: bool = False,
     ) -> None:
         """Enrol. Joining again with the same invitation and keys changes only the route."""
         from wardsum.protocol.board import Board
@@ -103,7 +109,8 @@ class Party:
         )
         with Board(self.identity, route) as board:
             board.enrol(invited.token)
-        write_durably(self.home / _ROUTE, route.to_bytes())
+        file = self.auxiliaries.file_for(route.url) if auxiliary else self.home / _ROUTE
+        write_durably(file, route.to_bytes())
 
     def board(self) -> "Board":
         from wardsum.protocol.board import Board
@@ -128,6 +135,7 @@ class Party:
             stored = _Stored.model_validate_json((self.home / _IDENTITY).read_bytes())
         card = stored.card
         self.identity = Identity(card.email, card.name, card.role, stored.seed)
+        self.auxiliaries = Auxiliaries(self.home / "auxiliaries", self.identity)
         # What was signed before a key was replaced can still be checked against these.
         self.former_cards = stored.former_cards
         if self.card != card:

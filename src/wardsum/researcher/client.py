@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from wardsum.errors import WardsumError
 from wardsum.files import locked, write_durably
-from wardsum.protocol.auxiliaries import Auxiliaries
 from wardsum.protocol.board import Board, Unreachable
 from wardsum.protocol.identity import Card
 from wardsum.protocol.party import Party
@@ -78,10 +77,6 @@ class Researcher:
     def board(self) -> Board:
         return self.party.board()
 
-    @cached_property
-    def auxiliaries(self) -> Auxiliaries:
-        return Auxiliaries(self.party.home / "auxiliaries", self.party.identity)
-
     def datasets(self) -> dict[str, dict[str, Offer]]:
         """What the pinned sites have published to this researcher: by dataset, then by site."""
         cards, found = self.party.roster.cards(), dict[str, dict[str, Offer]]()
@@ -123,7 +118,7 @@ class Researcher:
             self.party.card,
             cards,
             replaces=replaces,
-            auxiliaries=self.auxiliaries.routes(),
+            auxiliaries=self.party.auxiliaries.routes(),
         )
 
     def submit(self, study: Study) -> str:
@@ -291,7 +286,7 @@ class Researcher:
     def _sums(self, stored: Stored) -> Sums:
         terms = stored.request.terms
         urls = terms.auxiliaries if isinstance(terms, Manifest) else ()
-        return Sums(self.board, self.auxiliaries.boards(urls))
+        return Sums(self.board, self.party.auxiliaries.boards(urls))
 
     def _signed(self, terms: Manifest | OneOff) -> Request:
         request = Request.read(self.party.identity.sign(messages.REQUEST, terms.to_bytes()))

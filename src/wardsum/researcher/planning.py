@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
+from wardsum.data.schema import find_name
 from wardsum.data.task import Task, resolve_task
 from wardsum.errors import WardsumError, refuse_all
 from wardsum.protocol.identity import Card
@@ -40,12 +41,8 @@ class Plan:
 def task_of(study: Study, offers: Mapping[str, Offer]) -> Task:
     schemas = {site: offer.columns for site, offer in offers.items()}
     task = resolve_task(schemas, study.label, study.features, study.where)
-    named = [getattr(study.analysis, field, None) for field in ("time", "by")]
-    if missing := [
-        name
-        for name in dict.fromkeys(named)
-        if name and name not in task.columns[: len(task.features) + 1]
-    ]:
+    read = [*(column.name for column in task.features), task.outcome.column.name]
+    if missing := [name for name in study.named_columns if not find_name(name, read)]:
         features = [*(column.name for column in task.features), *missing]
         return resolve_task(schemas, study.label, features, study.where)
     return task

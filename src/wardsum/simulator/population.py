@@ -34,16 +34,18 @@ def named_set(sources: Sequence[Path | str]) -> PublicSet | None:
 def load(
     sources: Sequence[Path | str],
     *,
-    schema: Path | str | None,
-    mapping: Path | str | None,
-    patient_id: str | None,
-    drop: Collection[str],
-    keep: Collection[str],
-    labels: Path | None,
+    schema: Path | str | None = None,
+    mapping: Path | str | None = None,
+    patient_id: str | None = None,
+    drop: Collection[str] = (),
+    keep: Collection[str] = (),
+    labels: Path | None = None,
 ) -> list[Table]:
     if public := named_set(sources):
         sources, patient_id = public.files(), patient_id or public.patient_id
         schema, mapping = schema or public.schema_file, mapping or public.mapping_file
+        if public.follow_up and public.follow_up not in keep:  # It would give the outcome away.
+            drop = [*drop, public.follow_up]
     return load_tables(
         sources,
         schema=Schema.load(schema) if schema else None,

@@ -27,7 +27,7 @@ _EPSILONS = (0.25, 0.5, 1, 2, 4, 8)
 def audit(bench: Bench, study: Study, everyone: Population, task: Task) -> dict[str, Any]:
     """Membership inference: made-up patients join by coin toss, and the attack guesses which did.
 
-    It knows everyone else, so it compares the model with one trained without any canary.
+    It knows everyone else, so it discounts what a model trained without any canary predicts.
     """
     if study.analysis:
         raise WardsumError("The audit attacks a trained model.", "Give a study with model=.")
@@ -41,7 +41,9 @@ def audit(bench: Bench, study: Study, everyone: Population, task: Task) -> dict[
             1e-12, 1 - 1e-12
         )
         margins.append(np.log(scores / (1 - scores)))
-    ranked, side = included[np.argsort(margins[1] - margins[0])], int(_GUESSED_SHARE * len(labels))
+    without, within = margins
+    explained = without * (without @ within) / max(without @ without, 1e-12)
+    ranked, side = included[np.argsort(within - explained)], int(_GUESSED_SHARE * len(labels))
     counts = {
         "canaries": len(labels),
         "guesses": 2 * side,

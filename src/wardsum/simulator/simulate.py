@@ -71,7 +71,7 @@ def simulate(
         raise WardsumError("The outcome is not named.", "Give --label COLUMN, or a study file.")
     with ExitStack() as stack:
         sandbox = stack.enter_context(own_sandbox())
-        kept = [label, *filter(None, [site_column]), *((study and study.features) or ())]
+        kept = [label, *filter(None, [site_column]), *(study.named_columns if study else ())]
         tables = population.load(
             sources,
             schema=schema,

@@ -79,6 +79,12 @@ class Study(Setting):
     privacy: DPSGD | UpdateNoise | None = None
     days: float = Field(default=30, gt=0, le=3650)
 
+    @property
+    def named_columns(self) -> list[str]:
+        """Its features, if it lists them, and the columns that its analysis reads."""
+        read = (getattr(self.analysis, field, None) for field in ("time", "by"))
+        return list(dict.fromkeys([*(self.features or ()), *filter(None, read)]))
+
     def changed(self, **fields: Any) -> "Study":
         """A copy with other values for these fields."""
         return Study(**{**dict(self), **fields})
