@@ -80,7 +80,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def fill(consortium: Consortium, requests: int, entries: int) -> list[str]:
-    """One plan is signed under many names and filed directly, which is far quicker than `submit`."""
+    """One plan is signed under many names and filed directly, which is quicker than `submit`."""
     scenario, researcher = Scenario.of(None, None, None), consortium.researcher
     site, party, ids = consortium.sites[0], researcher.party, []
     consortium.publish(scenario.data, scenario.tables())

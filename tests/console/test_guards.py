@@ -19,8 +19,8 @@ from wardsum.web.server import Listening, served
 
 
 def every_action(pages, study):
-    own = [("POST", "/logout"), ("GET", "/password"), ("POST", "/password"), ("GET", "/unknown")]
-    return own + [(a.method, re.sub(r"{\w+}", study, a.path)) for a in pages.actions]
+    own = [("GET", "/password"), ("POST", "/password"), ("GET", "/unknown"), ("POST", "/logout")]
+    return [(a.method, re.sub(r"{\w+}", study, a.path)) for a in pages.actions] + own
 
 
 def assert_closed(visitor, actions, **form):
