@@ -1,10 +1,4 @@
-"""A site's quantise-and-mask step beside Flower's SecAgg+, and what each carrier then adds.
-
-Flower pins other versions of Wardsum's dependencies, so it goes in a folder of its own:
-
-    pip install --target /tmp/flower flwr==1.42.0
-    python -m benchmarks masks --flower /tmp/flower
-"""
+"""A site's quantise-and-mask step beside Flower's SecAgg+, and what each carrier then adds."""
 
 import argparse
 import secrets
@@ -18,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks import _flower
 from wardsum.crypto import ckks, paillier
 from wardsum.crypto.carriers import Carrier, Integers, PackedPaillier, Shape
 from wardsum.crypto.fixed_point import FixedPoint, Words
@@ -29,7 +24,7 @@ SITES, BITS = 10, 28
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--flower", help="the folder that holds flwr, if it is not installed")
+    _flower.add_option(parser)
     parser.add_argument("--repeats", type=int, default=31)
     parser.add_argument(
         "--carriers", type=int, metavar="PARAMETERS", help="time the carriers instead, at this size"
@@ -39,8 +34,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     if arguments.carriers:
         return carriers(Shape(arguments.carriers, BITS, SITES))
-    if arguments.flower:
-        sys.path.append(arguments.flower)
+    sys.path.append(str(_flower.installed(arguments.flower)))
     random, layers = np.random.default_rng(0), pairwise(PAPER_MODEL_WIDTHS)
     shapes = [shape for before, after in layers for shape in ((after, before), (after,))]
     tensors = [random.normal(0, 0.01, shape).astype(np.float32) for shape in shapes]
