@@ -43,7 +43,7 @@ class Agent:
         self._cards: dict[str, Card] = {}
         self._due = {"reconcile": 0.0, "chores": 0.0, "refresh": 0.0}
         self._seen_changes: object = None
-        self._complaint = ""
+        self._complaints: dict[Callable[[], None], str] = {}
 
     def run(self, stop: threading.Event, ready: Callable[[], None]) -> None:
         while not self._try(self._begin):
@@ -210,9 +210,11 @@ class Agent:
         try:
             action()
         except Exception as error:
-            if str(error) != self._complaint:
+            if str(error) != self._complaints.get(action):
                 expected = isinstance(error, WardsumError | OSError | sqlite3.Error)
                 log.warning("%s", error, exc_info=not expected)
-            self._complaint = str(error)
+            self._complaints[action] = str(error)
             return False
+        if complaint := self._complaints.pop(action, ""):
+            log.info("That has passed: %s", complaint.splitlines()[0])
         return True
