@@ -47,7 +47,7 @@ class VAEForest(nn.Module):
         if size not in _SIZES:
             raise WardsumError(f"VAEForest cannot work at size {size}.", f"Use one of {_SIZES}.")
         self.size, self.equalise = size, equalise
-        self.latent = maps * _GRID**2
+        self.latent = 2 * maps * _GRID**2
         self.forest = {"trees": trees, "depth": depth, "bins": bins}
         halvings = _SIZES.index(size) + 2
         self.encoder = nn.Sequential(nn.Conv2d(channels, width, 4, 2, 1), nn.ReLU())
@@ -62,7 +62,7 @@ class VAEForest(nn.Module):
         self.register_buffer("spread", torch.ones(self.latent))
 
     def forward(self, x: Tensor) -> Tensor:
-        scores = (self._means(self._prepare(x)) - self.centre) / self.spread.clamp(min=1e-3)
+        scores = (self._means(x) - self.centre) / self.spread.clamp(min=1e-3)
         # This makes normal scores uniform, so the forest's even bins fill evenly.
         return torch.erf(scores / math.sqrt(2))
 
@@ -72,7 +72,7 @@ class VAEForest(nn.Module):
     def pretrain(self, step: int, x: Tensor) -> None:
         if not len(x):
             return
-        x, parameters = self._prepare(x), list(self.parameters())
+        parameters = list(self.parameters())
         minimise(
             self._loss, parameters, x, learning_rate=self.learning_rate, batch_size=32, epochs=1
         )
@@ -84,13 +84,17 @@ class VAEForest(nn.Module):
         x = imaging.stretch(imaging.blur(imaging.resize(x, self.size), sigma=0.5))
         return imaging.equalise(x) if self.equalise else x
 
-    def _means(self, prepared: Tensor) -> Tensor:
-        means: Tensor = self.encoder(prepared).chunk(2, dim=1)[0]
-        return means.flatten(1)
+    def _means(self, x: Tensor) -> Tensor:
+        """Of the whole image, and of its centre, whose contrast no bright margin can flatten."""
+        rows, columns = x.shape[2:]
+        top, left = rows // 9, columns // 9
+        views = x, x[..., top : rows - top, left : columns - left]
+        means = [self.encoder(self._prepare(view)).chunk(2, dim=1)[0] for view in views]
+        return torch.cat(means, 1).flatten(1)
 
-    def _loss(self, prepared: Tensor) -> Tensor:
+    def _loss(self, x: Tensor) -> Tensor:
         """The negative evidence lower bound (Kingma and Welling, 2014)."""
-        x = imaging.augment(prepared, flip=True)
+        x = imaging.augment(self._prepare(x), flip=True)
         mean, log_variance = self.encoder(x).chunk(2, dim=1)
         rebuilt = self.decoder(mean + torch.randn_like(mean) * (log_variance / 2).exp())
         divergence = (mean**2 + log_variance.exp() - 1 - log_variance).sum() / 2
