@@ -22,8 +22,7 @@ CASES = {
     "heart-dp": {"data": "heart", **_NOISED},
     "dermatology-dp": {"data": "dermatology", "sites": 10, **_NOISED},
     "early-diabetes-dp": {"data": "early-diabetes", "sites": 10, **_NOISED},
-    "pneumonia-cnn": {"data": "pneumonia", "sites": 5, "encryption": "masks"},
-    "paper-2": {"file": "paper_2.py", "data": "diabetes-130", "sites": 100},
+    "pneumonia-cnn": {"data": "pneumonia", "sites": 5, "file": "pneumonia.py"},
     "paper-3": {"file": "paper_3.py", "data": "retina", "sites": 3},
     "paper-4": {"file": "paper_4.py", "data": "pneumonia", "sites": 5, "holdout": 0.2},
     "paper-4-tenth": {

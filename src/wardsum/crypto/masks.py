@@ -25,6 +25,7 @@ class StudyKey:
             if secret is None
             else X25519PrivateKey.from_private_bytes(secret)
         )
+        self._shared: dict[bytes, bytes] = {}
         self.public = self._key.public_key().public_bytes_raw()
 
     @property
@@ -51,10 +52,12 @@ class StudyKey:
 
     def _stream_key(self, peer: bytes, context: bytes) -> bytes:
         try:
-            shared = self._key.exchange(X25519PublicKey.from_public_bytes(peer))
+            if peer not in self._shared:
+                self._shared[peer] = self._key.exchange(X25519PublicKey.from_public_bytes(peer))
         except ValueError:
             raise WardsumError(
                 "A party's study key is not a usable X25519 key.", "Submit the study again."
             ) from None
         pair = b"".join(sorted([self.public, peer]))
-        return HKDF(SHA256(), 32, salt=None, info=b"wardsum mask 1" + pair + context).derive(shared)
+        info = b"wardsum mask 1" + pair + context
+        return HKDF(SHA256(), 32, salt=None, info=info).derive(self._shared[peer])

@@ -51,7 +51,9 @@ def setup(folder: str, url: str) -> None:
             site, name = Site(each.home, "demo"), scenario.data
             site.set_policy(hospital.policy)
             if not site.datasets.find(name):
-                site.datasets.add(name, table, Reading(), site.actor, hospital.datasets[name])
+                site.datasets.add(
+                    name, table, Reading(), site.actor, hospital.datasets.get(name, "")
+                )
             site.publish(name)
 
 

@@ -1,7 +1,6 @@
 """What a demo trains, on which public set and over how many hospitals."""
 
 from dataclasses import dataclass, replace
-from typing import Self
 
 from wardsum.bundled import bundled
 from wardsum.data.public import public_set
@@ -19,15 +18,14 @@ class Scenario:
     file: str
     data: str
     sites: int | None = None
+    rows: int | None = None
 
     @classmethod
-    def of(cls, paper: int | None, data: str | None, sites: int | None) -> Self:
+    def of(cls, paper: int | None, data: str | None, sites: int | None) -> "Scenario":
         if paper is not None and paper not in _PAPERS:
             raise WardsumError(f"There is no paper {paper}.", "Choose from 1 to 5.")
-        file, usual_data, usual_sites = (
-            _PAPERS[paper] if paper else ("demo.py", "breast-cancer", None)
-        )
-        return cls(file, public_set(data or usual_data).name, sites or usual_sites)
+        usual = _PAPERS[paper] if paper else Scenario("demo.py", "breast-cancer")
+        return replace(usual, data=public_set(data or usual.data).name, sites=sites or usual.sites)
 
     def tables(self) -> list[Table]:
         """One for each hospital. The held-out patients are the same in every demo."""
@@ -37,9 +35,10 @@ class Scenario:
         everyone = everyone.drawn(task, 0, HOLDOUT)
         if self.sites not in (None, len(natural)) or len(natural) == 1:
             everyone = everyone.dealt(task, self.sites or 3, "even", 0)
-        return [
+        tables = [
             replace(own.table, held_out=own.held_out((0, HOLDOUT))) for own in everyone.by_site()
         ]
+        return [table.take(range(len(table))[: self.rows]) for table in tables]
 
     def study(self) -> Study:
         public = public_set(self.data)
@@ -48,10 +47,10 @@ class Scenario:
         )
 
 
-_PAPERS: dict[int, tuple[str, str, int | None]] = {
-    1: ("paper_1.py", "dermatology", 10),
-    2: ("paper_2.py", "diabetes-130", 100),
-    3: ("paper_3.py", "retina", 3),
-    4: ("paper_4.py", "pneumonia", 5),
-    5: ("paper_5.py", "pneumonia", 10),
+_PAPERS = {
+    1: Scenario("paper_1.py", "dermatology", 10),
+    2: Scenario("paper_2.py", "diabetes-130", 100, rows=500),
+    3: Scenario("paper_3.py", "retina", 3),
+    4: Scenario("paper_4.py", "pneumonia", 5),
+    5: Scenario("paper_5.py", "pneumonia", 10),
 }

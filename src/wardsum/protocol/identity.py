@@ -3,6 +3,7 @@
 import hashlib
 import json
 import secrets
+from functools import cached_property
 from typing import Annotated, Literal, Self
 
 from cryptography.exceptions import InvalidSignature
@@ -62,7 +63,7 @@ class Card(Record):
     signing_key: Bytes32
     sealing_key: Bytes32
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         """128 bits over every field, as eight groups of four hexadecimal digits."""
         keys = self.signing_key.hex(), self.sealing_key.hex()

@@ -12,6 +12,7 @@ from wardsum.protocol.identity import Card, checked_email
 from wardsum.record import Record, explained
 
 ROSTER_BYTES = 4 * 2**20
+_REMEDY = "Ask the aggregator's operator for the file that `wardsum aggregator roster` writes."
 
 
 class RosterFile(Record):
@@ -23,26 +24,33 @@ class RosterFile(Record):
 
 
 def read_roster_file(path: Path) -> list[Card]:
-    remedy = "Ask the aggregator's operator for the file that `wardsum aggregator roster` writes."
     try:
         with path.open("rb") as file:
             content = file.read(ROSTER_BYTES + 1)
     except OSError as error:
-        raise WardsumError(f"Cannot read the roster {path}: {error.strerror}.", remedy) from None
+        raise WardsumError(f"Cannot read the roster {path}: {error.strerror}.", _REMEDY) from None
     if len(content) > ROSTER_BYTES:
-        raise WardsumError(f"The roster {path} is over {ROSTER_BYTES:,} bytes.", remedy)
-    with explained(f"The roster {path}", remedy):
+        raise WardsumError(f"The roster {path} is over {ROSTER_BYTES:,} bytes.", _REMEDY)
+    return _parsed(content, path)
+
+
+def _parsed(content: bytes, path: Path) -> list[Card]:
+    with explained(f"The roster {path}", _REMEDY):
         return list(RosterFile.model_validate_json(content).cards)
 
 
 class Roster:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._seen: tuple[bytes | None, dict[str, Card]] = None, {}
 
     def cards(self) -> dict[str, Card]:
         """Read afresh, because the owner edits the roster while the agent runs."""
-        cards = read_roster_file(self.path) if self.path.exists() else []
-        return {card.email: card for card in cards}
+        if not self.path.exists():
+            return {}
+        if (content := self.path.read_bytes()) != self._seen[0]:
+            self._seen = content, {card.email: card for card in _parsed(content, self.path)}
+        return dict(self._seen[1])
 
     def pin(self, cards: Iterable[Card], *, replacing: Iterable[Card] = ()) -> None:
         """Add cards. A pinned card gives way only if `replacing` names it: show the user first."""

@@ -42,7 +42,6 @@ class NetworkLink:
         self._sums, self._board, self._stored, self._cards = sums, sums.board, stored, cards
         self._id, self._waiting = stored.id, waiting
         self._versions: dict[str, str] = {}
-        self._verified: set[tuple[str, bytes]] = set()
         self._listing: Listing | None = None
         self._began = time.monotonic()
         self.sites = stored.standing().sites
@@ -130,21 +129,15 @@ class NetworkLink:
             self._waiting(f"{site} is held: {reason}" if reason else f"waiting for {site}")
 
     def _accepted(self) -> dict[str, Signed]:
+        digest = self._stored.request.digest
         return {
             site: status.acceptance
             for site, status in self.sites.items()
             if status.state == "accepted"
             and status.acceptance
             and site in self._cards
-            and self._accepts(site, status.acceptance)
+            and Acceptance.read(status.acceptance, self._cards[site]).digest == digest
         }
-
-    def _accepts(self, site: str, signed: Signed) -> bool:
-        if (site, signed.signature) not in self._verified:
-            if Acceptance.read(signed, self._cards[site]).digest != self._stored.request.digest:
-                return False
-            self._verified.add((site, signed.signature))
-        return True
 
     def _has_left(self, site: str) -> bool:
         return site not in self._cards or (

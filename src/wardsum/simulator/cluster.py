@@ -1,5 +1,6 @@
 """Simulated sites spread over a Ray cluster, with one worker and one sandbox on each node."""
 
+import logging
 import os
 import socket
 from collections import deque
@@ -115,7 +116,7 @@ def _connect(address: str) -> None:
         if not (parts.hostname and parts.port):
             raise ValueError("it is not HOST:PORT")
         socket.create_connection((parts.hostname, parts.port), _PATIENCE_SECONDS).close()
-        ray.init(address, log_to_driver=False, logging_level="error")
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, ValueError, RuntimeError, RayError) as error:
         raise WardsumError(
             f"Cannot join a Ray cluster at '{visible(address)}': {error}.",

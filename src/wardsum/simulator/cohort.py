@@ -88,7 +88,8 @@ class DirectLink:
 
 
 def site_names(count: int) -> list[str]:
-    return [f"site-{number}@simulation.example" for number in range(1, count + 1)]
+    """The demo's addresses, so that a study which names sites runs in both."""
+    return [f"data@hospital-{number:02}.example" for number in range(1, count + 1)]
 
 
 def offer_of(name: str, own: Population) -> Offer:

@@ -1,6 +1,7 @@
 """What sites and researchers tell each other about a study, and in which slots."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Annotated, Literal
 
 import numpy as np
@@ -47,10 +48,11 @@ class Acceptance(Record):
     key: Bytes32
     shares_figures: bool = False
 
-    @classmethod
-    def read(cls, signed: Signed, site: Card) -> "Acceptance":
+    @staticmethod
+    @lru_cache(4 * MAX_SITES)  # Every call carries the whole cohort's again.
+    def read(signed: Signed, site: Card) -> "Acceptance":
         with explained(f"The acceptance of {site.email}", "Submit the study again."):
-            return cls.model_validate_json(signed.verified(site, ACCEPTANCE))
+            return Acceptance.model_validate_json(signed.verified(site, ACCEPTANCE))
 
 
 def sharing_figures(acceptances: Mapping[str, Acceptance]) -> set[str]:

@@ -42,5 +42,6 @@ class PooledLogistic(Logistic):
         super().__init__(_GRID**2, classes)
 
     def forward(self, input: Tensor) -> Tensor:
-        grey = input.mean(1, keepdim=True)
+        # Without each image's overall brightness, clipping leaves more room for what matters.
+        grey = input.mean(1, keepdim=True) - input.mean((1, 2, 3), keepdim=True)
         return super().forward(nn.functional.adaptive_avg_pool2d(grey, _GRID))
