@@ -45,6 +45,7 @@ services:
       context: .
       args: [BASE, TORCH_INDEX, EXTRAS]
     command: [setup, /parties, "https://aggregator:8443"]
+    environment: { HOME: /tmp }
     network_mode: none
     volumes:
       - aggregator:/parties/aggregator

@@ -37,7 +37,7 @@ def test_every_service_is_hardened(file, name):
     for mount in service.get("volumes", ()):
         assert mount.partition(":")[0] in read(file)["volumes"] or mount == "./files:/files:ro"
     given = {variable for variable, value in service.get("environment", {}).items() if value}
-    assert given <= {"WARDSUM_CONSOLE_BIND"}
+    assert given <= {"HOME", "WARDSUM_CONSOLE_BIND"}
 
 
 @pytest.mark.parametrize("party", ["hospital-1", "hospital-2", "hospital-3", "researcher"])
