@@ -42,8 +42,6 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         owner.open_consoles()
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         agent = psutil.Process(consortium.processes[site.home].pid)
-        family = [agent, *agent.children(recursive=True)]
-        idle = {"agent": agent.memory_info().rss, "site": sum(map(shared_out, family))}
         console = {
             "inbox": "/",
             "all requests, last page": f"/requests?page={(len(ids) - 1) // 50}",
@@ -70,6 +68,8 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
                 title: timed(page, address + path, server, arguments.repeats)
                 for title, path in paths.items()
             }
+        family = [agent, *agent.children(recursive=True)]
+        idle = {"agent_rss": agent.memory_info().rss, "site_pss": sum(map(shared_out, family))}
         return {
             "requests": len(site.requests()),
             "audit_entries": site.audit.head().number,

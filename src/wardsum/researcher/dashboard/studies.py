@@ -9,31 +9,19 @@ from starlette.responses import Response
 
 from wardsum import charts
 from wardsum.errors import WardsumError
-from wardsum.protocol.board import Unreachable
 from wardsum.researcher import report
-from wardsum.researcher.client import Overview, Researcher
+from wardsum.researcher.dashboard.overviews import overviews
 from wardsum.researcher.dashboard.runs import Runs
 from wardsum.researcher.results import Result
 from wardsum.researcher.store import Stored
 from wardsum.study.manifest import Manifest
 from wardsum.web.pages import Page, Pages, Redirect, Refusal, Reply, Visit, attachment
 
-_STUDIES, _ROUNDS = 20, 25
+_STUDIES, _ROUNDS = 10, 25
 # A chart is styled from within, and may do nothing else.
 _CHART_POLICY = {"content-security-policy": "default-src 'none'; style-src 'unsafe-inline'"}
 
 pages = Pages()
-
-
-def overviews(researcher: Researcher, studies: list[Stored]) -> dict[str, Overview]:
-    """As many as the aggregator can be asked about."""
-    found = {}
-    try:
-        for stored in studies:
-            found[stored.id] = researcher.status(stored.id)
-    except Unreachable:
-        pass
-    return found
 
 
 @pages.get("/")
