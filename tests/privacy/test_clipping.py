@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wardsum.errors import WardsumError
-from wardsum.privacy.clipping import clip_to_grid
+from wardsum.privacy.clipping import clip_to_grid, round_in_place
 
 NORMS = st.sampled_from([1, 2])
 
@@ -50,3 +50,8 @@ def test_a_non_finite_vector_becomes_zeros(poison):
 def test_bad_settings_are_refused(settings):
     with pytest.raises(WardsumError, match="Cannot clip"):
         clip_to_grid([1], *settings)
+
+
+@given(st.lists(st.floats(-(2.0**51), 2.0**51) | st.integers(-99, 99).map(lambda n: n / 2)))
+def test_rounding_in_place_gives_the_nearest_integers(values):
+    assert round_in_place(np.array(values, float)).tolist() == list(map(round, values))

@@ -40,7 +40,9 @@ def assert_matches_autograd(name, patients, clip, loss=f.cross_entropy):
     model, shape = built(name)
     x, y = rows(len(patients), shape)
     found = summer(model, shape, loss)(x, y, patients, clip) * clip / STEPS
-    wanted = autograd_sum(model, trace(model, shape, 3).trainable, x, y, patients, clip, loss)
+    names = trace(model, shape, 3).trainable
+    # In float32, a near tie in a pooling window can go either way.
+    wanted = autograd_sum(model.double(), names, x.double(), y, patients, clip, loss)
     np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=2e-6 * np.abs(wanted).max() + 1e-6)
 
 
@@ -122,6 +124,18 @@ def test_a_non_finite_gradient_zeroes_that_patient_alone(name, own_rows, poison)
     np.testing.assert_allclose(clipped_sum(x, y, patients), expected, atol=1)
 
 
+@pytest.mark.parametrize("name", PATHS)
+@pytest.mark.parametrize("counts", [[], [1, 1], [2, 3]])
+def test_no_sum_keeps_what_its_memory_held(name, counts, monkeypatch):
+    model, shape = built(name)
+    patients = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts, dtype=torch.int64))
+    clipped_sum, (x, y) = summer(model, shape), rows(len(patients), shape)
+    expected, empty = clipped_sum(x, y, patients), torch.empty
+    monkeypatch.setattr(torch, "empty", lambda *size, **kind: empty(*size, **kind).fill_(math.nan))
+    np.testing.assert_array_equal(clipped_sum(x, y, patients), expected)
+    assert expected.any() == bool(counts)
+
+
 MIXERS = {
     "centred": lambda h: h - 0.5 * h.mean(0),
     "largest": lambda h: h * h.amax(0),
@@ -169,6 +183,7 @@ def assert_same_at_any_place(gradients, state, x, y):
         before, after = gradients(state, x, y), gradients(state, x[3:], y[3:])
     for first, second in zip(before, after, strict=True):
         assert first.left[3:].equal(second.left)
+        assert first.right is None or first.right[3:].equal(second.right)
 
 
 @pytest.mark.parametrize("width", [5, 2**12])
@@ -188,16 +203,27 @@ def test_a_rows_gradient_is_the_same_to_the_bit_at_any_place(width):
     assert_same_at_any_place(gradients, state, x.abs(), y)
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_a_models_gradients_are_the_same_at_any_place(name):
+    model, shape = built(name)
+    gradients = RowGradients(trace(model, shape, 3))
+    assert_same_at_any_place(gradients, model.state_dict(), *rows(gradients.size, shape))
+
+
 @pytest.mark.parametrize("shared_image", [False, True])
-def test_small_convolutions_are_the_same_at_any_place(shared_image):
+@pytest.mark.parametrize(
+    ("side", "outputs", "groups"), [(1, 3, 1), (1, 7, 7), (3, 3, 1), (3, 7, 7)]
+)
+def test_small_convolutions_are_the_same_at_any_place(shared_image, side, outputs, groups):
     def forward(m, x):
-        return (m.a(image if shared_image else x) * x[:, :3]).sum((2, 3))
+        return (m.a(image if shared_image else x)[:, :3] * x[:, :3]).sum((2, 3))
 
     torch.manual_seed(0)
     shape = (7, 13, 13)
-    image, model = torch.randn(1, *shape), Custom(forward, a=nn.Conv2d(7, 3, 1))
+    layer = nn.Conv2d(7, outputs, side, padding=side // 2, groups=groups)
+    image, model = torch.randn(1, *shape), Custom(forward, a=layer)
     gradients = RowGradients(trace(model, shape, 3))
-    assert_same_at_any_place(gradients, model.state_dict(), *rows(CHUNK_ROWS, shape))
+    assert_same_at_any_place(gradients, model.state_dict(), *rows(gradients.size, shape))
 
 
 @pytest.mark.parametrize("training", [True, False])

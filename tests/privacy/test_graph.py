@@ -13,9 +13,10 @@ from tests.privacy.zoo import built
 from wardsum.errors import WardsumError
 from wardsum.privacy.gradients import PatientGradients, warm_up
 from wardsum.privacy.graph.operations import RULES
-from wardsum.privacy.graph.run import Program, predict
+from wardsum.privacy.graph.run import ChunkRunner, Program, predict
 from wardsum.privacy.graph.spec import MAX_CONSTANT_VALUES, MAX_NODES, Graph, problems
 from wardsum.privacy.graph.specimen import specimen
+from wardsum.privacy.graph.stacking import repeated, stack_shape
 from wardsum.privacy.graph.trace import trace
 
 X, WEIGHT = {"kind": "x"}, {"kind": "state", "name": "weight"}
@@ -156,14 +157,17 @@ def test_a_graph_that_passes_has_the_inferred_shapes_and_raises_on_no_value():
             continue
         passed += 1
         state = {name: torch.ones(shape) for name, shape in graph.state.items()}
-        masks = dict.fromkeys(
-            [i for i, node in enumerate(data["training"]) if node.get("operation") == "dropout"], 1
-        )
-        values = program.evaluate(state, {"x": x[:1], "y": y[:1].float()}, masks, {})
-        assert [value.shape for value in values] == program.shapes
-        last = len(values) - 1
+        masks = {
+            i: repeated(torch.ones(program.shapes[i]), 3)
+            for i, node in enumerate(data["training"])
+            if node.get("operation") == "dropout"
+        }
+        result = ChunkRunner(program, 3)(state, {"x": x, "y": y.float()}, masks)
+        shapes = [result(i).shape for i in range(len(program.nodes))]
+        assert shapes == [stack_shape(shape, 3) for shape in program.shapes]
+        last = len(shapes) - 1
         data["training"] += [
-            call("reshape", last, shape=[values[-1].numel()]),
+            call("reshape", last, shape=[math.prod(program.shapes[-1])]),
             call("sum", last + 1, dim=[0]),
             call("reshape", last + 2, shape=[]),
         ]

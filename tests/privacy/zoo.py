@@ -101,6 +101,14 @@ MODELS = {
         (6,),
     ),
     "cnn": (cnn, (2, 8, 8)),
+    "frames": (
+        lambda: Custom(
+            lambda m, x: m.b(m.a(x.view(3, 2, 5, 5)).tanh().reshape(1, -1)),
+            a=nn.Conv2d(2, 4, 3, stride=2, groups=2),
+            b=nn.Linear(48, 3),
+        ),
+        (6, 5, 5),
+    ),
     "signal": (signal, (2, 20)),
 }
 
@@ -122,7 +130,7 @@ def autograd_sum(model, names, x, y, patients, clip, loss=f.cross_entropy):
     total = 0
     for patient in patients.unique():
         own = (patients == patient).nonzero()
-        mean = sum(loss(model(x[row]), y[row]).sum() for row in own) / len(own)
+        mean = sum(loss(model(x[row]).float(), y[row]).sum() for row in own) / len(own)
         parts = torch.autograd.grad(mean, parameters, materialize_grads=True)
         gradient = torch.cat([part.flatten() for part in parts]).double()
         total = total + gradient * (clip / gradient.norm()).clamp(max=1)

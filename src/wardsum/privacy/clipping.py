@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from wardsum.errors import WardsumError
 
 _EXACT_INTEGERS = 2**53
+_INTEGRAL = np.float64(1.5 * 2**52)
 
 # Within these limits, float64 error in a sum of clipped gradients fits in `rounding_slack`.
 MAX_SUMMED_PATIENTS = 2**20
@@ -43,6 +44,18 @@ def clip_to_grid(
         values = values / max(length, float(np.ldexp(bound, shift))) * steps
     # The cast truncates toward zero, which cannot lengthen a vector.
     return values.astype(np.int64)
+
+
+def round_in_place(values: NDArray[np.float64]) -> NDArray[np.int64]:
+    """The nearest integers, in the memory of `values`, which must lie within ±2^51.
+
+    Near 1.5 * 2^52 the floats are the integers, and their bits count up with them. This takes a
+    third of the time of rounding and casting.
+    """
+    values += _INTEGRAL
+    integers = values.view(np.int64)
+    integers -= _INTEGRAL.view(np.int64)
+    return integers
 
 
 def rounding_slack(dimension: int) -> float:

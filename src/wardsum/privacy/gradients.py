@@ -5,7 +5,8 @@ products of float32 numbers can neither overflow nor vanish.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import Self
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from wardsum.errors import WardsumError
-from wardsum.privacy.clipping import MAX_SUMMED_PATIENTS, MAX_SUMMED_STEPS
+from wardsum.privacy.clipping import MAX_SUMMED_PATIENTS, MAX_SUMMED_STEPS, round_in_place
 from wardsum.privacy.graph.backward import Factors, RowGradients
 from wardsum.privacy.graph.run import (
     checked_state,
@@ -54,7 +55,9 @@ class PatientGradients:
         patient moves it by at most `steps + rounding_slack(len(result))`.
         """
         state = checked_state(self._graph, state, x)
-        numbers, owners, counts = torch.unique(patients, return_inverse=True, return_counts=True)
+        numbers, owners, counts = np.unique(
+            patients.numpy(), return_inverse=True, return_counts=True
+        )
         counts[numbers == PADDING] = 1
         if not (1e-30 <= clip <= 1e30 and 1 <= steps <= MAX_SUMMED_STEPS):
             raise WardsumError(
@@ -68,59 +71,92 @@ class PatientGradients:
             )
 
         def gradients(rows: Tensor) -> list[Factors]:
-            return self._rows(state, x[rows], y[rows])
+            return self._rows(state, x.index_select(0, rows), y.index_select(0, rows))
 
-        total = torch.zeros(sum(self._sizes), dtype=torch.float64)
+        alone, total = counts[owners] == 1, _Sum(self._sizes)
         with steady_arithmetic():
             # This runs even on no rows, so that a failure could not tell whether there were any.
-            single = shuffled((counts[owners] == 1).nonzero()[:, 0])
-            for rows in torch.split(single, self._rows.size):
-                factors = [_widened(part, slice(None)) for part in gradients(rows)]
-                scales = _scales(_row_norms(factors), clip, steps)
-                self._add(total, factors, scales * (patients[rows] != PADDING))
+            for rows in torch.split(
+                shuffled(torch.from_numpy(np.flatnonzero(alone))), self._rows.size
+            ):
+                chunk = _Widened(gradients(rows))
+                scales = _scales(chunk.norms(), clip, steps)
+                total.add(chunk.finite(), scales * (patients.index_select(0, rows) != PADDING))
+                del chunk  # The next one can then use this memory while it is still in the cache.
             by_patient = owners.argsort(stable=True)
-            by_patient = by_patient[counts[owners[by_patient]] > 1]
-            own = torch.zeros_like(total) if len(by_patient) else total[:0]
-            start = 0
-            for pieces in _packed(counts[counts > 1].tolist(), self._rows.size):
-                length = pieces[-1][0].stop
-                chunk = gradients(by_patient[start : start + length])
-                start += length
-                for piece, completed_rows in pieces:
-                    self._add(own, [_widened(part, piece) for part in chunk], None)
-                    if completed_rows:
-                        scale = _scales(own.norm() / completed_rows, clip, steps) / completed_rows
-                        total.addcmul_(own.nan_to_num_(0, 0, 0), scale)
-                        own.zero_()
-        # The integers overwrite the floats, which saves a fresh array of the model's size.
-        return total.view(torch.int64).copy_(total.round_()).numpy()
+            waiting = torch.from_numpy(by_patient[~alone[by_patient]])
+            for own, count in self._own_sums(gradients, waiting, counts[counts > 1].tolist()):
+                scale = _scales(own.norm() / count, clip, steps) / count
+                total.values.addcmul_(own.nan_to_num_(0, 0, 0), scale)
+        return round_in_place(total.values.numpy())
 
-    def _add(self, total: Tensor, factors: list[Factors], scales: Tensor | None) -> None:
-        """Add the rows' gradients to `total`. A row with a scale of zero may be non-finite."""
-        for target, part in zip(torch.split(total, self._sizes), factors, strict=True):
-            left, right = part.left, part.right
-            if scales is not None:
-                left = left.nan_to_num_(0, 0, 0).mul_(scales[:, None])
-                right = right if right is None else right.nan_to_num_(0, 0, 0)
+    def _own_sums(
+        self, gradients: Callable[[Tensor], list[Factors]], rows: Tensor, counts: list[int]
+    ) -> Iterator[tuple[Tensor, int]]:
+        """Each patient's unclipped sum and row count, from rows in order of patient."""
+        if not counts:
+            return
+        own = _Sum(self._sizes)
+        for pieces in _packed(counts, self._rows.size):
+            length = pieces[-1][0].stop
+            factors, rows = gradients(rows[:length]), rows[length:]
+            for piece, completed_rows in pieces:
+                ones = torch.ones(piece.stop - piece.start, dtype=torch.float64)
+                own.add(_Widened(factors, piece), ones)
+                if completed_rows:
+                    yield own.take(), completed_rows
+
+
+class _Widened:
+    """Rows' factors in float64. One that two tensors share is widened and measured once."""
+
+    def __init__(self, factors: list[Factors], rows: slice | None = None) -> None:
+        self._factors = factors
+        parts = [p for part in factors for p in (part.left, part.right) if p is not None]
+        self._wide = {
+            part: (part[rows] if rows else part).double() for part in dict.fromkeys(parts)
+        }
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor | None]]:
+        for part in self._factors:
+            yield self._wide[part.left], None if part.right is None else self._wide[part.right]
+
+    def norms(self) -> Tensor:
+        lengths = {part: torch.linalg.vector_norm(wide, dim=1) for part, wide in self._wide.items()}
+        norms = [
+            lengths[part.left] if part.right is None else lengths[part.left] * lengths[part.right]
+            for part in self._factors
+        ]
+        total: Tensor = torch.linalg.vector_norm(torch.stack(norms, 1), dim=1)
+        return total
+
+    def finite(self) -> Self:
+        """Zero what is not finite, so that a row with a scale of zero adds nothing."""
+        for wide in self._wide.values():
+            wide.nan_to_num_(0, 0, 0)
+        return self
+
+
+class _Sum:
+    """A flat sum of gradients. The first rows overwrite it, which saves a pass to zero it."""
+
+    def __init__(self, sizes: list[int]) -> None:
+        self.values = torch.empty(sum(sizes), dtype=torch.float64)
+        self._parts, self._kept = self.values.split_with_sizes(sizes), 0
+
+    def add(self, rows: _Widened, scales: Tensor) -> None:
+        column = scales[:, None]
+        for target, (left, right) in zip(self._parts, rows, strict=True):
             if right is None:
-                target += left.sum(0)
+                target.addmv_(left.T, scales, beta=self._kept)
             else:
-                target.view(left.shape[1], right.shape[1]).addmm_(left.T, right)
+                target.view(left.shape[1], -1).addmm_((left * column).T, right, beta=self._kept)
+        self._kept = 1
 
-
-def _widened(part: Factors, rows: slice) -> Factors:
-    return Factors(
-        part.left[rows].double(), None if part.right is None else part.right[rows].double()
-    )
-
-
-def _row_norms(factors: list[Factors]) -> Tensor:
-    norms = [
-        part.left.norm(dim=1) * (1 if part.right is None else part.right.norm(dim=1))
-        for part in factors
-    ]
-    total: Tensor = torch.stack(norms).norm(dim=0)
-    return total
+    def take(self) -> Tensor:
+        """The sum so far. The next rows start a new one in its place."""
+        self._kept = 0
+        return self.values
 
 
 def _scales(norms: Tensor, clip: float, steps: int) -> Tensor:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardsum.errors import WardsumError
+from wardsum.privacy.clipping import round_in_place
 from wardsum.privacy.randomness import Keystream
 
 # Below the minimum, rounding adds visibly to the noise. Above the maximum, too few 53-bit samples
@@ -26,24 +27,26 @@ def gaussian(sigma: float, count: int) -> NDArray[np.int64]:
     """`count` rounded normal samples with standard deviation `sigma`, by Box and Muller."""
     _require_steps(sigma)
     stream = Keystream()
-    noise = np.empty(count + count % 2, np.int64)
+    noise = np.empty(count + count % 2)
     for start in range(0, count, 2 * _CACHED_PAIRS):
-        pairs = noise[start : start + 2 * _CACHED_PAIRS].reshape(2, -1)
-        radius = _log_uniform(stream, pairs.shape[1])
+        piece = noise[start : start + 2 * _CACHED_PAIRS]
+        sine, cosine = piece.reshape(2, -1)
+        radius = _log_uniform(stream, len(sine))
         radius *= -2 * sigma**2
         np.sqrt(radius, out=radius)
         # One tangent of the half angle gives both sine and cosine, at a tenth of their cost:
         # with w = 2 / (1 + t²), the sine is wt and the cosine is w - 1.
-        tangent = stream.words(len(radius)).view(np.int64) * (math.pi * 2.0**-64)
-        np.tan(tangent, out=tangent)
-        weighted = np.square(tangent)
-        weighted += 1
-        np.divide(radius, weighted, out=weighted)
-        weighted *= 2
-        tangent *= weighted
-        weighted -= radius
-        pairs[0], pairs[1] = np.rint(tangent, out=tangent), np.rint(weighted, out=weighted)
-    return noise[:count]
+        sine[:] = stream.words(len(sine)).view(np.int64)
+        sine *= math.pi * 2.0**-64
+        np.tan(sine, out=sine)
+        np.square(sine, out=cosine)
+        cosine += 1
+        np.divide(radius, cosine, out=cosine)
+        cosine *= 2
+        sine *= cosine
+        cosine -= radius
+        round_in_place(piece)
+    return noise.view(np.int64)[:count]
 
 
 def laplace(scale: float, count: int) -> NDArray[np.int64]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from wardsum.privacy.graph.operations import COMPARISONS, RULES, aligned
+from wardsum.privacy.graph.operations import COMPARISONS, RULES, Shape, aligned
 
 _TINY = 1e-37
 
@@ -46,14 +46,36 @@ def _matmul(x: Tensor, other: Tensor) -> Tensor:
     return product.narrow(-2, 0, x.shape[-2]).narrow(-1, 0, other.shape[-1])
 
 
-def _conv2d(x: Tensor, weight: Tensor, *, dilation: tuple[int, int], **window: Any) -> Tensor:
-    """Keep to oneDNN. torch's own kernel rounds by a row's address.
+def _conv2d(x: Tensor, weight: Tensor, **window: Any) -> Tensor:
+    # Under vmap, this gives each row its own copy of an image that all rows share.
+    x = x + weight.new_zeros(())
+    return torch.conv2d(x, weight, **_for_onednn(weight.shape, window))
+
+
+def filter_gradients(
+    x: Tensor, output_gradient: Tensor, shape: Shape, rows: int, *, groups: int, **window: Any
+) -> Tensor:
+    """Each row's gradient of a convolution's filter, from stacks. Rows become separate groups."""
+
+    def side_by_side(stack: Tensor) -> Tensor:
+        return stack.unflatten(0, (rows, -1)).transpose(0, 1).flatten(1, 2).contiguous()
+
+    gradients: Tensor = torch.nn.grad.conv2d_weight(  # type: ignore[no-untyped-call]
+        side_by_side(x),
+        (rows * shape[0], *shape[1:]),
+        side_by_side(output_gradient),
+        groups=rows * groups,
+        **_for_onednn(shape, window),
+    )
+    return gradients
+
+
+def _for_onednn(shape: Shape, window: dict[str, Any]) -> dict[str, Any]:
+    """torch's own kernel rounds by a row's address.
 
     torch takes it for an undilated 1x1 filter, and for an image that all rows share.
     """
-    x = x + weight.new_zeros(())
-    pointwise = weight.shape[2:] == (1, 1)
-    return torch.conv2d(x, weight, dilation=(2, 2) if pointwise else dilation, **window)
+    return window | {"dilation": (2, 2)} if shape[2:] == (1, 1) else window
 
 
 def _max_pool2d(x: Tensor, **window: Any) -> Tensor:

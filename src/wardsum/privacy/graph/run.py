@@ -1,20 +1,19 @@
 """Running a graph on rows.
 
-The graph describes one row and `vmap` repeats it, so it has no way to name another row. Rows go in
-chunks of one size, padded: kernels round differently at different sizes, and a graph could magnify
-that difference until every row's result told how many rows there were. For the same reason
+The graph describes one row and `stacking` repeats it, so it has no way to name another row. Rows go
+in chunks of one size, padded: kernels round differently at different sizes, and a graph could
+magnify that difference until every row's result told how many rows there were. For the same reason
 kernels must round alike at every place in a chunk, and rows take their places at random.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from wardsum.errors import WardsumError, refuse_all
-from wardsum.privacy.graph.kernels import KERNELS
 from wardsum.privacy.graph.spec import (
     Call,
     Constant,
@@ -26,6 +25,7 @@ from wardsum.privacy.graph.spec import (
     row_values,
     shapes,
 )
+from wardsum.privacy.graph.stacking import repeated, stacked_kernel
 from wardsum.privacy.randomness import Keystream
 
 CHUNK_ROWS = 64
@@ -41,36 +41,63 @@ class Program:
         self.nodes = form
         self.shapes = shapes(graph, form)
         self.row_values = row_values(form, self.shapes)
-        self._constants = {
+        self.constants = {
             position: torch.tensor(np.frombuffer(node.data, "<f4")).reshape(node.shape)
             for position, node in enumerate(form)
             if isinstance(node, Constant)
         }
 
-    def evaluate(
-        self,
-        state: Mapping[str, Tensor],
-        row: Mapping[str, Tensor],
-        masks: Mapping[int, Tensor],
-        offsets: Mapping[int, Tensor],
-    ) -> list[Tensor]:
-        """Every node's result. `masks` serve the dropout nodes; `offsets` are added to results."""
+
+class ChunkRunner:
+    """Runs a program on stacks of `size` rows.
+
+    The state named in `own` comes as stacks too. The results of the `watched` nodes require a
+    gradient, one for each row.
+    """
+
+    def __init__(
+        self, program: Program, size: int, own: Collection[str] = (), watched: Collection[int] = ()
+    ) -> None:
+        self._program, self._size, self._watched = program, size, watched
+        self._kernels: dict[int, Callable[..., Tensor]] = {}
+        self._stacked: list[bool] = []
+        self._to_repeat: set[int] = set()
+        for position, node in enumerate(program.nodes):
+            stacked = isinstance(node, Source) or (isinstance(node, State) and node.name in own)
+            if isinstance(node, Call):
+                result = program.shapes[position]
+                inputs = [program.shapes[i] for i in node.inputs]
+                stacks = [self._stacked[i] for i in node.inputs]
+                if node.operation == "dropout":
+                    inputs, stacks = [*inputs, result], [*stacks, True]
+                self._kernels[position] = stacked_kernel(node, inputs, stacks, result, size)
+                stacked = any(stacks)
+            if position in watched and not stacked:
+                self._to_repeat.add(position)
+            self._stacked.append(stacked or position in watched)
+
+    def __call__(
+        self, state: Mapping[str, Tensor], rows: Mapping[str, Tensor], masks: Mapping[int, Tensor]
+    ) -> Callable[[int], Tensor]:
+        """Run, and return what gives a node's result as a stack. `masks` serve dropout nodes."""
         values: list[Tensor] = []
-        for position, node in enumerate(self.nodes):
-            match node:
-                case Call():
-                    inputs = [values[i] for i in node.inputs]
-                    if position in masks:
-                        inputs.append(masks[position])
-                    value = KERNELS[node.operation](*inputs, **node.options)
-                case State():
-                    value = state[node.name]
-                case Source():
-                    value = row[node.kind]
-                case Constant():
-                    value = self._constants[position]
-            values.append(value + offsets[position] if position in offsets else value)
-        return values
+        for position, node in enumerate(self._program.nodes):
+            if position in self._kernels:
+                assert isinstance(node, Call)
+                inputs = [values[i] for i in node.inputs]
+                if position in masks:
+                    inputs.append(masks[position])
+                value = self._kernels[position](*inputs)
+            elif node.kind == "state":
+                value = state[node.name]
+            elif node.kind == "constant":
+                value = self._program.constants[position]
+            else:
+                value = rows[node.kind]
+            if position in self._to_repeat:
+                value = repeated(value, self._size)
+            values.append(value.requires_grad_() if position in self._watched else value)
+        return lambda i: values[i] if self._stacked[i] else repeated(values[i], self._size)
 
 
 def predict(graph: Graph, state: Mapping[str, Tensor], x: Tensor) -> Tensor:
@@ -79,13 +106,11 @@ def predict(graph: Graph, state: Mapping[str, Tensor], x: Tensor) -> Tensor:
     program = Program(graph, graph.prediction)
     state = checked_state(graph, state, x)
     size = chunk_rows(program.row_values)
-    chunk_logits: Callable[[Tensor], Tensor] = torch.vmap(
-        lambda row: program.evaluate(state, {"x": row}, {}, {})[-1][0]
-    )
+    run = ChunkRunner(program, size)
     logits = torch.empty(len(x), graph.classes)
     with steady_arithmetic(), torch.no_grad():
         for rows in torch.split(shuffled(torch.arange(len(x))), size):
-            logits[rows] = chunk_logits(padded(x[rows], size))[: len(rows)]
+            logits[rows] = run(state, {"x": padded(x[rows], size)}, {})(-1)[: len(rows)]
     return logits
 
 
@@ -125,9 +150,9 @@ def shuffled(rows: Tensor) -> Tensor:
 
 
 def padded(rows: Tensor, size: int) -> Tensor:
-    """A chunk of `size` float32 rows, each with the leading dimension of 1 that a graph expects."""
-    chunk = torch.zeros(size, 1, *rows.shape[1:])
-    chunk[: len(rows), 0] = rows.detach()
+    """A stack of `size` float32 rows."""
+    chunk = torch.zeros(size, *rows.shape[1:])
+    chunk[: len(rows)] = rows.detach()
     return chunk
 
 
@@ -135,10 +160,11 @@ def padded(rows: Tensor, size: int) -> Tensor:
 def steady_arithmetic() -> Iterator[None]:
     """One thread, so that all rows round alike, and no subnormal numbers, which are slow."""
     threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
-    try:
+    with ExitStack() as restore:
+        # Setting the number, even to what it is, makes torch forget its prepared convolutions.
+        if threads > 1:
+            torch.set_num_threads(1)
+            restore.callback(torch.set_num_threads, threads)
+        torch.set_flush_denormal(True)
+        restore.callback(torch.set_flush_denormal, False)
         yield
-    finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(threads)
