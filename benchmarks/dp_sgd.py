@@ -1,7 +1,8 @@
 """One DP-SGD step, noise and Adam included, against each of Opacus's modes.
 
-Both sides use one thread and the same optimiser. Wardsum's noise is secure; Opacus's is torch's
-ordinary generator, since its secure mode needs a package that no longer installs.
+Both sides use one thread and the same optimiser. Wardsum's noise is secure. Opacus's secure mode
+needs torchcsprng, which no longer installs, so its "secure" figures are a lower bound: that mode's
+sampler, which adds four draws to hide the low bits, on torch's ordinary generator.
 """
 
 import argparse
@@ -10,7 +11,7 @@ import math
 import statistics
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -26,6 +27,8 @@ from wardsum.privacy.graph.trace import trace
 
 BATCH, CLIP, MULTIPLIER, STEPS = 64, 1.0, 1.0, 2**20
 MODES = ("hooks", "functorch", "ew", "ghost")
+# The secure sampler adds the same work to every mode, so only the contenders are timed with it.
+SECURE_MODES = {"ew_secure": "ew", "ghost_secure": "ghost"}
 
 Step = Callable[[Tensor, Tensor], None]
 
@@ -56,7 +59,7 @@ def wardsum_step(model: nn.Module, shape: tuple[int, ...], classes: int) -> Step
     return step
 
 
-def opacus_step(model: nn.Module, mode: str) -> Step:
+def opacus_step(model: nn.Module, mode: str, *, secure: bool = False) -> Step:
     criterion: Any = nn.CrossEntropyLoss()
     private = PrivacyEngine().make_private(
         module=model,
@@ -69,6 +72,7 @@ def opacus_step(model: nn.Module, mode: str) -> Step:
         grad_sample_mode=mode,
     )
     module, optimiser = private[:2]
+    optimiser.secure_mode = secure
     if mode == "ghost":
         criterion = private[2]
 
@@ -93,6 +97,10 @@ def compare(
     batches = [(torch.randn(size, *shape), torch.randint(classes, (size,))) for size in sizes]
     steps = {"wardsum": wardsum_step(copy.deepcopy(model), shape, classes)}
     steps |= {mode: opacus_step(copy.deepcopy(model), mode) for mode in MODES}
+    steps |= {
+        name: opacus_step(copy.deepcopy(model), mode, secure=True)
+        for name, mode in SECURE_MODES.items()
+    }
     for step in steps.values():
         milliseconds(step, batches)
     turns = [
@@ -114,10 +122,11 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         "cnn": compare(*cnn, fixed, arguments.repeats),
         "cnn_poisson": compare(*cnn, sampled, arguments.repeats),
     }
-    return {
-        "milliseconds": cases,
-        "ratios": {
-            case: round(min(times[mode] for mode in MODES) / times["wardsum"], 2)
+
+    def ratios(rivals: Collection[str]) -> dict[str, float]:
+        return {
+            case: round(min(times[name] for name in rivals) / times["wardsum"], 2)
             for case, times in cases.items()
-        },
-    }
+        }
+
+    return {"milliseconds": cases, "ratios": ratios(MODES), "secure_ratios": ratios(SECURE_MODES)}
