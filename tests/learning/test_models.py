@@ -43,7 +43,8 @@ def test_it_learns_and_its_graph_agrees(build):
 def test_pooled_logistic_sees_64_means():
     model, x = models.PooledLogistic((3, 64, 64), 64), torch.rand(2, 3, 64, 64)
     torch.nn.init.eye_(model.weight)
-    torch.testing.assert_close(model(x), x.view(2, 3, 8, 8, 8, 8).mean((1, 3, 5)).flatten(1))
+    means = x.view(2, 3, 8, 8, 8, 8).mean((1, 3, 5)).flatten(1)
+    torch.testing.assert_close(model(x), means - means.mean(1, keepdim=True))
 
 
 @pytest.mark.parametrize("build", [models.Autoencoder, models.VAEForest, models.RDBN])

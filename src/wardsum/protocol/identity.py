@@ -3,7 +3,7 @@
 import hashlib
 import json
 import secrets
-from functools import cached_property
+from functools import lru_cache
 from typing import Annotated, Literal, Self
 
 from cryptography.exceptions import InvalidSignature
@@ -63,7 +63,8 @@ class Card(Record):
     signing_key: Bytes32
     sealing_key: Bytes32
 
-    @cached_property
+    @property
+    @lru_cache(4096)  # noqa: B019 (Cards are small, and a site checks the cohort's each round.)
     def fingerprint(self) -> str:
         """128 bits over every field, as eight groups of four hexadecimal digits."""
         keys = self.signing_key.hex(), self.sealing_key.hex()
