@@ -72,7 +72,7 @@ class Deployment(ExitStack):
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                process_group=0,
+                start_new_session=True,  # Like Wardsum's parties: Linux shares CPU by session.
             )
         self.callback(_end, process)
 
