@@ -137,6 +137,11 @@ def test_survival_is_reported_with_its_curves(clinic):
         simulate(wanted, data=clinic, epsilon=1)
 
 
+def test_an_outcome_of_three_classes_has_every_figure(clinic):
+    summary = simulate(data=clinic, label="ward", rounds=1).summary
+    assert all(0.1 < summary[name] < 0.7 for name in ("accuracy", "balanced_accuracy", "auc"))
+
+
 def test_a_failing_function_shows_its_traceback(clinic):
     def train(model, data, round):
         model(data.x).missing_method()

@@ -22,6 +22,8 @@ from wardsum.study.settings import Masks
 
 Fold = tuple[float, float]
 
+_UNIT = 2**30
+
 
 @dataclass(frozen=True)
 class Bench:
@@ -59,7 +61,7 @@ class Bench:
                 np.log(self.scores(result, rows).clip(1e-300)),
                 encode_labels(task, rows.table),
             )
-            counts += tally.count(logits, labels, np.ones(len(labels), np.int64))
+            counts += tally.count(logits, labels, np.full(len(labels), _UNIT)) / _UNIT
         return tally.metrics(counts)
 
     def cross_validate(
