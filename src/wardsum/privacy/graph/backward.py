@@ -83,7 +83,7 @@ class RowGradients:
         for name, use in self._filters.items():
             image, shape = result(use.call.inputs[0]).detach(), self._trainable[name]
             output = gradients.pop(use.position)
-            gradients[name] = filter_gradients(image, output, shape, size, **use.call.options)
+            gradients[name] = filter_gradients(image, output, shape, size, use.call.options)
 
         def flat(stack: Tensor) -> Tensor:
             return stack.reshape(size, -1)[:count]

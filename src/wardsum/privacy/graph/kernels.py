@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 
 from wardsum.privacy.graph.operations import COMPARISONS, RULES, Shape, aligned
 
@@ -53,19 +54,18 @@ def _conv2d(x: Tensor, weight: Tensor, **window: Any) -> Tensor:
 
 
 def filter_gradients(
-    x: Tensor, output_gradient: Tensor, shape: Shape, rows: int, *, groups: int, **window: Any
+    x: Tensor, output_gradient: Tensor, shape: Shape, rows: int, window: dict[str, Any]
 ) -> Tensor:
     """Each row's gradient of a convolution's filter, from stacks. Rows become separate groups."""
 
     def side_by_side(stack: Tensor) -> Tensor:
-        return stack.unflatten(0, (rows, -1)).transpose(0, 1).flatten(1, 2).contiguous()
+        return torch.unflatten(stack, 0, (rows, -1)).transpose(0, 1).flatten(1, 2).contiguous()
 
-    gradients: Tensor = torch.nn.grad.conv2d_weight(  # type: ignore[no-untyped-call]
+    gradients: Tensor = conv2d_weight(  # type: ignore[no-untyped-call]
         side_by_side(x),
         (rows * shape[0], *shape[1:]),
         side_by_side(output_gradient),
-        groups=rows * groups,
-        **_for_onednn(shape, window),
+        **_for_onednn(shape, window) | {"groups": rows * window["groups"]},
     )
     return gradients
 
