@@ -1,7 +1,8 @@
 """How long each page takes at a serving site with 1,000 requests and 100,000 audit entries.
 
 A tenth of the requests are approved, and the rest await a decision. Pages are timed in Chromium,
-from the start of navigation to the load event, and the server's CPU time is given beside that.
+from the start of navigation to the load event, and the CPU time of server and browser is given
+beside that. The owner's server is the agent's process, so its time includes the agent's chores.
 """
 
 import argparse
@@ -114,11 +115,19 @@ def timed(page: Page, url: str, server: psutil.Process, repeats: int) -> dict[st
         assert reply and reply.ok and page.url == url
         return page.evaluate("performance.getEntriesByType('navigation')[0].loadEventStart")
 
-    first, before = load(), sum(server.cpu_times()[:2])
+    def server_seconds() -> float:
+        return sum(server.cpu_times()[:2])
+
+    def browser_seconds() -> float:
+        processes = session.send("SystemInfo.getProcessInfo")["processInfo"]
+        return sum(process["cpuTime"] for process in processes)
+
+    session, first = page.context.browser.new_browser_cdp_session(), load()
+    before = server_seconds(), browser_seconds()
     loads = [load() for _ in range(repeats)]
-    cpu = (sum(server.cpu_times()[:2]) - before) / repeats
     return {
         "first_ms": round(first),
         "median_ms": round(statistics.median(loads)),
-        "server_cpu_ms": round(1000 * cpu),
+        "server_cpu_ms": round(1000 * (server_seconds() - before[0]) / repeats),
+        "browser_cpu_ms": round(1000 * (browser_seconds() - before[1]) / repeats),
     }

@@ -4,6 +4,8 @@ import re
 
 import httpx
 
+from wardsum.web.logins import Logins
+
 PASSWORD = "correct horse battery staple"
 
 
@@ -24,7 +26,5 @@ class Visitor(httpx.Client):
 
 
 def add_login(home, name):
-    from wardsum.web.logins import Logins
-
     Logins(home).add(name)
     Logins(home).reset(name, PASSWORD)
