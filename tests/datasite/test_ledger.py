@@ -118,3 +118,10 @@ def test_review_points_out_a_cohort_that_differs_by_one_site(tmp_path, site_sand
     earlier = ward.approved(sites=list(ward.cards)[:3])
     warnings = ward.site.review(ward.submit().id).warnings
     assert any(earlier.id in warning and "data@site3.example" in warning for warning in warnings)
+
+
+def test_noise_that_bounds_nothing_is_denied(ward):
+    manifest = ward.plan(**costing(1)).manifest
+    privacy = manifest.privacy.model_copy(update={"delta": 0})
+    ward.file(manifest.model_copy(update={"privacy": privacy}))
+    assert [entry.reason for entry in ward.site.requests()] == ["its noise gives no finite ε"]

@@ -1,5 +1,6 @@
 """A request's life at a site: intake, the owner's decision, and the permit for each run."""
 
+import math
 import re
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -104,6 +105,8 @@ class Requests:
         problems, epsilon = self._intake_problems(request), None
         if not problems and isinstance(terms, Manifest):
             epsilon = cost.epsilon(terms, email)
+        if epsilon == math.inf:
+            problems, epsilon = ["its noise gives no finite ε"], None
         problems = problems or self._problems(request, epsilon)
         self._records.syft_jobs.receive(
             sender.email, request.id, _files(request), terms.name, terms.dataset

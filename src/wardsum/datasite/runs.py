@@ -181,6 +181,7 @@ class Runs:
             round=release.round,
             rounds=stage.rounds,
             seed=int.from_bytes(hashlib.sha256(f"{seed}{release.round}".encode()).digest()[:4]),
+            gpu=self._policy().use_gpu and not self._manifest.privacy,
             proximal=getattr(self._manifest.strategy, "mu", 0),
         )
         x = model_input(self._manifest, rows.x, inputs)
@@ -234,7 +235,7 @@ class Runs:
                 imported_modules(job.code.source),
             )
         parts = {"job": job.to_bytes(), "weights": pack(weights), "rows": pack(rows)}
-        limits = Limits(seconds, policy.run_memory_mb << 20, byte_limit(expected))
+        limits = Limits(seconds, policy.run_memory_mb << 20, byte_limit(expected), gpu=job.gpu)
         outcome = self._sandbox.run(
             parts | ({"frame": frame} if frame else {}), limits, sealed_after=modules
         )

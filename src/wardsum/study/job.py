@@ -25,6 +25,7 @@ class Job(Record):
     rounds: int = 1
     seed: int | None = None
     proximal: float = 0
+    gpu: bool = False
     clip: float = 1
     unit: int = 1
 

@@ -36,6 +36,7 @@ class Policy(Record):
     max_days: float = Field(default=365, gt=0, le=36_500)
     run_seconds: float = Field(default=3600, gt=0)
     run_memory_mb: int = Field(default=4096, ge=64)
+    use_gpu: bool = False
 
     @classmethod
     def load(cls, name_or_path: str | Path) -> Self:

@@ -72,6 +72,8 @@ def _run_code(
     module = load_module(job.code)
     model = build_model(module, job.code, job.input_shape, len(job.classes))
     model.load_state_dict(weights)
+    if job.gpu:
+        model, rows = model.cuda(), {name: tensor.cuda() for name, tensor in rows.items()}
     if job.action == "predict":
         with torch.no_grad():
             logits = [model.eval()(x) for x in torch.split(rows["x"], _ROWS_AT_ONCE)]

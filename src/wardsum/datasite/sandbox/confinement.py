@@ -19,6 +19,10 @@ _BPF_INSTRUCTION_BYTES = 8
 _SIGEV_SIGNAL = 0
 _TIMER_ABSTIME = 1
 _MAX_OPEN_FILES = 64
+_GPU_DETAILS = (
+    *("/proc/self", "/proc/devices", "/proc/driver/nvidia", "/proc/sys/vm/mmap_min_addr"),
+    *("/sys/bus/pci", "/sys/devices", "/sys/module/nvidia"),
+)
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _librt = ctypes.CDLL("librt.so.1", use_errno=True)
@@ -39,6 +43,7 @@ class Confinement:
         self._folders = [path for path in readable if Path(path).is_dir()]
         self._files = [path for path in readable if Path(path).exists() and not Path(path).is_dir()]
         self._ordinary = syscalls.compile_filter(syscalls.ORDINARY, syscalls.IGNORED)
+        self._with_gpu = syscalls.compile_filter(syscalls.GPU, syscalls.IGNORED)
         self._sealed = syscalls.compile_filter(syscalls.SEALED)
         self._handled = FSAccess.all()
         self._reading = FSAccess.READ_FILE | FSAccess.READ_DIR
@@ -74,12 +79,23 @@ class Confinement:
 
     def apply(self, job: Job) -> None:
         _kill_at(job.deadline)
-        _limit(resource.RLIMIT_AS, self._mapped_bytes + job.input_bytes + job.memory_bytes)
+        if job.gpu:  # CUDA reserves terabytes of addresses, so no limit on them can hold.
+            self._allow_gpu()
+        else:
+            _limit(resource.RLIMIT_AS, self._mapped_bytes + job.input_bytes + job.memory_bytes)
         _limit(resource.RLIMIT_FSIZE, job.file_bytes)
         ctypes.set_errno(0)
         self._ruleset.allow(job.scratch, rules=self._scratch_rights)
         self._ruleset.apply()
-        _load(self._ordinary)
+        _load(self._with_gpu if job.gpu else self._ordinary)
+
+    def _allow_gpu(self) -> None:
+        devices = [path for path in Path("/dev").glob("nvidia*") if not path.is_dir()]
+        details = [path for path in map(Path, _GPU_DETAILS) if path.exists()]
+        ctypes.set_errno(0)
+        self._ruleset.allow(*devices, rules=self._handled & (self._writing | FSAccess.IOCTL_DEV))
+        for path in details:
+            self._ruleset.allow(path, rules=self._reading if path.is_dir() else FSAccess.READ_FILE)
 
     def seal(self) -> None:
         _load(self._sealed)

@@ -17,6 +17,7 @@ class Limits:
     memory_bytes: int
     output_bytes: int
     scratch_bytes: int = 256 * 2**20
+    gpu: bool = False
 
     def __post_init__(self) -> None:
         refuse_all(

@@ -47,6 +47,7 @@ def supervise(
             memory_bytes=limits.memory_bytes,
             file_bytes=max(limits.scratch_bytes, limits.output_bytes),
             output_bytes=limits.output_bytes,
+            gpu=limits.gpu and sealed_after is None,
             input_bytes=sum(map(len, pieces)),
             sealed_after=None if sealed_after is None else list(sealed_after),
         )

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import mmap
 import os
+import socket
 import termios
 from collections.abc import Sequence
 
@@ -15,6 +16,7 @@ _FUTEX_PRIVATE = 128
 _MAP_KIND = 0xF
 _MAP_HUGETLB = 0x40000
 _CLOCK_TAI = 11
+_CLONE_THREAD = 0x10000
 _O_TMPFILE_BIT = os.O_TMPFILE & ~os.O_DIRECTORY
 
 Rule = tuple[str, list[Arg]]
@@ -78,6 +80,19 @@ ORDINARY: list[Rule] = [
     *_only("prctl", 0, PR_SET_SECCOMP),
 ]
 
+# What NVIDIA's driver needs besides: threads, its devices, and a Unix socket that it listens on
+# but that can neither connect, accept nor send.
+GPU: list[Rule] = [
+    *ORDINARY,
+    ("clone", [Arg(0, MASKED_EQ, _CLONE_THREAD, _CLONE_THREAD)]),
+    *_always("set_robust_list rseq ioctl madvise sysinfo get_mempolicy"),
+    *_always("eventfd2 pipe2 epoll_create1 epoll_ctl epoll_wait epoll_pwait"),
+    *_always("sched_get_priority_min sched_get_priority_max futex"),
+    *_only("fcntl", 1, fcntl.F_SETFL),
+    *_only("socket", 0, socket.AF_UNIX),
+    *_always("bind listen setsockopt"),
+]
+
 # These report success and do nothing. Landlock cannot hold them to the scratch folder, and
 # refusing them would break `shutil.copy2`, with which Syft stores a dataset.
 IGNORED: list[Rule] = _always("chmod fchmod fchmodat utimensat listxattr llistxattr flistxattr")
@@ -87,7 +102,9 @@ def compile_filter(allowed: Sequence[Rule], ignored: Sequence[Rule] = ()) -> byt
     """The BPF program for these rules, so that a child has only to load it."""
     program = pyseccomp.SyscallFilter(pyseccomp.ERRNO(errno.EPERM))
     program.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)
-    for action, rules in ((pyseccomp.ALLOW, allowed), (pyseccomp.ERRNO(0), ignored)):
+    # A filter cannot read clone3's flags. Told that it is absent, libc uses clone.
+    absent = pyseccomp.ERRNO(errno.ENOSYS), _always("clone3")
+    for action, rules in ((pyseccomp.ALLOW, allowed), (pyseccomp.ERRNO(0), ignored), absent):
         for name, conditions in rules:
             # A call that this architecture or this libseccomp lacks resolves below zero.
             number = pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name)

@@ -56,6 +56,7 @@ class Job:
     file_bytes: int
     output_bytes: int
     input_bytes: int
+    gpu: bool
     sealed_after: list[str] | None
 
 
