@@ -69,8 +69,7 @@ def demo(
         consortium.publish(scenario.data, tables)
         model = model or ("cnn" if tables[0].schema.image and not paper else None)
         study = with_choices(scenario.study(), False, model, encryption, epsilon, rounds=rounds)
-        consortium.wait_for_offers(scenario.data)
-        study_id = consortium.researcher.submit(study)
+        study_id = consortium.submit(study)
         say(f"The researcher has submitted {study.name!r} on {scenario.data} as {study_id}.")
         if owner:
             say(owner.invite(study_id))

@@ -31,7 +31,8 @@ Floats = NDArray[np.float64]
 
 # Of a shard's time, the part that its code may use; the rest is for clearing up after it.
 _RUNNING_SHARE = 0.8
-_STEP_MARGIN = 1.5
+# Other ways of grouping rows into patients were seen to take up to 1.6 times as long as pairs.
+_STEP_MARGIN = 2.5
 _PADDING = -1  # The patient number of a row that costs the same work and adds nothing.
 
 

@@ -14,17 +14,20 @@ def main(role: str, *homes: str) -> None:
         os.kill(os.getpid(), signal.SIGTERM)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
-    (_aggregate if role == "aggregator" else _serve)(*map(Path, homes))
+    if role == "site":
+        _serve(*map(Path, homes))
+    else:
+        _aggregate(Path(*homes), auxiliary=role == "auxiliary")
 
 
 def _ready() -> None:
     os.write(sys.stdout.fileno(), b"ready\n")
 
 
-def _aggregate(home: Path) -> None:
+def _aggregate(home: Path, auxiliary: bool) -> None:
     from wardsum.aggregator.home import Aggregator
 
-    Aggregator.open(home).serve(ready=_ready)
+    Aggregator.open(home).serve(ready=_ready, auxiliary=auxiliary)
 
 
 def _serve(*homes: Path) -> None:
