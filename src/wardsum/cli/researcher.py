@@ -25,7 +25,7 @@ from wardsum.text import counted, visible
 
 if TYPE_CHECKING:
     from wardsum.connection import Connection
-    from wardsum.researcher.client import Overview
+    from wardsum.researcher.overview import Overview
     from wardsum.study.definition import Study
 
 app = commands("Write studies, ask hospitals to approve them, and train.")

@@ -1,10 +1,9 @@
 """A researcher's steps, for Python and for the command line alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
@@ -13,10 +12,11 @@ from wardsum.files import locked, write_durably
 from wardsum.protocol.board import Board, Unreachable
 from wardsum.protocol.identity import Card
 from wardsum.protocol.party import Party
-from wardsum.record import Record, explained
+from wardsum.record import explained
 from wardsum.researcher import planning
-from wardsum.researcher.link import NetworkLink, explain
-from wardsum.researcher.progress import Progress, schedule
+from wardsum.researcher.link import NetworkLink
+from wardsum.researcher.overview import Overview, overview
+from wardsum.researcher.progress import Progress
 from wardsum.researcher.results import Result
 from wardsum.researcher.rounds import RoundLoop
 from wardsum.researcher.state import State
@@ -34,25 +34,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SAME_VERSION = "Both sides need the same version of Wardsum."
-
-
-class SiteStanding(Record):
-    state: str
-    words: str
-    awaited: bool
-
-
-class Overview(Record):
-    id: str
-    name: str
-    kind: str
-    dataset: str
-    state: Literal[
-        "awaiting approval", "approved", "running", "stopped", "done", "cancelled", "expired"
-    ]
-    releases: int
-    planned: int
-    sites: dict[str, SiteStanding]
 
 
 @dataclass(frozen=True)
@@ -187,35 +168,21 @@ class Researcher:
 
     def studies(self) -> list[Overview]:
         """Every request, the latest first."""
-        return [self.status(stored.id) for stored in Stored.all(self.party.home)]
+        return list(self.overviews(Stored.all(self.party.home)))
 
     def status(self, study: str) -> Overview:
-        stored = self._stored(study)
-        terms, link, missing = stored.request.terms, self._link(stored), set[str]()
-        if not stored.standing().tidied:
-            sums = link.look().sums
-            missing = {s for one in sums if one.name.startswith(stored.id) for s in one.missing}
-            self._tidy(stored)
-        standing, sites = stored.standing(), {}
-        for site in terms.members:
-            status = standing.sites.get(site)
-            state = status.state if status else "not received"
-            behind = site in missing and state == "accepted"
-            words = explain(status) + ("; it has not answered the current round" if behind else "")
-            awaited = not standing.outcome and (behind or state in ("not received", "pending"))
-            sites[site] = SiteStanding(state=state, words=words, awaited=awaited)
-        is_study = isinstance(terms, Manifest)
-        releases = len(stored.progress().history) if is_study else 0
-        return Overview.model_validate(
-            {
-                **terms.model_dump(include={"name", "kind", "dataset"}),
-                "id": stored.id,
-                "state": standing.outcome or _state(terms, sites, bool(releases or missing)),
-                "releases": releases,
-                "planned": len(schedule(terms)) if isinstance(terms, Manifest) else 0,
-                "sites": sites,
-            }
-        )
+        return next(self.overviews([self._stored(study)]))
+
+    def overviews(self, studies: Iterable[Stored]) -> Iterator[Overview]:
+        listing = cache(self.board.listing)
+        for stored in studies:
+            missing: set[str] = set()
+            if not stored.standing().tidied:
+                self._link(stored).take_in(listing())
+                own = (one for one in listing().sums if one.name.startswith(stored.id))
+                missing = {site for one in own for site in one.missing}
+                self._tidy(stored)
+            yield overview(stored, missing)
 
     def run(
         self, study: str, save: Path | str | None = None, watcher: Watcher | None = None
@@ -339,19 +306,3 @@ class Researcher:
             for slot in ("model", "closing"):
                 self.board.withdraw(f"{slot}/{stored.id}")
             stored.note(tidied=True)
-
-
-def _state(terms: Manifest | OneOff, sites: dict[str, SiteStanding], begun: bool) -> str:
-    needed = terms.min_sites if isinstance(terms, Manifest) else 1
-    states = [site.state for site in sites.values()]
-    if datetime.now(UTC) > terms.expires:
-        return "expired"
-    if sum(state in (*OPEN, "not received", "done") for state in states) < needed:
-        return "stopped"
-    if begun:
-        return "running"
-    return (
-        "approved"
-        if states.count("accepted") + states.count("done") >= needed
-        else "awaiting approval"
-    )

@@ -49,8 +49,12 @@ class NetworkLink:
     def look(self, wait: float = 0) -> Listing:
         """Fetch the listing, and any status that has changed."""
         self._listing = self._board.listing(self._listing if wait else None, wait)
+        self.take_in(self._listing)
+        return self._listing
+
+    def take_in(self, listing: Listing) -> None:
         fresh = {}
-        for notice in self._listing.notices:
+        for notice in listing.notices:
             site = notice.sender
             ours = notice.slot == f"status/{self._id}" and site in self._cards
             if ours and self._versions.get(site) != notice.version:
@@ -60,7 +64,6 @@ class NetworkLink:
                 self._versions[site] = notice.version
         if fresh:
             self.sites = self._stored.note(fresh).sites
-        return self._listing
 
     def acceptances(self) -> dict[str, Signed]:
         manifest = self._stored.request.manifest
