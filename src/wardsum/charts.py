@@ -5,6 +5,8 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
+import numpy as np
+
 from wardsum.text import visible
 
 Line = tuple[Sequence[float], Sequence[float | None]]
@@ -44,10 +46,10 @@ def chart(
         drawn = [
             plot.plot(
                 xs,
-                ys,
+                np.array(ys, float),
                 marker="." if len(xs) < 30 else "",
                 drawstyle="steps-post" if steps else "default",
-            )[0]  # type: ignore[arg-type]
+            )[0]
             for xs, ys in lines.values()
         ]
         plot.set(xlabel=visible(x), ylabel=visible(y), **axes)

@@ -99,7 +99,8 @@ def _rates(cells: Floats) -> dict[str, Floats]:
 
 def _redrawn(counts: Floats, noise: Floats | float, prior: float) -> Floats:
     random, shape = np.random.default_rng(0), (_DRAWS, *counts.shape)
-    return random.gamma((counts + noise * random.standard_normal(shape)).clip(0) + prior)
+    noised = counts + noise * random.standard_normal(shape)
+    return np.asarray(random.gamma(noised.clip(0) + prior))
 
 
 def _estimate(value: float, draws: Floats) -> Estimate:

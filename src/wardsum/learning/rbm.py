@@ -17,7 +17,7 @@ def contrastive_divergence(
 ) -> None:
     """CD-1 (Hinton, 2002), in place. Standardised inputs need `gaussian` visible units."""
     for _ in range(epochs):
-        for visible in x[torch.randperm(len(x))].split(batch_size):
+        for visible in torch.split(x[torch.randperm(len(x))], batch_size):
             hidden = layer(visible).sigmoid()
             rebuilt = torch.bernoulli(hidden) @ layer.weight + visible_bias
             rebuilt = rebuilt if gaussian else rebuilt.sigmoid()
