@@ -67,7 +67,9 @@ def fit(
     An option left out is taken from the model's attribute of that name, if it has one.
     """
     if batch_size is None:
-        batch_size = int(getattr(model, "batch_size", 64))
+        # On a large table, small batches leave more jitter in the weights than there is signal.
+        usual = min(max(64, len(data) // 16), 1024) if data.x.dim() == 2 else 64
+        batch_size = int(getattr(model, "batch_size", usual))
     if epochs is None:
         epochs = int(getattr(model, "epochs", default_epochs(len(data), batch_size)))
     if learning_rate is None:

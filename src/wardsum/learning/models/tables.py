@@ -13,7 +13,7 @@ from wardsum.learning.unlabelled import minimise
 class Logistic(nn.Linear):
     """Multinomial logistic regression."""
 
-    learning_rate = 0.02
+    learning_rate, anneal = 0.02, True
 
     def __init__(self, inputs: Inputs, classes: int) -> None:
         super().__init__(flat_width(inputs), classes)
