@@ -39,6 +39,7 @@ _SHOWN = ("accuracy", "balanced_accuracy", "auc", "seconds_per_round")
 
 def add_options(parser):
     parser.add_argument("--case", action="append", choices=CASES, help="repeatable; else all")
+    parser.add_argument("--encryption", help="for every case; all carriers give the same model")
     parser.add_argument("--repeats", type=int, default=1, help="average over so many seeds")
 
 
@@ -58,7 +59,10 @@ def simulated(seed, file=None, unique=False, labelled=1, **options):
 def run(options):
     figures = {}
     for name in options.case or CASES:
-        runs = [simulated(seed, **CASES[name]) for seed in range(options.repeats)]
+        runs = [
+            simulated(seed, encryption=options.encryption, **CASES[name])
+            for seed in range(options.repeats)
+        ]
         figures[name] = {
             key: statistics.fmean(run[key] for run in runs) for key in (*_SHOWN, "seconds")
         }
