@@ -132,14 +132,15 @@ class Agent:
                 continue
             try:
                 (self._take_request if kind == "request" else self._take_closing)(sender, study)
-            except Unreachable:
+            except (Unreachable, OSError, sqlite3.Error):
                 raise
-            except WardsumError as error:
+            except Exception as error:  # No one message may keep the site from all the others.
+                cause = error.cause if isinstance(error, WardsumError) else "It cannot be read."
                 log.warning(
-                    "Refused %s from %s: %s", notice.slot, sender.email, visible(error.cause)
+                    "Refused %s from %s: %s", notice.slot, sender.email, visible(str(error))
                 )
                 if kind == "request" and not self._inbox.find(study):
-                    denial = Status(state="denied", reason=error.cause[:4000])
+                    denial = Status(state="denied", reason=cause[:4000])
                     self._board.post(f"status/{study}", [sender], denial.to_bytes())
             self._handled.add(notice)
 

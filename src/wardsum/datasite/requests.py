@@ -10,17 +10,16 @@ from typing import Literal
 from pydantic import AwareDatetime
 
 from wardsum.crypto.masks import StudyKey
+from wardsum.datasite import objections
 from wardsum.datasite.datasets import Datasets
-from wardsum.datasite.ledger import Charge
 from wardsum.datasite.records import Records
 from wardsum.errors import WardsumError, refuse_all
 from wardsum.files import write_durably
 from wardsum.protocol.identity import Card, Signed
 from wardsum.record import Record
 from wardsum.study import cost
-from wardsum.study.manifest import Manifest, OneOff, Request
+from wardsum.study.manifest import Manifest, Request
 from wardsum.study.messages import ACCEPTANCE, OPEN, REQUEST, Acceptance, Refusal, State, Status
-from wardsum.study.policy import plan_problems
 
 MAX_OPEN_REQUESTS = 1000
 
@@ -102,12 +101,14 @@ class Requests:
             raise WardsumError(
                 f"{MAX_OPEN_REQUESTS} requests await review.", "Cancel some of them."
             )
-        problems, epsilon = self._intake_problems(request), None
+        problems, epsilon = objections.on_arrival(self._records, self._datasets, request), None
         if not problems and isinstance(terms, Manifest):
             epsilon = cost.epsilon(terms, email)
         if epsilon == math.inf:
             problems, epsilon = ["its noise gives no finite ε"], None
-        problems = problems or self._problems(request, epsilon)
+        problems = problems or objections.at_present(
+            self._records, self._datasets, request, epsilon
+        )
         self._records.syft_jobs.receive(
             sender.email, request.id, _files(request), terms.name, terms.dataset
         )
@@ -242,24 +243,12 @@ class Requests:
     def problems(self, study: str) -> list[str]:
         """Why the request may not be approved, or run, as things stand now."""
         entry, request = self.entry(study), self.request(study)
-        problems = self._problems(request, entry.epsilon)
+        problems = objections.at_present(self._records, self._datasets, request, entry.epsilon)
         if entry.expires < datetime.now(UTC):
             problems.append("it has expired")
         if not self._records.syft_jobs.is_intact(entry.researcher, study, _files(request)):
             problems.append("its files in Syft differ from those that the researcher signed")
         return problems
-
-    def charge_for(self, request: Request, epsilon: float | None) -> Charge:
-        terms = request.terms
-        privacy = terms.privacy if isinstance(terms, Manifest) else None
-        return Charge(
-            study=request.id,
-            dataset=terms.dataset,
-            researcher=terms.researcher.email,
-            epsilon=epsilon if privacy else None,
-            delta=privacy.delta if privacy else 0,
-            cohort=tuple(terms.members),
-        )
 
     def has_key(self, study: str) -> bool:
         return self._key_file(study).exists()
@@ -302,51 +291,6 @@ class Requests:
             raise Held("The stored request was changed.")
         return request
 
-    def _intake_problems(self, request: Request) -> list[str]:
-        terms = request.terms
-        if not self._datasets.is_offered(terms.dataset, terms.researcher.email):
-            return [f"no dataset {terms.dataset} is published to this researcher"]
-        if self._records.ledger.is_charged(request.id):
-            return ["it was already approved once, before this site was restored"]
-        if isinstance(terms, OneOff):
-            return ["a script cannot read images"] * bool(
-                self._datasets.get(terms.dataset).columns.image
-            )
-        try:
-            columns = self._datasets.get(terms.dataset).columns
-            policy = self._records.policy(terms.dataset)
-            return policy.problems(terms, self._records.email) or terms.task.mismatches(
-                columns
-            ) + plan_problems(terms)
-        except WardsumError as error:
-            return [error.cause]
-
-    def _problems(self, request: Request, epsilon: float | None) -> list[str]:
-        records, terms = self._records, request.terms
-        member, dataset = terms.members[records.email], self._datasets.find(terms.dataset)
-        claimed = member.version, member.patients, member.rows
-        if not dataset or claimed != (dataset.version, dataset.patients, dataset.rows):
-            return [f"the dataset {terms.dataset} has changed since the study was planned"]
-        cards, policy = records.party.roster.cards(), records.policy(terms.dataset)
-        cards[records.email] = records.party.card
-        named = [(terms.researcher, "researcher"), *((site, "site") for site in terms.cohort)]
-        if isinstance(terms, OneOff):
-            named = named[:1]
-        return [
-            *(
-                f"{party.email} is not pinned at {records.email} as a {role} with that key"
-                for party, role in named
-                if not (party.is_(card := cards.get(party.email)) and card and card.role == role)
-            ),
-            *(
-                f"{records.email} has not joined the auxiliary aggregator {url}"
-                for url in (terms.auxiliaries if isinstance(terms, Manifest) else ())
-                if url not in records.party.auxiliaries.routes()
-            ),
-            *policy.problems(terms, records.email),
-            *records.ledger.problems(self.charge_for(request, epsilon), policy),
-        ]
-
     def _accept(self, study: str, actor: str) -> None:
         entry = self.entry(study)
         write_durably(self._key_file(study), StudyKey().secret)
@@ -354,7 +298,7 @@ class Requests:
         conditions = entry.model_dump(mode="json", include={"note", "expires", "shares_figures"})
         digest = self.request(study).digest.hex()
         self._records.audit.add(actor, "approved", study, digest=digest, **conditions)
-        self._records.ledger.charge(self.charge_for(self.request(study), entry.epsilon))
+        self._records.ledger.charge(objections.charge_for(self.request(study), entry.epsilon))
 
     def _in_state(self, study: str, state: State) -> Entry:
         if (entry := self.entry(study)).state != state:
