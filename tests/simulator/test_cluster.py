@@ -104,7 +104,7 @@ def test_an_error_at_a_site_reaches_the_user_as_itself(simulate, hosted):
     with pytest.raises(WardsumError) as caught:
         simulate(study(train=fail), ray="shared")
     assert type(caught.value) is WardsumError
-    assert caught.value.cause.startswith("The run failed at site-1@simulation.example")
+    assert caught.value.cause.startswith("The run failed at data@hospital-01.example")
     assert "a slip in the code" in caught.value.cause
 
 

@@ -44,7 +44,8 @@ def _options(
 
 def main() -> None:
     # Unwinding, rather than dying, lets every command end what it started.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
     try:
         app(prog_name="wardsum")
     except WardsumError as error:
