@@ -3,6 +3,7 @@
 import sqlite3
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -23,7 +24,9 @@ from wardsum.text import visible
 if TYPE_CHECKING:
     from wardsum.datasite.site import Site
 
-_TICK_SECONDS, _CHORE_SECONDS, _LONG_POLL_SECONDS = 0.2, 5, 25
+_TICK_SECONDS, _ANCHOR_SECONDS, _LONG_POLL_SECONDS = 0.2, 5, 25
+# Only a permission changed with Syft's own tools has to wait this long.
+_OFFER_SECONDS = 30
 # The aggregator clears slots that nobody has touched for long.
 _REFRESH_SECONDS = 3600
 
@@ -41,8 +44,8 @@ class Agent:
         self._serving: dict[str, Serving] = {}
         self._catalogs: dict[str, Catalog] = {}
         self._cards: dict[str, Card] = {}
-        self._due = {"reconcile": 0.0, "chores": 0.0, "refresh": 0.0}
-        self._seen_changes: object = None
+        self._due = defaultdict[str, float](float)
+        self._offered: object = None
         self._complaints: dict[Callable[[], None], str] = {}
 
     def run(self, stop: threading.Event, ready: Callable[[], None]) -> None:
@@ -84,8 +87,6 @@ class Agent:
                 serving.call(notice.version)
 
     def _tick(self) -> None:
-        # This changes with another connection's commit: an owner at the command line.
-        changes = self._records.database.value("PRAGMA data_version")
         if self._is_due("refresh", _REFRESH_SECONDS):
             self._records.database.execute(
                 "UPDATE studies SET told = 0 WHERE state IN (?, ?)", *OPEN
@@ -104,11 +105,13 @@ class Agent:
             self._pass_on_calls(self._listing or listing)
         for entry in self._inbox.untold():
             self._tell(entry)
-        if self._is_due("chores", _CHORE_SECONDS) or changes != self._seen_changes:
-            self._seen_changes = None
+        revision = self._site.datasets.revision()
+        if self._is_due("offer", _OFFER_SECONDS) or revision != self._offered:
+            self._offered = None
             self._offer()
+            self._offered = revision
+        if self._is_due("anchor", _ANCHOR_SECONDS):
             self._anchor.update()
-            self._seen_changes = changes
 
     def _is_due(self, task: str, seconds: float) -> bool:
         if due := time.monotonic() >= self._due[task]:
@@ -119,7 +122,7 @@ class Agent:
         cards = self._site.party.roster.cards()
         if cards != self._cards:
             self._site.audit_roster()
-            self._cards, self._seen_changes = cards, None
+            self._cards, self._offered = cards, None
             self._handled.clear()
             self._catalogs.clear()
 

@@ -133,6 +133,11 @@ class Datasets:
     def is_offered(self, name: str, researcher: str) -> bool:
         return bool(self.find(name) and self._records.syft_datasets.readers(name, [researcher]))
 
+    def revision(self) -> tuple[object, ...]:
+        """Changes whenever a dataset or a policy does."""
+        query = "SELECT entry FROM datasets UNION ALL SELECT value FROM settings WHERE name GLOB ?"
+        return tuple(row[0] for row in self._database.execute(query, "policy/*"))
+
     def catalogs(self, researchers: Collection[str]) -> dict[str, Catalog]:
         offers: dict[str, list[Offer]] = {researcher: [] for researcher in researchers}
         for dataset in self.all():

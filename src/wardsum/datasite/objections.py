@@ -41,6 +41,7 @@ def at_present(
     named = [(terms.researcher, "researcher"), *((site, "site") for site in terms.cohort)]
     if isinstance(terms, OneOff):
         named = named[:1]
+    auxiliaries = set(terms.auxiliaries if isinstance(terms, Manifest) else ())
     return [
         *(
             f"{party.email} is not pinned at {records.email} as a {role} with that key"
@@ -49,8 +50,9 @@ def at_present(
         ),
         *(
             f"{records.email} has not joined the auxiliary aggregator {url}"
-            for url in (terms.auxiliaries if isinstance(terms, Manifest) else ())
-            if url not in records.party.auxiliaries.routes()
+            for url in sorted(
+                auxiliaries and auxiliaries - records.party.auxiliaries.routes().keys()
+            )
         ),
         *policy.problems(terms, records.email),
         *records.ledger.problems(charge_for(request, epsilon), policy),

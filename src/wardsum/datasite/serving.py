@@ -119,8 +119,8 @@ class Serving(threading.Thread):
 
     def _answer(self) -> None:
         manifest = self._request.manifest
-        self._site.inbox.permit(self._study)
-        researcher = self._site.party.roster.cards()[manifest.researcher.email]
+        if not (researcher := self._site.party.roster.cards().get(self.researcher)):
+            raise Held("The researcher is not pinned.")
         try:
             body = self._board.read(researcher, f"round/{self._study}", self._call_bytes)
             if body is None:

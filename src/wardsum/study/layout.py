@@ -109,7 +109,7 @@ class Layout:
         privacy = self.manifest.privacy
         return privacy.local_steps if privacy and self.source == "gradient" else 1
 
-    @property
+    @cached_property
     def sensitivity(self) -> float:
         """How far one patient can move a sum, in steps of the grid."""
         assert self.manifest.privacy
