@@ -119,8 +119,8 @@ class Serving(threading.Thread):
 
     def _answer(self) -> None:
         manifest = self._request.manifest
-        if not (researcher := self._site.party.roster.cards().get(self.researcher)):
-            raise Held("The researcher is not pinned.")
+        self._site.inbox.permit(self._study)  # A study that is held need not fetch its call.
+        researcher = self._site.party.roster.cards()[self.researcher]
         try:
             body = self._board.read(researcher, f"round/{self._study}", self._call_bytes)
             if body is None:
@@ -149,7 +149,8 @@ class Serving(threading.Thread):
     def _release(self, call: Call, body: bytes) -> bytes:
         gate, manifest = self._gate(), self._request.manifest
         failed_before = gate.runs.failed_shards
-        payload = gate.release(body)
+        with self._site.turn:
+            payload = gate.release(body)
         stage = manifest.stages[call.release.stage]
         if stage.kind == "evaluate" and gate.runs.own_counts.size:
             self._journal.keep_figures(Layout(manifest, stage).tally.metrics(gate.runs.own_counts))

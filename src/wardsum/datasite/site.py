@@ -52,6 +52,8 @@ class Site:
             self.records.home,
         )
         self._shared: list[Sandbox] = []
+        # Held while a release is made. Sites that share a process, as in the demo, take turns.
+        self.turn: AbstractContextManager[object] = nullcontext()
 
     @classmethod
     def create(cls, home: PathLike, *, name: str, email: str) -> Self:

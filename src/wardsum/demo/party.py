@@ -7,6 +7,8 @@ import threading
 from contextlib import ExitStack
 from pathlib import Path
 
+_SITES_AT_ONCE = 5
+
 
 def main(role: str, *homes: str) -> None:
     def end_with_parent() -> None:
@@ -50,7 +52,9 @@ def _serve(*homes: Path) -> None:
 
             address = stack.enter_context(served(console(sites[0]), sites[0].party, Listening()))
             print(address, flush=True)
+        turn = threading.Semaphore(_SITES_AT_ONCE)
         for site in sites:
+            site.turn = turn
             options = {"ready": _ready, "sandbox": sandbox}
             threading.Thread(target=site.serve, args=[stop], kwargs=options, daemon=True).start()
         stop.wait()
