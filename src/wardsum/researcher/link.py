@@ -18,6 +18,7 @@ from wardsum.study.summing import Sums
 T = TypeVar("T")
 
 _POLL_SECONDS, _WORTH_MENTIONING = 2, 15
+_SECONDS_A_SITE = 0.01
 _NOT_RECEIVED = "has not picked up the request; is its agent running?"
 
 
@@ -101,6 +102,8 @@ class NetworkLink:
                 self.keep_trying(send)
             elif missing := sums[name]:
                 self._check_on(missing, call, time.monotonic() - start, patient)
+                # Each answer changes the listing. While many are due, not all are worth a look.
+                time.sleep(min(_SECONDS_A_SITE * (len(missing) - 1), 0.5))
             else:
                 try:
                     return self.keep_trying(self._sums.collect, name, cards)
