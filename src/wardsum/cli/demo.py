@@ -110,12 +110,11 @@ def _stay(consortium: "Consortium") -> None:
 
 def _exact_figures(consortium: "Consortium", result: "Result") -> dict[str, Any]:
     """With noise a researcher sees noised counts. The demo can also add up the owners' own."""
+    from wardsum.learning.metrics import Tally
     from wardsum.researcher.results import figures
 
     own = [metrics for site in consortium.sites if (metrics := site.journal(result.id).figures())]
     if not (own and result.manifest.privacy):
         return {}
-    from wardsum.study.layout import Layout
-
-    tally = Layout(result.manifest, result.manifest.stages[-1]).tally
+    tally = Tally.fine(len(result.manifest.task.classes))
     return {**figures(tally.pooled(own)), "released": figures(result.metrics)}

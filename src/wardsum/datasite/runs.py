@@ -16,6 +16,7 @@ from wardsum.datasite.releases import RunFailed
 from wardsum.datasite.rows import Rows
 from wardsum.datasite.sandbox import Limits, Sandbox
 from wardsum.errors import WardsumError
+from wardsum.learning.metrics import Tally
 from wardsum.learning.summation import Sample
 from wardsum.privacy import noise
 from wardsum.study.job import Job, imported_modules
@@ -54,7 +55,7 @@ class Runs:
         self._step_seconds: float | None = None
         self._latent: dict[tuple[int, bytes], NDArray[np.float32]] = {}
         # For the owner alone: the latest evaluation's exact counts, and shards that gave nothing.
-        self.own_counts = np.zeros(0)
+        self.own_tally, self.own_counts = Tally.fine(len(manifest.task.classes)), np.zeros(0)
         self.failed_shards = 0
 
     def update(self, release: ReleaseId, layout: Layout, inputs: Tensors) -> Floats:
@@ -76,9 +77,8 @@ class Runs:
             sample = self._sample(release, layout, inputs, rows, weights)
             return layout.summation.count(sample, under(layout.stage.kind, inputs))
         logits = class_logits(self._manifest, self._predict(release, layout, inputs, rows), inputs)
-        counts = layout.tally.count(logits, rows.y, weights)
-        self.own_counts = counts / layout.stage.unit
-        return counts
+        self.own_counts = self.own_tally.count_rows(logits, rows.y)
+        return layout.tally.count(logits, rows.y, weights)
 
     def shards(self, release: ReleaseId, layout: Layout, inputs: Tensors) -> Iterator[Floats]:
         """Each shard's result, or zeros. Each starts on the clock, so none can time another."""
@@ -88,7 +88,7 @@ class Runs:
         self._sandbox.ready(sealed=True)
         start = time.monotonic()
         if not layout.stage.trains:
-            self.own_counts = np.zeros(layout.tally.size)
+            self.own_counts = np.zeros(self.own_tally.size)
         for number, shard in enumerate(shards, 1):
             try:
                 if layout.stage.trains:
@@ -96,9 +96,8 @@ class Runs:
                 else:
                     logits = self._predict(release, layout, inputs, shard)
                     unit = np.full(len(shard), layout.stage.unit)
-                    counts = layout.tally.count(logits, shard.y, unit) / layout.stage.unit
-                    self.own_counts += counts
-                    yield counts
+                    self.own_counts += self.own_tally.count_rows(logits, shard.y)
+                    yield layout.tally.count(logits, shard.y, unit) / layout.stage.unit
             except RunFailed:
                 self.failed_shards += 1
                 yield np.zeros(layout.size // layout.blocks)

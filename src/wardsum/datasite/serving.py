@@ -153,7 +153,7 @@ class Serving(threading.Thread):
             payload = gate.release(body)
         stage = manifest.stages[call.release.stage]
         if stage.kind == "evaluate" and gate.runs.own_counts.size:
-            self._journal.keep_figures(Layout(manifest, stage).tally.metrics(gate.runs.own_counts))
+            self._journal.keep_figures(gate.runs.own_tally.metrics(gate.runs.own_counts))
         if failed := gate.runs.failed_shards - failed_before:
             log.warning("%s: %d shards gave nothing; see `wardsum site logs`", self._study, failed)
         jobs, researcher = self._site.records.syft_jobs, manifest.researcher.email

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,8 @@ from wardsum.record import Record
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
+
+_UNIT = 2**30
 
 
 class Metrics(Record):
@@ -40,6 +43,11 @@ class Tally:
     classes: int
     bins: int
 
+    @classmethod
+    def fine(cls, classes: int) -> Self:
+        """For figures that stay with whoever holds the rows."""
+        return cls(classes, 256)
+
     @property
     def _scored(self) -> range:
         return range(self.classes) if self.classes > 2 else range(1, 2)
@@ -69,6 +77,9 @@ class Tally:
             cells = (labels == scored) * self.bins + np.searchsorted(self.edges, scores[:, scored])
             np.add.at(histogram, cells, weights // len(self._scored))
         return counts
+
+    def count_rows(self, logits: NDArray[np.floating], labels: Integers) -> Floats:
+        return self.count(logits, labels, np.full(len(labels), _UNIT)) / _UNIT
 
     def pooled(self, parts: list[Metrics]) -> Metrics:
         """Of several sites' exact figures."""

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 _ROUNDS, _DP_SGD_ROUNDS, _UPDATE_NOISE_ROUNDS = 20, 30, 10
 _PATIENTS_A_SHARD, _MOST_SHARDS = 8, 64
-_LARGEST_BATCH = 4096
+_LARGEST_BATCH, _ENOUGH_FOR_FINE_BINS = 4096, 20_000
 _REMEDY = "docs/studies.md explains each setting."
 
 
@@ -223,10 +223,12 @@ def _privacy(
 def _stages(study: Study, draft: Manifest, model: "Model | None") -> tuple[Stage, ...]:
     noised, changing = bool(study.privacy), draft.min_sites < len(draft.cohort)
 
+    many = sum(member.patients for member in draft.cohort) >= _ENOUGH_FOR_FINE_BINS
+
     def stage(kind: str, rounds: int, **fields: Any) -> Stage:
         # With noise, every attempt that is planned costs ε, whether or not it is made.
         retries = (0 if noised else 4) + (1 + rounds // 5 if changing else 0)
-        noise = {"multiplier": 1, "bins": 8} if noised else {}
+        noise = {"multiplier": 1, "bins": 32 if many else 8} if noised else {}
         with explained("The study", _REMEDY):
             return Stage.model_validate(
                 {"kind": kind, "rounds": rounds, "retries": retries, **noise, **fields}

@@ -22,8 +22,6 @@ from wardsum.study.settings import Masks
 
 Fold = tuple[float, float]
 
-_UNIT = 2**30
-
 
 @dataclass(frozen=True)
 class Bench:
@@ -50,7 +48,7 @@ class Bench:
         self, results: Sequence[Result], everyone: Population, folds: Sequence[Fold]
     ) -> Metrics:
         task = results[0].manifest.task
-        tally, usable = Tally(len(task.classes), 256), select_rows(task, everyone.table)
+        tally, usable = Tally.fine(len(task.classes)), select_rows(task, everyone.table)
         counts = np.zeros(tally.size)
         for result, fold in zip(results, folds, strict=True):
             rows = everyone.take(everyone.held_out(fold) & usable)
@@ -61,7 +59,7 @@ class Bench:
                 np.log(self.scores(result, rows).clip(1e-300)),
                 encode_labels(task, rows.table),
             )
-            counts += tally.count(logits, labels, np.full(len(labels), _UNIT)) / _UNIT
+            counts += tally.count_rows(logits, labels)
         return tally.metrics(counts)
 
     def cross_validate(
