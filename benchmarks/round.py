@@ -37,7 +37,7 @@ def add_options(parser):
 
 def train(model, data, round):
     start = time.process_time()
-    ws.fit(model, data, round, epochs=5, batch_size=64, learning_rate=1e-3)
+    ws.fit(model, data, round, epochs=5, batch_size=64, learning_rate=1e-3, anneal=False)
     print("trained", time.time(), time.process_time() - start)
 
 

@@ -7,7 +7,7 @@ import wardsum as ws
 
 @ws.training_function
 def train(model: torch.nn.Module, data: ws.Data, round: ws.Round) -> None:
-    ws.fit(model, data, round, epochs=5, batch_size=64, learning_rate=1e-3)
+    ws.fit(model, data, round, epochs=5, batch_size=64, learning_rate=1e-3, anneal=False)
 
 
 study = ws.Study(

@@ -61,6 +61,7 @@ def fit(
     batch_size: int | None = None,
     learning_rate: float | None = None,
     momentum: float | None = None,
+    anneal: bool | None = None,
 ) -> None:
     """Minimise cross-entropy with Adam, or with SGD if there is a `momentum`.
 
@@ -76,7 +77,7 @@ def fit(
         learning_rate = float(getattr(model, "learning_rate", 1e-3))
     if momentum is None:
         momentum = getattr(model, "momentum", None)
-    if getattr(model, "anneal", False):
+    if getattr(model, "anneal", False) if anneal is None else anneal:
         learning_rate *= (1 + math.cos(math.pi * (round.number - 1) / round.total)) / 2
     augment = getattr(model, "augment", lambda x: x)
 

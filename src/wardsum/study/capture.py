@@ -21,10 +21,7 @@ from typing import Any
 from wardsum.errors import WardsumError
 from wardsum.study.manifest import Code
 
-_INSTALLED = [
-    Path(__file__).parents[1],
-    *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")),
-]
+_INSTALLED = [Path(__file__).parents[1], Path(sysconfig.get_path("stdlib"))]
 _Definition = ast.FunctionDef | ast.ClassDef | ast.Lambda
 
 
@@ -134,7 +131,8 @@ def _is_installed(module: ModuleType) -> bool:
     file = getattr(module, "__file__", None)
     if module.__name__ == "__main__" or file is None:
         return module.__name__ != "__main__"
-    return any(Path(file).is_relative_to(folder) for folder in _INSTALLED)
+    in_packages = bool({"site-packages", "dist-packages"} & set(Path(file).parts))
+    return in_packages or any(Path(file).is_relative_to(folder) for folder in _INSTALLED)
 
 
 def _public_home(value: Any) -> str | None:

@@ -43,6 +43,9 @@ class MLP(nn.Sequential):
 class RDBN(nn.Module):
     """Paper 1's residual deep belief network: RBMs trained one by one, then tuned together."""
 
+    # Chosen on scikit-learn's digits and on synthetic sets. The paper has 0.001, for 100 rounds.
+    learning_rate, anneal = 0.006, True
+
     def __init__(
         self, inputs: Inputs, classes: int, layers: int = 5, width: int = 256, dropout: float = 0.5
     ) -> None:
