@@ -1,6 +1,8 @@
 """The `wardsum` command."""
 
+import gc
 import json
+import os
 import signal
 import sqlite3
 import sys
@@ -43,6 +45,9 @@ def _options(
 
 
 def main() -> None:
+    # Imports make many objects and no garbage, yet collecting would take a third of a start.
+    gc.set_threshold(50_000)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # Finding none reads every package.
     # Unwinding, rather than dying, lets every command end what it started.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
@@ -52,6 +57,8 @@ def main() -> None:
         _fail(error)
     except (OSError, sqlite3.Error) as error:
         _fail(WardsumError(f"{error}.", "Check the path, its permissions and the free disk space."))
+    finally:
+        gc.freeze()  # Nor is there any use in collecting at exit.
 
 
 def _fail(error: WardsumError) -> None:

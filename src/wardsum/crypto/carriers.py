@@ -2,15 +2,19 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
-from phe import PaillierPrivateKey
 
-from wardsum.crypto import paillier
 from wardsum.crypto.adder import Adder, IntegerAdder, PaillierAdder
 from wardsum.crypto.fixed_point import Words, carry_bits, word_type
 from wardsum.errors import WardsumError
+
+# Paillier's libraries are imported on use, since most commands need only sizes from here.
+if TYPE_CHECKING:
+    from phe import PaillierPrivateKey
+
+    from wardsum.crypto.paillier import Encryptor
 
 
 @dataclass(frozen=True)
@@ -78,11 +82,15 @@ class PackedPaillier:
         self._p = int.from_bytes(factor, "little") if factor else None
 
     @cached_property
-    def _encryptor(self) -> paillier.Encryptor:
+    def _encryptor(self) -> "Encryptor":
+        from wardsum.crypto import paillier
+
         return paillier.Encryptor(paillier.study_public_key(self._n))
 
     @cached_property
-    def _private_key(self) -> PaillierPrivateKey:
+    def _private_key(self) -> "PaillierPrivateKey":
+        from wardsum.crypto import paillier
+
         assert self._p, "Only the researcher holds the private key."
         return paillier.study_private_key(self._p, self._n // self._p)
 
@@ -112,6 +120,8 @@ class PackedPaillier:
         return self._encryptor.encrypt(plain).tobytes()
 
     def unload(self, total: bytes, shape: Shape) -> Words:
+        from wardsum.crypto import paillier
+
         check_total(self, total, shape)
         width, slots, blocks = self._packing(shape)
         ciphertexts = np.frombuffer(total, np.uint8).reshape(blocks, -1)

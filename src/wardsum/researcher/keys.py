@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from wardsum.crypto import ckks, paillier
+from wardsum.crypto import ckks
 from wardsum.crypto.masks import StudyKey
 from wardsum.record import Record
 from wardsum.study.settings import CKKS, Encryption, Paillier, Shares
@@ -24,6 +24,8 @@ class Keys(Record):
         }
         inner = encryption.encryption if isinstance(encryption, Shares) else encryption
         if isinstance(inner, Paillier):
+            from wardsum.crypto import paillier
+
             public_key, private_key = paillier.generate_keypair(inner.bits)
             public["modulus"], secret = (
                 number.to_bytes(inner.bits // 8, "little")

@@ -2,10 +2,10 @@
 
 import hashlib
 import math
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Annotated, Literal, Self
 
-from pydantic import AwareDatetime, Field, RootModel, model_validator
+from pydantic import AwareDatetime, Field, TypeAdapter, model_validator
 
 from wardsum.data.task import Task
 from wardsum.errors import WardsumError
@@ -301,10 +301,9 @@ class Manifest(Terms):
         }
 
 
-class _AnyTerms(
-    RootModel[Annotated[Manifest | OneOff, Field(discriminator="kind")]], defer_build=True
-):
-    pass
+@cache
+def _any_terms() -> TypeAdapter[Manifest | OneOff]:
+    return TypeAdapter(Annotated[Manifest | OneOff, Field(discriminator="kind")])
 
 
 class Request(Record):
@@ -316,7 +315,7 @@ class Request(Record):
     @classmethod
     def read(cls, signed: Signed) -> Self:
         with explained("The request", "Both sides need the same version of Wardsum."):
-            return cls(signed=signed, terms=_AnyTerms.model_validate_json(signed.body).root)
+            return cls(signed=signed, terms=_any_terms().validate_json(signed.body))
 
     @property
     def manifest(self) -> Manifest:
