@@ -12,5 +12,5 @@ study = ws.Study(
     model=partial(ws.models.MLP, hidden=(64, 24)),
     rounds=50,
     encryption=ws.Shares(),  # ws.Shares(encryption=ws.Paillier()) also encrypts each share.
-    privacy=ws.DPSGD(epsilon=1, delta=1e-5, noise="shared"),
+    privacy=ws.DPSGD(epsilon=1, delta=1e-5, noise="shared", learning_rate=6),
 )
