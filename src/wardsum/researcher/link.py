@@ -126,9 +126,11 @@ class NetworkLink:
                 )
         if left := [site for site in missing if self._has_left(site)]:
             raise SitesLost(left)
-        spare = len(self._accepted().keys() - set(missing)) >= manifest.min_sites
-        if spare and not patient and waited > manifest.patience:
-            raise SitesLost(missing)
+        if not patient and waited > manifest.patience:
+            called = {signed.signer for signed in call.cohort}
+            away = {*missing, *(set(self._stored.progress().lost) - called)}
+            if len(self._accepted().keys() - away) >= manifest.min_sites:
+                raise SitesLost(missing)
         site = min(missing)
         reason = self.sites[site].reason if site in self.sites else ""
         if reason or waited > _WORTH_MENTIONING:

@@ -83,7 +83,7 @@ class RoundLoop:
                 "Correct the cause, then run `wardsum researcher resubmit`.",
             )
         if not self.progress.cohort:
-            self._save(cohort=self._choose_cohort(release))
+            self._save(cohort=self._choose_cohort(release, spare))
         start, cohort = time.monotonic(), self.progress.cohort
         call = Call(
             digest=self._request.digest, release=release, cohort=cohort, limits=self.progress.limits
@@ -120,19 +120,21 @@ class RoundLoop:
         if [entry[0] for entry in self._schedule[len(history) + 1 :][:1]] == [fit + 1]:
             self.state.start_again()
         fixed = self._manifest.min_sites == len(self._manifest.cohort)
-        # A site that was lost is asked again in each tenth release, in case it is back.
-        lost_sites = self.progress.lost if (len(history) + 1) % 10 else ()
+        answered = {member.email for member in members}
+        lost_sites = tuple(site for site in self.progress.lost if site not in answered)
         self._save(
             history=(*history, step), attempt=0, cohort=cohort if fixed else (), lost=lost_sites
         )
         return self._link.forget(call)
 
-    def _choose_cohort(self, release: ReleaseId) -> tuple[Signed, ...]:
+    def _choose_cohort(self, release: ReleaseId, spare: int) -> tuple[Signed, ...]:
         accepted = self._link.acceptances()
         sites = sorted(accepted)
         random.Random(f"{self._manifest.seed} {release}").shuffle(sites)
         answering = [site for site in sites if site not in self.progress.lost]
-        if len(answering) >= self._manifest.min_sites:
+        # Each tenth release asks the lost sites again, if it can afford to find them still away.
+        asks_again = spare and not release.attempt and not len(self.progress.history) % 10
+        if len(answering) >= self._manifest.min_sites and not asks_again:
             sites = answering
         return tuple(accepted[site] for site in sorted(sites[: self._manifest.sites_per_round]))
 
