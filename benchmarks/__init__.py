@@ -1,1 +1,1 @@
-"""Long measurements. Each module has `run(arguments) -> dict` and may have `add_options(parser)`."""
+"""Long measurements. Each module has `run(arguments)` and may have `add_options(parser)`."""
