@@ -144,18 +144,23 @@ class Serving(threading.Thread):
             sums.contribute(researcher.email, call.release.sum_name(self._study), payload)
         except Gone:
             log.info("%s: the round went on without this site", self._study)
+        self._warn_of_failed_shards()
         return self._report()
+
+    def _warn_of_failed_shards(self) -> None:
+        """Only once the payload has gone: the time this takes depends on the data."""
+        for gate in self._gates.values():
+            if failed := gate.runs.failed_shards:
+                gate.runs.failed_shards = 0
+                log.warning("%s: %d shards failed; see `wardsum site logs`", self._study, failed)
 
     def _release(self, call: Call, body: bytes) -> bytes:
         gate, manifest = self._gate(), self._request.manifest
-        failed_before = gate.runs.failed_shards
         with self._site.turn:
             payload = gate.release(body)
         stage = manifest.stages[call.release.stage]
         if stage.kind == "evaluate" and gate.runs.own_counts.size:
             self._journal.keep_figures(gate.runs.own_tally.metrics(gate.runs.own_counts))
-        if failed := gate.runs.failed_shards - failed_before:
-            log.warning("%s: %d shards gave nothing; see `wardsum site logs`", self._study, failed)
         jobs, researcher = self._site.records.syft_jobs, manifest.researcher.email
         with self._site.records.database.transaction():
             if jobs.decision(researcher, self._study).stage == "approved":
