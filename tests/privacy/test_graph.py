@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from tests.privacy.zoo import built
 from wardsum.errors import WardsumError
 from wardsum.privacy.gradients import PatientGradients, warm_up
+from wardsum.privacy.graph.kernels import KERNELS
 from wardsum.privacy.graph.operations import RULES
 from wardsum.privacy.graph.run import ChunkRunner, Program, predict
 from wardsum.privacy.graph.spec import MAX_CONSTANT_VALUES, MAX_NODES, Graph, problems
@@ -174,3 +175,21 @@ def test_a_graph_that_passes_has_the_inferred_shapes_and_raises_on_no_value():
         gradients = PatientGradients(Graph.model_validate_json(json.dumps(data)))
         assert abs(gradients.clipped_sum(state, x, y, patients, 1, 100)).max() <= 200
     assert passed > 100
+
+
+@pytest.mark.parametrize("count", [1, 7, 2**24 + 256, 2**25])
+def test_an_index_never_passes_the_end_of_its_table(count):
+    table = torch.zeros(1, 1).expand(1, count)
+    hostile = torch.tensor([[-1e9, count - 1, count, 1e9, math.inf, -math.inf, math.nan]])
+    assert KERNELS["gather"](table, hostile, dim=1).shape == hostile.shape
+
+
+def test_a_dimension_that_operations_build_up_is_bounded():
+    long = predicting(
+        constant(1, [1, 1]),
+        call("expand", 2, size=[1, 2**16 + 1]),
+        call("cat", *[3] * 256, dim=1),
+    )
+    assert "a dimension is outside" in " ".join(
+        problems(Graph.model_validate_json(logistic(**long)))
+    )

@@ -15,7 +15,8 @@ _TINY = 1e-37
 
 
 def _indices(values: Tensor, count: int) -> Tensor:
-    return values.detach().nan_to_num().clamp(0, count - 1).long()
+    # The last clamp is on integers: float32 can round a limit up past the table's end.
+    return values.detach().nan_to_num().clamp(0, count).long().clamp(max=count - 1)
 
 
 def _embedding(weight: Tensor, indices: Tensor) -> Tensor:

@@ -13,8 +13,9 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field, validate_call
 
 Shape = tuple[int, ...]
-Index = Annotated[int, Field(ge=0, le=2**24)]
-Size = Annotated[int, Field(ge=1, le=2**24)]
+MAX_SIZE = 2**24  # float32 holds every index below this exactly
+Index = Annotated[int, Field(ge=0, le=MAX_SIZE)]
+Size = Annotated[int, Field(ge=1, le=MAX_SIZE)]
 Number = Annotated[float, Field(ge=-1e30, le=1e30)]
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictFloat, StrictInt, ValidationError
 
-from wardsum.privacy.graph.operations import Shape, Size, checked_rule, require
+from wardsum.privacy.graph.operations import MAX_SIZE, Shape, Size, checked_rule, require
 from wardsum.record import Record
 from wardsum.text import visible
 
@@ -128,6 +128,8 @@ def shapes(graph: Graph, form: Form) -> list[Shape]:
                     shape = result_shape(node, known)
             require(len(shape) <= MAX_RANK, f"the result has over {MAX_RANK} dimensions")
             require(math.prod(shape) <= MAX_ROW_VALUES, "the result is too large")
+            bounded = all(1 <= size <= MAX_SIZE for size in shape)
+            require(bounded, f"a dimension is outside 1 to {MAX_SIZE:,}")
         except ValueError as error:
             title = node.operation if isinstance(node, Call) else node.kind
             raise ValueError(f"node {position} ({title}): {error}") from None
