@@ -18,8 +18,8 @@ from playwright.sync_api import Page, sync_playwright
 from wardsum.demo.consortium import Consortium
 from wardsum.demo.owner import Owner
 from wardsum.demo.scenario import Scenario
-from wardsum.researcher.state import State
-from wardsum.researcher.store import Stored
+from wardsum.researcher.running.state import State
+from wardsum.researcher.running.store import Stored
 from wardsum.study.manifest import Request
 from wardsum.study.messages import REQUEST
 from wardsum.study.settings import Masks

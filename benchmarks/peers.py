@@ -26,9 +26,9 @@ from benchmarks._flower.deployment import Deployment
 
 if TYPE_CHECKING:
     from wardsum.data.table import Table
-    from wardsum.data.task import Task
     from wardsum.demo.scenario import Scenario
-    from wardsum.researcher.progress import Progress
+    from wardsum.learning.task import Task
+    from wardsum.researcher.running.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def wardsum(
     """Also the study's task and starting weights."""
     import wardsum as ws
     from wardsum.demo.consortium import Consortium
-    from wardsum.researcher.watching import Watcher
+    from wardsum.researcher.running.watching import Watcher
 
     ends: dict[int, float] = {}
 
@@ -128,7 +128,7 @@ def flower(
     import torch
 
     from wardsum.bundled import bundled
-    from wardsum.data.encoding import encode_features, encode_labels
+    from wardsum.learning.encoding import encode_features, encode_labels
     from wardsum.learning.scaling import standardise
 
     x = np.concatenate([encode_features(task, table) for table in tables])

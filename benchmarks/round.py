@@ -19,11 +19,11 @@ import psutil
 
 import wardsum as ws
 from benchmarks._timed_party import instrument
-from wardsum.data.mock import mock_table
 from wardsum.data.public import public_set
 from wardsum.data.schema import Schema
+from wardsum.data.schema.mock import mock_table
 from wardsum.demo.consortium import Consortium
-from wardsum.researcher.watching import Watcher
+from wardsum.researcher.running.watching import Watcher
 
 SITES, ROWS, WARM_UP = 10, 37, 2
 SIZES = (10_000, 100_000, 1_000_000, 5_000_000)

@@ -18,7 +18,7 @@ def public_data():
 
 @pytest.fixture(scope="session")
 def site_sandbox():
-    from wardsum.datasite.sandbox import Sandbox
+    from wardsum.sandbox import Sandbox
 
     with Sandbox() as sandbox:
         yield sandbox

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 import wardsum as ws
-from wardsum.datasite.serving import open_gate
+from wardsum.datasite.agent.serving import open_gate
 from wardsum.datasite.site import Site
 from wardsum.protocol.identity import Identity
-from wardsum.researcher import planning
-from wardsum.researcher.progress import Progress
-from wardsum.researcher.results import Result
-from wardsum.researcher.rounds import RoundLoop
-from wardsum.researcher.state import State
+from wardsum.researcher.planning import plan as planning
+from wardsum.researcher.reporting.results import Result
+from wardsum.researcher.running.progress import Progress
+from wardsum.researcher.running.rounds import RoundLoop
+from wardsum.researcher.running.state import State
 from wardsum.study.manifest import Request
 from wardsum.study.messages import REQUEST, Call, ReleaseId
 from wardsum.study.tensors import frame

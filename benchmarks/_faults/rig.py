@@ -13,10 +13,10 @@ from pathlib import Path
 
 from wardsum.aggregator.home import Aggregator
 from wardsum.connection import Connection
-from wardsum.datasite.audit import Head
-from wardsum.datasite.datasets import Reading
-from wardsum.datasite.records import AUDIT_HEAD
+from wardsum.datasite.datasets.registry import Reading
 from wardsum.datasite.site import Site
+from wardsum.datasite.store.audit import Head
+from wardsum.datasite.store.records import AUDIT_HEAD
 from wardsum.demo.consortium import Hospital
 from wardsum.demo.scenario import Scenario
 from wardsum.protocol.board import Unreachable

@@ -14,7 +14,7 @@ from flwr.supercore.superexec.executor.subprocess_executor import SubprocessExec
 from flwr.supercore.superexec.executor.types import LaunchResult
 from flwr.supernode.runtime.run_clientapp import run_clientapp
 
-from wardsum.study.worker import warm_up
+from wardsum.study.code.execution import warm_up
 
 
 def launch(_: SubprocessExecutor, task: Any) -> LaunchResult:

@@ -12,8 +12,8 @@ from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
 from tests.console.endpoints import webhook
-from wardsum.datasite import notifications
-from wardsum.datasite.notifications import Mail, Message, Notifier, Webhook
+from wardsum.datasite.agent import notifications
+from wardsum.datasite.agent.notifications import Mail, Message, Notifier, Webhook
 from wardsum.errors import WardsumError
 
 ENTRY = SimpleNamespace(id="ab" * 8, researcher="group@university.example", name="Rare disease")

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from wardsum.data.identifiers import normalise_patient_ids
 from wardsum.data.schema import Schema
+from wardsum.data.schema.identifiers import normalise_patient_ids
 from wardsum.data.table import coarse_size, load_table, load_tables
 from wardsum.errors import WardsumError
 

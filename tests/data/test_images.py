@@ -5,11 +5,11 @@ import pytest
 from PIL import Image, PngImagePlugin
 from pydicom.data import get_testdata_file
 
-from wardsum.data.encoding import encode_features, load_for_prediction
 from wardsum.data.schema import Column, Schema
 from wardsum.data.table import load_table, write_clean
-from wardsum.data.task import resolve_task
 from wardsum.errors import WardsumError
+from wardsum.learning.encoding import encode_features, load_for_prediction
+from wardsum.learning.task import resolve_task
 
 SECRET = "Nordmann"
 RAMP = np.linspace(0, 255, 48).round().astype(np.uint8).reshape(6, 8)

@@ -7,15 +7,20 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from wardsum.data.cells import tidy
-from wardsum.data.condition import parse_condition
-from wardsum.data.encoding import encode_features, frame_from_bytes, frame_to_bytes, passes_filter
-from wardsum.data.mock import mock_table
 from wardsum.data.public import table_to_csv
+from wardsum.data.readers.cells import tidy
 from wardsum.data.schema import Column, Mapping, Schema, name_key
+from wardsum.data.schema.condition import parse_condition
+from wardsum.data.schema.mock import mock_table
 from wardsum.data.table import load_table
-from wardsum.data.task import resolve_task
 from wardsum.errors import WardsumError
+from wardsum.learning.encoding import (
+    encode_features,
+    frame_from_bytes,
+    frame_to_bytes,
+    passes_filter,
+)
+from wardsum.learning.task import resolve_task
 
 reusing_files = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 

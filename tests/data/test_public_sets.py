@@ -10,11 +10,11 @@ import pandas as pd
 import pytest
 
 from wardsum.data import public
-from wardsum.data.encoding import encode_features, encode_labels
 from wardsum.data.public import PUBLIC_SETS, public_set, table_to_csv
 from wardsum.data.table import load_table
-from wardsum.data.task import resolve_task
 from wardsum.errors import WardsumError
+from wardsum.learning.encoding import encode_features, encode_labels
+from wardsum.learning.task import resolve_task
 
 # Rows at each site and in each class, as the publishers count them.
 COUNTS = {

@@ -1,18 +1,18 @@
 import numpy as np
 import pytest
 
-from wardsum.data.condition import MAX_CHARACTERS
-from wardsum.data.encoding import (
+from wardsum.data.schema import Column, Mapping, Schema
+from wardsum.data.schema.condition import MAX_CHARACTERS
+from wardsum.data.table import load_table
+from wardsum.errors import WardsumError
+from wardsum.learning.encoding import (
     encode_features,
     encode_labels,
     load_for_prediction,
     passes_filter,
     select_rows,
 )
-from wardsum.data.schema import Column, Mapping, Schema
-from wardsum.data.table import load_table
-from wardsum.data.task import Task, resolve_task
-from wardsum.errors import WardsumError
+from wardsum.learning.task import Task, resolve_task
 
 AGE = Column(name="age", kind="integer", bounds=(0, 100), unit="years")
 SEX = Column(name="sex", kind="category", levels=("F", "M"))

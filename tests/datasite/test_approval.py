@@ -8,8 +8,8 @@ from syft_job import JobClient, SyftJobConfig
 
 import wardsum as ws
 from tests.ward import add_patients, patients
-from wardsum.datasite.releases import Refused
-from wardsum.datasite.requests import Held
+from wardsum.datasite.approval.inbox import Held
+from wardsum.datasite.release.releases import Refused
 from wardsum.errors import WardsumError
 from wardsum.protocol.identity import Forged, Identity
 from wardsum.study.messages import ACCEPTANCE, REQUEST, Acceptance
@@ -199,7 +199,7 @@ def test_an_approval_ends_on_its_date(ward, monkeypatch):
         def now(cls, zone):
             return datetime.now(zone) + timedelta(days=2)
 
-    monkeypatch.setattr("wardsum.datasite.requests.datetime", Later)
+    monkeypatch.setattr("wardsum.datasite.approval.inbox.datetime", Later)
     with pytest.raises(Held, match="expired"):
         study.gate()
     ward.site.inbox.reconcile()

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from wardsum.datasite.releases import RunFailed
+from wardsum.datasite.release.releases import RunFailed
 from wardsum.study.policy import Policy
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import wardsum as ws
 from tests.ward import add_patients, patients
-from wardsum.datasite.releases import Refused
+from wardsum.datasite.release.releases import Refused
 from wardsum.datasite.site import Site
 from wardsum.errors import WardsumError
 from wardsum.study import cost
@@ -87,7 +87,7 @@ def test_the_ledger_follows_patients_to_another_name(ward, ids):
 
 KILLED_IN_APPROVAL = """
 import os, sys
-from wardsum.datasite.ledger import Ledger
+from wardsum.datasite.store.ledger import Ledger
 from wardsum.datasite.site import Site
 Ledger.charge = lambda *_: os.kill(os.getpid(), 9)
 Site(sys.argv[1]).approve(sys.argv[2])

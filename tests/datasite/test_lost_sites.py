@@ -1,6 +1,6 @@
 import wardsum as ws
 from tests.ward import Ward
-from wardsum.researcher.rounds import SitesLost
+from wardsum.researcher.running.rounds import SitesLost
 
 
 def test_a_lost_site_is_asked_again_only_while_an_attempt_can_be_spared(tmp_path, site_sandbox):

@@ -11,12 +11,12 @@ import torch
 import wardsum as ws
 from tests.datasite.test_sums import opened
 from tests.ward import add_patients, patients
-from wardsum.datasite import gate as gate_module
-from wardsum.datasite.audit import Audit
-from wardsum.datasite.database import Database
-from wardsum.datasite.releases import Releases
-from wardsum.datasite.rows import Rows
-from wardsum.datasite.runs import Runs
+from wardsum.datasite.release import gate as gate_module
+from wardsum.datasite.release.releases import Releases
+from wardsum.datasite.release.runs import Runs
+from wardsum.datasite.store.audit import Audit
+from wardsum.datasite.store.database import Database
+from wardsum.learning.rows import Rows
 from wardsum.privacy.audit import epsilon_lower_bound
 from wardsum.study import cost
 from wardsum.study.layout import Layout

@@ -1,7 +1,7 @@
 import pytest
 
 from wardsum.errors import WardsumError
-from wardsum.researcher import planning
+from wardsum.researcher.planning import plan as planning
 from wardsum.study.manifest import OneOff
 
 SCRIPT = """

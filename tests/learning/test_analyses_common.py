@@ -6,17 +6,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wardsum.data.encoding import encode_features, encode_labels, passes_filter, select_rows
 from wardsum.data.schema import Column, Schema
 from wardsum.data.table import Table
-from wardsum.data.task import resolve_task
 from wardsum.errors import WardsumError
 from wardsum.learning.analyses import limits
 from wardsum.learning.analyses.logistic import LogisticRegression
 from wardsum.learning.analyses.survival import Survival
 from wardsum.learning.analyses.table_one import TableOne
+from wardsum.learning.encoding import encode_features, encode_labels, passes_filter, select_rows
 from wardsum.learning.imputation import Medians, Regression
 from wardsum.learning.summation import Sample
+from wardsum.learning.task import resolve_task
 
 UNIT = 2**30
 SCHEMA = Schema(

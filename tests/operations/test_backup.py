@@ -5,9 +5,9 @@ import zipfile
 
 import pytest
 
-from wardsum.datasite.backup import back_up, restore
-from wardsum.datasite.ledger import Charge
+from wardsum.datasite.operations.backup import back_up, restore
 from wardsum.datasite.site import Site
+from wardsum.datasite.store.ledger import Charge
 from wardsum.errors import WardsumError
 from wardsum.files import locked
 

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from wardsum.datasite import doctor
-from wardsum.datasite.anchor import Anchor
+from wardsum.datasite.agent.anchor import Anchor
+from wardsum.datasite.operations import doctor
 from wardsum.protocol import board
 
 CHECKS = ["network", "clock", "sandbox", "disk", "roster", "audit", "ledger"]
@@ -14,7 +14,7 @@ CHECKS = ["network", "clock", "sandbox", "disk", "roster", "audit", "ledger"]
 @pytest.fixture
 def failures(command, member, monkeypatch):
     """The sandbox takes seconds to start, so here it fails at once and is left out."""
-    monkeypatch.setattr("wardsum.datasite.confining.confinement_problem", lambda: "No Landlock.")
+    monkeypatch.setattr("wardsum.sandbox.choosing.confinement_problem", lambda: "No Landlock.")
 
     def failed():
         status, answer = command(member.home, "doctor")

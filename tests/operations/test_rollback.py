@@ -8,14 +8,14 @@ from contextlib import closing, contextmanager, suppress
 import pytest
 
 import wardsum as ws
-from wardsum.datasite.anchor import Anchor
-from wardsum.datasite.backup import back_up, restore
-from wardsum.datasite.confining import own_sandbox
-from wardsum.datasite.requests import Held
+from wardsum.datasite.agent.anchor import Anchor
+from wardsum.datasite.approval.inbox import Held
+from wardsum.datasite.operations.backup import back_up, restore
 from wardsum.datasite.site import Site
 from wardsum.errors import WardsumError
 from wardsum.protocol.board import Board
-from wardsum.researcher.watching import Watcher
+from wardsum.researcher.running.watching import Watcher
+from wardsum.sandbox.choosing import own_sandbox
 from wardsum.study.policy import Policy
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from wardsum.datasite.sandbox import Limits, Sandbox, confinement_problem
+from wardsum.sandbox import Limits, Sandbox, confinement_problem
 
 WORKERS = Path(__file__).parent / "workers"
 # Loaded before the code under test, because a sealed child can import nothing.

@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from wardsum.datasite.sandbox import Limits, Sandbox
+from wardsum.sandbox import Limits, Sandbox
 
 THREAD = "import threading; thread = threading.Thread(); thread.start(); thread.join()"
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import wardsum
-from wardsum.datasite.sandbox import Sandbox, readable
+from wardsum.sandbox import Sandbox, readable
 
 LIBC = """
 libc = ctypes.CDLL(None, use_errno=True)

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from wardsum.datasite.sandbox import Limits, Sandbox, confinement_problem
 from wardsum.errors import WardsumError
+from wardsum.sandbox import Limits, Sandbox, confinement_problem
 
 pytestmark = pytest.mark.usefixtures("can_confine")
 
@@ -25,7 +25,7 @@ while not os.path.exists('go'):
 
 AGENT = """
 import signal
-from wardsum.datasite.sandbox import Limits, Sandbox
+from wardsum.sandbox import Limits, Sandbox
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
 try:
     with Sandbox("plain_worker", confined={confined}, import_paths=[{workers!r}]) as sandbox:
@@ -148,7 +148,7 @@ def test_nothing_piles_up(fresh):
 
 def test_a_child_that_claims_to_be_done_is_killed(fresh):
     source = """
-        from wardsum.datasite.sandbox.wire import Kind, message
+        from wardsum.sandbox.wire import Kind, message
         os.write(3, message(Kind.DONE, os.pwrite(5, b'%d' % os.getpid(), 0)))
         time.sleep(600)
     """
@@ -294,7 +294,7 @@ def test_libraries_are_read_whole_before_a_sealed_run(tmp_path, workers):
 def test_the_probe_notices_a_kernel_without_landlock():
     code = """
 import errno, pyseccomp
-from wardsum.datasite.sandbox import confinement_problem
+from wardsum.sandbox import confinement_problem
 rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
 rules.add_rule(pyseccomp.ERRNO(errno.ENOSYS), "landlock_create_ruleset")
 rules.load()
@@ -311,7 +311,7 @@ def test_the_probe_says_when_there_is_nowhere_to_write(monkeypatch, tmp_path):
 
 def test_the_probe_notices_code_that_is_not_confined(monkeypatch):
     monkeypatch.setattr(
-        "wardsum.datasite.sandbox.probe.Sandbox", lambda worker: Sandbox(worker, confined=False)
+        "wardsum.sandbox.probe.Sandbox", lambda worker: Sandbox(worker, confined=False)
     )
     assert "able to read a private file" in confinement_problem()
 
@@ -319,12 +319,12 @@ def test_the_probe_notices_code_that_is_not_confined(monkeypatch):
 def test_the_agent_and_an_unconfined_child_load_nothing_heavy_or_linux_only(unconfined):
     look = "import sys; result = {'torch', 'numpy', 'landlock', 'pyseccomp'} & set(sys.modules)"
     assert unconfined.result(look) == "set()"
-    code = f"import wardsum.datasite.sandbox; {look}; print(result)"
+    code = f"import wardsum.sandbox; {look}; print(result)"
     assert subprocess.check_output([sys.executable, "-c", code]) == b"set()\n"
 
 
 def test_an_idle_sandbox_ends_its_server_and_starts_another(fresh, monkeypatch):
-    monkeypatch.setattr("wardsum.datasite.sandbox.client.IDLE_SECONDS", 0.05)
+    monkeypatch.setattr("wardsum.sandbox.client.IDLE_SECONDS", 0.05)
     fresh.result("time.sleep(0.3)")
     fresh.sandbox._resting.join()
     assert fresh.sandbox._server is None

@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wardsum.datasite.sandbox import Limits, wire
-from wardsum.datasite.sandbox.log import KEPT_BYTES, Log
 from wardsum.errors import WardsumError
+from wardsum.sandbox import Limits, wire
+from wardsum.sandbox.log import KEPT_BYTES, Log
 
 MIB = 2**20
 # The child's channel to the agent is descriptor 3, and its output file is 5.
-CLAIM = "from wardsum.datasite.sandbox.wire import Kind, message\n"
+CLAIM = "from wardsum.sandbox.wire import Kind, message\n"
 
 
 @given(st.dictionaries(st.text('a"\\\n\0é🏥'), st.binary(max_size=200)))

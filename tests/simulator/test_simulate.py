@@ -8,9 +8,9 @@ import torch
 
 import wardsum as ws
 from tests.ward import patients, study
-from wardsum.data.task import resolve_task
 from wardsum.errors import WardsumError
-from wardsum.researcher.report import render
+from wardsum.learning.task import resolve_task
+from wardsum.researcher.reporting.report import render
 from wardsum.simulator.population import Population, load
 
 

@@ -6,8 +6,8 @@ from torch import nn
 
 import wardsum as ws
 from wardsum.errors import WardsumError
-from wardsum.study.capture import capture
-from wardsum.study.loading import build_model, load_module
+from wardsum.study.code.capture import capture
+from wardsum.study.code.loading import build_model, load_module
 
 WIDTH = 7
 SECRET = "a token that the code never uses"

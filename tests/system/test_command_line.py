@@ -17,8 +17,8 @@ from wardsum.crypto.fixed_point import signed
 from wardsum.crypto.masks import StudyKey
 from wardsum.demo.consortium import Consortium
 from wardsum.errors import WardsumError
-from wardsum.researcher.store import Stored
-from wardsum.researcher.watching import Watcher
+from wardsum.researcher.running.store import Stored
+from wardsum.researcher.running.watching import Watcher
 from wardsum.study.layout import Layout, carrier_for
 from wardsum.study.messages import Acceptance
 

@@ -17,7 +17,7 @@ from wardsum.text import counted
 
 if TYPE_CHECKING:
     from wardsum.demo.consortium import Consortium
-    from wardsum.researcher.results import Result
+    from wardsum.researcher.reporting.results import Result
 
 
 def demo(
@@ -111,7 +111,7 @@ def _stay(consortium: "Consortium") -> None:
 def _exact_figures(consortium: "Consortium", result: "Result") -> dict[str, Any]:
     """With noise a researcher sees noised counts. The demo can also add up the owners' own."""
     from wardsum.learning.metrics import Tally
-    from wardsum.researcher.results import figures
+    from wardsum.researcher.reporting.results import figures
 
     own = [metrics for site in consortium.sites if (metrics := site.journal(result.id).figures())]
     if not (own and result.manifest.privacy):

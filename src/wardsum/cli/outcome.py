@@ -7,7 +7,7 @@ from wardsum.cli.options import table
 from wardsum.text import counted
 
 if TYPE_CHECKING:
-    from wardsum.researcher.results import Result
+    from wardsum.researcher.reporting.results import Result
 
 _FIGURES = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy", "auc": "AUC"}
 

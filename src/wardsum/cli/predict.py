@@ -23,12 +23,12 @@ def predict(
     \b
     Example: wardsum predict heart-model patients.csv > predictions.csv
     """
-    from wardsum.datasite.confining import own_sandbox
+    from wardsum.sandbox.choosing import own_sandbox
 
     with own_sandbox() as sandbox:
-        from wardsum.data.encoding import load_for_prediction
         from wardsum.data.schema import Mapping
-        from wardsum.datasite import predicting
+        from wardsum.learning.encoding import load_for_prediction
+        from wardsum.sandbox import predicting
         from wardsum.study.trained import TrainedModel
         from wardsum.text import inert
 

@@ -25,7 +25,7 @@ from wardsum.text import counted, visible
 
 if TYPE_CHECKING:
     from wardsum.connection import Connection
-    from wardsum.researcher.overview import Overview
+    from wardsum.researcher.reporting.overview import Overview
     from wardsum.study.definition import Study
 
 app = commands("Write studies, ask hospitals to approve them, and train.")
@@ -82,8 +82,8 @@ def datasets(
             holders = ", ".join(site for site, offer in offers.items() if offer.columns == schema)
             blocks.append("\n  ".join([f"Columns at {holders}", *schema.describe().splitlines()]))
         if mock:
-            from wardsum.data.mock import mock_table
             from wardsum.data.public import table_to_csv
+            from wardsum.data.schema.mock import mock_table
 
             (mock / name).mkdir(parents=True, exist_ok=True)
             for site, offer in offers.items():

@@ -22,7 +22,7 @@ def backup(
     \b
     Example: wardsum site backup /backups/site-monday.zip
     """
-    from wardsum.datasite.backup import back_up
+    from wardsum.datasite.operations.backup import back_up
 
     label = back_up(open_site(home), file)
     answer(
@@ -44,7 +44,7 @@ def restore(
     \b
     Example: wardsum site restore /backups/site-monday.zip
     """
-    from wardsum.datasite import backup
+    from wardsum.datasite.operations import backup
 
     if any(home.expanduser().glob("*")):
         confirm(f"Move {home} aside, end its open studies, and restore {file}?", yes)
@@ -74,7 +74,7 @@ def doctor(home: Home = SITE_HOME, as_json: Json = False) -> None:
     \b
     Example: wardsum site doctor
     """
-    from wardsum.datasite.doctor import examine
+    from wardsum.datasite.operations.doctor import examine
 
     findings = examine(home)
     lines = [

@@ -23,7 +23,7 @@ from wardsum.files import write_durably
 from wardsum.text import counted
 
 if TYPE_CHECKING:
-    from wardsum.datasite.requests import Entry
+    from wardsum.datasite.approval.inbox import Entry
 
 app = typer.Typer()
 

@@ -43,7 +43,7 @@ def serve(
     \b
     Example: wardsum site serve
     """
-    from wardsum.datasite.notifications import Channel, Mail, Notifier, Webhook
+    from wardsum.datasite.agent.notifications import Channel, Mail, Notifier, Webhook
 
     consoles.keep_log()
     site, address = open_site(home), None

@@ -12,11 +12,11 @@ import pandas as pd
 import safetensors.numpy
 from numpy.typing import ArrayLike, NDArray
 
-from wardsum.data.assembly import Assembly, draft_schema, expected_names, narrowed
-from wardsum.data.digests import row_digests
-from wardsum.data.frames import frame_from_arrays, frame_to_arrays, json_array
+from wardsum.data.readers.assembly import Assembly, draft_schema, expected_names, narrowed
+from wardsum.data.readers.sources import read_source
+from wardsum.data.rows.digests import row_digests
+from wardsum.data.rows.frames import frame_from_arrays, frame_to_arrays, json_array
 from wardsum.data.schema import Mapping, Schema
-from wardsum.data.sources import read_source
 from wardsum.errors import WardsumError
 from wardsum.files import write_durably
 

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from wardsum.data.schema import Mapping, Schema
-from wardsum.datasite.datasets import Dataset, Datasets, Reading
-from wardsum.datasite.journal import Journal
-from wardsum.datasite.ledger import Balance, Charge
-from wardsum.datasite.records import Records
-from wardsum.datasite.requests import Entry, Requests
-from wardsum.datasite.review import Review, review
-from wardsum.datasite.scripts import Scripts
+from wardsum.datasite.approval.inbox import Entry, Requests
+from wardsum.datasite.approval.review import Review, review
+from wardsum.datasite.datasets.registry import Dataset, Datasets, Reading
+from wardsum.datasite.release.scripts import Scripts
+from wardsum.datasite.store.journal import Journal
+from wardsum.datasite.store.ledger import Balance, Charge
+from wardsum.datasite.store.records import Records
 from wardsum.errors import WardsumError
 from wardsum.files import locked
 from wardsum.protocol.identity import checked_email
@@ -31,8 +31,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from wardsum.data.table import Table
-    from wardsum.datasite.sandbox import Sandbox
-    from wardsum.datasite.trial import Trial
+    from wardsum.datasite.approval.trial import Trial
+    from wardsum.sandbox import Sandbox
 
 PathLike = Path | str
 
@@ -152,7 +152,7 @@ class Site:
 
     def try_request(self, study: str) -> "Trial":
         """Run it in the sandbox, on mock rows."""
-        from wardsum.datasite.trial import trial
+        from wardsum.datasite.approval.trial import trial
 
         terms = self.inbox.request(self.inbox.entry(study).id).terms
         mock, policy = self.datasets.mock(terms.dataset), self.policy(terms.dataset)
@@ -239,7 +239,7 @@ class Site:
 
     def diagnose(self, study: str, source: "PathLike | Table") -> "pd.DataFrame":
         """A finished study's prediction for each row or image. Nothing of them leaves."""
-        from wardsum.datasite.predicting import predict
+        from wardsum.sandbox.predicting import predict
 
         model = self.model(study)
         dataset = self.datasets.find(model.manifest.dataset)
@@ -248,7 +248,7 @@ class Site:
 
     def sandbox(self) -> "AbstractContextManager[Sandbox]":
         """The agent's while it serves; otherwise one that lasts for the block."""
-        from wardsum.datasite.confining import site_sandbox
+        from wardsum.sandbox.choosing import site_sandbox
 
         return nullcontext(self._shared[0]) if self._shared else site_sandbox(self.home)
 
@@ -267,7 +267,7 @@ class Site:
             self.party.board() as board,
             nullcontext(sandbox) if sandbox else self.sandbox() as shared,
         ):
-            from wardsum.datasite.agent import Agent
+            from wardsum.datasite.agent.agent import Agent
 
             self._shared.append(shared)
             try:

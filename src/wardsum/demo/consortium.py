@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Self
 from wardsum.aggregator.home import Aggregator
 from wardsum.bundled import bundled
 from wardsum.connection import Connection
-from wardsum.datasite.datasets import Reading
+from wardsum.datasite.datasets.registry import Reading
 from wardsum.datasite.site import Site
 from wardsum.errors import WardsumError
 from wardsum.protocol.party import Party
 from wardsum.record import Record
-from wardsum.researcher.watching import Bar
+from wardsum.researcher.running.watching import Bar
 from wardsum.study.definition import Study
 from wardsum.study.manifest import SHARES
 from wardsum.study.settings import Shares

@@ -24,7 +24,7 @@ _INVITATION, _RESEARCHER = "invitation.txt", "research@university.example"
 def setup(folder: str, url: str) -> None:
     """`folder` holds every party's volume. No other container sees more than its own."""
     from wardsum.aggregator.home import SETTINGS, Aggregator
-    from wardsum.datasite.datasets import Reading
+    from wardsum.datasite.datasets.registry import Reading
     from wardsum.datasite.site import Site
     from wardsum.demo.consortium import Hospital
     from wardsum.demo.scenario import Scenario
@@ -86,7 +86,7 @@ def train() -> None:
     from wardsum.connection import connect
     from wardsum.demo.scenario import Scenario
     from wardsum.protocol.board import Unreachable
-    from wardsum.researcher.store import Stored
+    from wardsum.researcher.running.store import Stored
 
     scenario = Scenario.of(None, None, _HOSPITALS)
     with connect(_home()) as researcher:

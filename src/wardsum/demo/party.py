@@ -37,7 +37,7 @@ def _serve(*homes: Path) -> None:
 
     If the first has a login, it gets a console, whose address is the first line of output.
     """
-    from wardsum.datasite.confining import own_sandbox
+    from wardsum.sandbox.choosing import own_sandbox
     from wardsum.web.logins import Logins
 
     stop = threading.Event()

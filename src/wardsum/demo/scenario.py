@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from wardsum.bundled import bundled
 from wardsum.data.public import public_set
 from wardsum.data.table import Table
-from wardsum.data.task import resolve_task
 from wardsum.errors import WardsumError
+from wardsum.learning.task import resolve_task
 from wardsum.simulator.population import Population, load
 from wardsum.study.definition import Study, load_study
 

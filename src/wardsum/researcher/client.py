@@ -13,15 +13,15 @@ from wardsum.protocol.board import Board, Unreachable
 from wardsum.protocol.identity import Card
 from wardsum.protocol.party import Party
 from wardsum.record import explained
-from wardsum.researcher import planning
-from wardsum.researcher.link import NetworkLink
-from wardsum.researcher.overview import Overview, overview
-from wardsum.researcher.progress import Progress
-from wardsum.researcher.results import Result
-from wardsum.researcher.rounds import RoundLoop
-from wardsum.researcher.state import State
-from wardsum.researcher.store import Stored
-from wardsum.researcher.watching import Bar, Watcher
+from wardsum.researcher.planning import plan as planning
+from wardsum.researcher.reporting.overview import Overview, overview
+from wardsum.researcher.reporting.results import Result
+from wardsum.researcher.running.link import NetworkLink
+from wardsum.researcher.running.progress import Progress
+from wardsum.researcher.running.rounds import RoundLoop
+from wardsum.researcher.running.state import State
+from wardsum.researcher.running.store import Stored
+from wardsum.researcher.running.watching import Bar, Watcher
 from wardsum.study import messages
 from wardsum.study.definition import Study
 from wardsum.study.manifest import MAX_REQUEST_BYTES, Manifest, OneOff, Request
@@ -86,7 +86,7 @@ class Researcher:
 
     def mock(self, dataset: str, site: str | None = None, rows: int = 200) -> "pd.DataFrame":
         """Made-up rows that follow a site's schema."""
-        from wardsum.data.mock import mock_table
+        from wardsum.data.schema.mock import mock_table
 
         offer, *_ = self.offers(dataset, [site] if site else None).values()
         return mock_table(offer.columns, rows).frame
@@ -212,7 +212,7 @@ class Researcher:
         return Result.of(stored.request, *stored.restore())
 
     def report(self, study: str, path: Path | str | None = None) -> Path:
-        from wardsum.researcher.report import render
+        from wardsum.researcher.reporting.report import render
 
         stored = self._stored(study)
         if stored.standing().outcome != "done":

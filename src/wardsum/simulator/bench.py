@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wardsum.data.encoding import encode_labels, select_rows
-from wardsum.datasite.predicting import predict
-from wardsum.datasite.sandbox import Sandbox
 from wardsum.errors import WardsumError
+from wardsum.learning.encoding import encode_labels, select_rows
 from wardsum.learning.metrics import Metrics, Tally
-from wardsum.researcher.results import Result, figures
-from wardsum.researcher.watching import Watcher
+from wardsum.researcher.reporting.results import Result, figures
+from wardsum.researcher.running.watching import Watcher
+from wardsum.sandbox import Sandbox
+from wardsum.sandbox.predicting import predict
 from wardsum.simulator.cohort import Holdings, Sites, run_study, site_names
 from wardsum.simulator.population import Population
 from wardsum.study.definition import Study

@@ -11,9 +11,9 @@ from itertools import cycle
 from typing import Any
 from urllib.parse import urlsplit
 
-from wardsum.datasite.confining import own_sandbox
 from wardsum.errors import WardsumError
 from wardsum.protocol.identity import Card, Identity, Signed
+from wardsum.sandbox.choosing import own_sandbox
 from wardsum.simulator.cohort import Answer, Holdings, Sites, cards_of
 from wardsum.simulator.population import Population
 from wardsum.simulator.site import SimulatedSite

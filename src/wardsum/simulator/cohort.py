@@ -11,14 +11,14 @@ import numpy as np
 
 from wardsum.crypto.adder import Adder
 from wardsum.data.table import coarse_size
-from wardsum.datasite.sandbox import Sandbox
 from wardsum.protocol.identity import Card, Identity, Signed
-from wardsum.researcher import planning
-from wardsum.researcher.progress import Progress
-from wardsum.researcher.results import Result
-from wardsum.researcher.rounds import RoundLoop
-from wardsum.researcher.state import State
-from wardsum.researcher.watching import Watcher
+from wardsum.researcher.planning import plan as planning
+from wardsum.researcher.reporting.results import Result
+from wardsum.researcher.running.progress import Progress
+from wardsum.researcher.running.rounds import RoundLoop
+from wardsum.researcher.running.state import State
+from wardsum.researcher.running.watching import Watcher
+from wardsum.sandbox import Sandbox
 from wardsum.simulator.population import Population
 from wardsum.simulator.site import SimulatedSite, open_policy
 from wardsum.study.definition import Study

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from wardsum.data.encoding import encode_labels
 from wardsum.data.public import PUBLIC_SETS, PublicSet, public_set
 from wardsum.data.schema import Mapping, Schema, find_name
 from wardsum.data.table import Table, load_tables
-from wardsum.data.task import Task
 from wardsum.errors import WardsumError
+from wardsum.learning.encoding import encode_labels
+from wardsum.learning.task import Task
 
 Integers = NDArray[np.int64]
 Split = Literal["even", "skewed"]

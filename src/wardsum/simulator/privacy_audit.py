@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from wardsum.charts import chart
-from wardsum.data.encoding import encode_labels, select_rows
-from wardsum.data.mock import mock_table
-from wardsum.data.task import Task
+from wardsum.data.schema.mock import mock_table
 from wardsum.errors import WardsumError
 from wardsum.files import write_durably
+from wardsum.learning.encoding import encode_labels, select_rows
+from wardsum.learning.task import Task
 from wardsum.privacy.audit import one_run_lower_bound
-from wardsum.researcher.results import figures
+from wardsum.researcher.reporting.results import figures
 from wardsum.simulator.bench import Bench, Fold
 from wardsum.simulator.population import Population
 from wardsum.study.choices import with_epsilon

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from wardsum.data.encoding import select_rows
-from wardsum.data.task import Task, resolve_task
-from wardsum.datasite.confining import own_sandbox
 from wardsum.errors import WardsumError
-from wardsum.researcher.results import Result, figures
-from wardsum.researcher.watching import Bar, Watcher
+from wardsum.learning.encoding import select_rows
+from wardsum.learning.task import Task, resolve_task
+from wardsum.researcher.reporting.results import Result, figures
+from wardsum.researcher.running.watching import Bar, Watcher
+from wardsum.sandbox.choosing import own_sandbox
 from wardsum.simulator import population, privacy_audit
 from wardsum.simulator.bench import Bench, Fold
 from wardsum.simulator.cohort import Holdings, LocalSites, Sites

@@ -4,15 +4,15 @@ from functools import cache
 
 from wardsum.crypto.carriers import Carrier
 from wardsum.crypto.masks import StudyKey
-from wardsum.datasite.audit import Audit
-from wardsum.datasite.database import Database
-from wardsum.datasite.gate import Gate
-from wardsum.datasite.releases import Releases, RunFailed
-from wardsum.datasite.rows import Rows
-from wardsum.datasite.runs import Runs
-from wardsum.datasite.sandbox import Sandbox
+from wardsum.datasite.release.gate import Gate
+from wardsum.datasite.release.releases import Releases, RunFailed
+from wardsum.datasite.release.runs import Runs
+from wardsum.datasite.store.audit import Audit
+from wardsum.datasite.store.database import Database
 from wardsum.errors import WardsumError
+from wardsum.learning.rows import Rows
 from wardsum.protocol.identity import Card, Identity, Signed
+from wardsum.sandbox import Sandbox
 from wardsum.simulator.population import Population
 from wardsum.study.manifest import Request
 from wardsum.study.messages import ACCEPTANCE, Acceptance

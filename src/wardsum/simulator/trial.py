@@ -4,13 +4,13 @@ from functools import partial
 
 import numpy as np
 
-from wardsum.data.mock import mock_table
-from wardsum.datasite.confining import own_sandbox
+from wardsum.data.schema.mock import mock_table
 from wardsum.errors import WardsumError
 from wardsum.record import Record
-from wardsum.researcher import calibration
 from wardsum.researcher.client import Researcher
-from wardsum.researcher.watching import Watcher
+from wardsum.researcher.planning import calibration
+from wardsum.researcher.running.watching import Watcher
+from wardsum.sandbox.choosing import own_sandbox
 from wardsum.simulator.cohort import LocalSites, run_study
 from wardsum.simulator.population import Population
 from wardsum.study import cost, statement

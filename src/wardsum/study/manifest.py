@@ -7,8 +7,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AwareDatetime, Field, TypeAdapter, model_validator
 
-from wardsum.data.task import Task
 from wardsum.errors import WardsumError
+from wardsum.learning.task import Task
 from wardsum.privacy.graph.spec import Graph
 from wardsum.protocol.identity import Bytes32, Card, Email, Signed
 from wardsum.record import Record, explained

@@ -13,12 +13,12 @@ from wardsum.study.manifest import Manifest, StageKind
 from wardsum.study.tensors import Tensors, prefixed, under
 
 if TYPE_CHECKING:
-    from wardsum.data.task import Task
     from wardsum.learning.analyses.logistic import LogisticRegression
     from wardsum.learning.analyses.survival import Survival
     from wardsum.learning.analyses.table_one import TableOne
     from wardsum.learning.forest import Forest
     from wardsum.learning.imputation import Medians, Regression
+    from wardsum.learning.task import Task
 
 
 def analysis_for(

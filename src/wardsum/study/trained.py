@@ -11,7 +11,7 @@ from wardsum.errors import WardsumError
 from wardsum.files import write_durably
 from wardsum.learning.metrics import probabilities
 from wardsum.record import explained
-from wardsum.study.job import Job
+from wardsum.study.code.job import Job
 from wardsum.study.manifest import Manifest, TensorSpec
 from wardsum.study.messages import call_tensors
 from wardsum.study.summations import class_logits, model_input
@@ -31,7 +31,7 @@ _ROWS_AT_ONCE = 1 << 16
 
 
 def _in_this_process(parts: Mapping[str, bytes], limit: int) -> bytes:
-    from wardsum.study.worker import work
+    from wardsum.study.code.execution import work
 
     return work(parts)
 
@@ -79,7 +79,7 @@ class TrainedModel:
         in this process. A row outside the study's filter gets no prediction."""
         import pandas as pd
 
-        from wardsum.data.encoding import encode_features, load_for_prediction, passes_filter
+        from wardsum.learning.encoding import encode_features, load_for_prediction, passes_filter
 
         manifest, task = self.manifest, self.manifest.task
         if manifest.analysis:

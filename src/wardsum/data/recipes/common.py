@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wardsum.data.readers import from_rows
+from wardsum.data.readers.files import from_rows
+from wardsum.data.readers.sheet import Sheet
 from wardsum.data.schema import Column, Mapping, listed
-from wardsum.data.sheet import Sheet
 from wardsum.errors import WardsumError
 from wardsum.text import visible
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from wardsum.data.readers.sheet import Sheet, text_of
 from wardsum.data.recipes.history import EVENT_FIELDS, PATIENT_FIELDS, summarise
-from wardsum.data.sheet import Sheet, text_of
 from wardsum.errors import WardsumError
 from wardsum.text import counted, visible
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from wardsum.data.readers.sheet import Sheet
 from wardsum.data.recipes.common import (
     AGE,
     SEX,
@@ -16,7 +17,6 @@ from wardsum.data.recipes.common import (
     yes_or_no,
 )
 from wardsum.data.schema import Column
-from wardsum.data.sheet import Sheet
 
 _ON_ADMISSION = ["admission_type", "admission_location", "insurance", "marital_status", "ethnicity"]
 _DIED = Column(name="hospital_expire_flag", kind="category", levels=("0", "1"))

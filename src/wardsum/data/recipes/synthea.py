@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from wardsum.data.readers.sheet import Sheet
 from wardsum.data.recipes.common import read_table
 from wardsum.data.recipes.history import EVENT_FIELDS, summarise
-from wardsum.data.sheet import Sheet
 
 _EVENTS = {
     "encounter": ["start"],

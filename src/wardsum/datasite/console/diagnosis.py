@@ -12,11 +12,11 @@ from starlette.datastructures import UploadFile
 from starlette.responses import Response
 
 from wardsum.data.schema import Column, repeated
-from wardsum.data.task import Task
+from wardsum.datasite.approval.inbox import Entry
 from wardsum.datasite.console.requests import entry_of
-from wardsum.datasite.requests import Entry
 from wardsum.datasite.site import Site
 from wardsum.errors import WardsumError
+from wardsum.learning.task import Task
 from wardsum.text import inert
 from wardsum.web.pages import Page, Pages, Refusal, Reply, Visit, attachment
 
@@ -100,7 +100,7 @@ def _fields(task: Task) -> tuple[Column, ...]:
 
 def _read(site: Site, visit: Visit, entry: Entry, task: Task) -> "Table":
     """The readers need files, which are gone again before the model runs."""
-    from wardsum.data.encoding import load_for_prediction
+    from wardsum.learning.encoding import load_for_prediction
 
     with tempfile.TemporaryDirectory(dir=site.records.folder(_UPLOADS)) as scratch:
         folder = Path(scratch, "upload")
@@ -144,7 +144,7 @@ def _saved(visit: Visit, folder: Path, several: bool) -> Path:
             shutil.copyfileobj(upload.file, file)
     if not several:
         return folder / names[0]
-    from wardsum.data.pixels import is_image
+    from wardsum.data.readers.pixels import is_image
 
     if others := [name for name in names if not is_image(folder / name)]:
         raise WardsumError(f"{others[0]} is not a scan.", "Give PNG, JPEG, TIFF, DICOM or NIfTI.")

@@ -4,8 +4,8 @@ from collections import Counter
 from datetime import UTC, date, datetime, time
 from typing import TYPE_CHECKING
 
+from wardsum.datasite.approval.inbox import Entry
 from wardsum.datasite.console.code import highlighted
-from wardsum.datasite.requests import Entry
 from wardsum.datasite.site import Site
 from wardsum.errors import WardsumError
 from wardsum.study.messages import State
@@ -13,7 +13,7 @@ from wardsum.text import visible
 from wardsum.web.pages import Page, Pages, Redirect, Refusal, Reply, Visit
 
 if TYPE_CHECKING:
-    from wardsum.datasite.trial import Trial
+    from wardsum.datasite.approval.trial import Trial
 
 PAGE_ROWS = 50
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from wardsum.data.schema import Column, find_name, listed
-from wardsum.data.task import Task
 from wardsum.errors import WardsumError
 from wardsum.learning.summation import Floats, Integers, Sample
+from wardsum.learning.task import Task
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from wardsum.data.schema import listed
-from wardsum.data.task import Task
 from wardsum.errors import WardsumError
 from wardsum.learning.analyses import newton
 from wardsum.learning.analyses.design import Design
 from wardsum.learning.analyses.fit import Fit, fit_of
 from wardsum.learning.analyses.limits import blocks
 from wardsum.learning.summation import Floats, Integers, Parameters, Sample
+from wardsum.learning.task import Task
 
 
 def event_of(task: Task, method: str) -> str:

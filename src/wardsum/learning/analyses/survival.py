@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from wardsum.data.schema import listed, spelled
-from wardsum.data.task import Task
 from wardsum.errors import WardsumError
 from wardsum.learning.analyses import newton
 from wardsum.learning.analyses.columns import Groups, named, numbers
@@ -17,6 +16,7 @@ from wardsum.learning.analyses.fit import Fit, fit_of
 from wardsum.learning.analyses.limits import refuse_if_large
 from wardsum.learning.analyses.logistic import event_of
 from wardsum.learning.summation import Floats, Integers, Parameters, Sample
+from wardsum.learning.task import Task
 from wardsum.record import Record
 from wardsum.text import counted
 

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardsum.data.schema import Column, listed
-from wardsum.data.task import Task
 from wardsum.learning.analyses.columns import Groups, levels_of, numbers, places
 from wardsum.learning.analyses.description import Count, Description, Summary, Variable
 from wardsum.learning.analyses.limits import refuse_if_large
 from wardsum.learning.analyses.suppression import least_cell, lower_bounds, without_rare_values
 from wardsum.learning.summation import Floats, Integers, Parameters, Sample
+from wardsum.learning.task import Task
 
 Flags = NDArray[np.bool_]
 

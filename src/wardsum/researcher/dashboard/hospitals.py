@@ -4,7 +4,7 @@ from itertools import islice
 
 from wardsum.researcher.dashboard.overviews import overviews
 from wardsum.researcher.dashboard.runs import Runs
-from wardsum.researcher.store import Stored
+from wardsum.researcher.running.store import Stored
 from wardsum.web.pages import Page, Pages, Reply, Visit
 
 _OPEN_STUDIES = 10

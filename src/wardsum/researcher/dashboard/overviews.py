@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from wardsum.protocol.board import Unreachable
 from wardsum.researcher.client import Researcher
-from wardsum.researcher.overview import Overview
-from wardsum.researcher.store import Stored
+from wardsum.researcher.reporting.overview import Overview
+from wardsum.researcher.running.store import Stored
 
 
 def overviews(researcher: Researcher, studies: Iterable[Stored]) -> dict[str, Overview]:

@@ -5,8 +5,8 @@ import threading
 
 from wardsum.errors import WardsumError
 from wardsum.researcher.client import Researcher
-from wardsum.researcher.progress import Progress
-from wardsum.researcher.watching import Watcher
+from wardsum.researcher.running.progress import Progress
+from wardsum.researcher.running.watching import Watcher
 
 log = logging.getLogger("wardsum.dashboard")
 

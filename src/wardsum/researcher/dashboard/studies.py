@@ -9,11 +9,11 @@ from starlette.responses import Response
 
 from wardsum import charts
 from wardsum.errors import WardsumError
-from wardsum.researcher import report
 from wardsum.researcher.dashboard.overviews import overviews
 from wardsum.researcher.dashboard.runs import Runs
-from wardsum.researcher.results import Result
-from wardsum.researcher.store import Stored
+from wardsum.researcher.reporting import report
+from wardsum.researcher.reporting.results import Result
+from wardsum.researcher.running.store import Stored
 from wardsum.study.manifest import Manifest
 from wardsum.web.pages import Page, Pages, Redirect, Refusal, Reply, Visit, attachment
 

@@ -1,0 +1,1 @@
+"""From a hospital's files and databases to typed columns and pixels."""

@@ -1,0 +1,225 @@
+"""A source's rows as named columns of text, and finding the table among titles and totals."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import date, time
+from decimal import Decimal
+from itertools import zip_longest
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from wardsum.data.readers.cells import NO_NUMBER, Cells, decimal_marks, tidy
+from wardsum.data.schema import (
+    MAX_COLUMNS,
+    MAX_NAME,
+    Column,
+    Mapping,
+    find_name,
+    listed,
+    name_key,
+    repeated,
+)
+from wardsum.errors import WardsumError
+from wardsum.text import counted
+
+HEAD_ROWS = 60
+_MAX_FOOTNOTES = 10
+_NUMERIC = re.compile(r"[-+\u2212]?[.,]?\d[\d.,\s]*([eE][-+]?\d+)?")
+_SUMMARY = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|mean|average):?")
+
+
+@dataclass
+class Sheet:
+    origin: str
+    columns: dict[str, Cells]
+    length: int
+    notes: list[str] = field(default_factory=list)
+    named: bool = True  # False if the file has no header and nothing gave one
+    images: NDArray[np.uint8] | None = None
+    image_digests: NDArray[np.uint64] | None = None
+    image_owners: NDArray[np.intp] | None = None  # DICOM's patients, numbered, for the draft alone
+    held_out: NDArray[np.bool_] | None = None
+    row_names: list[str] | None = None
+    patient_id: str | None = None  # the column that a recipe knows to be the patient
+    declared: dict[str, Column] = field(default_factory=dict)  # by a recipe, for the draft
+
+    def column(self, name: str, purpose: str) -> Cells:
+        if found := find_name(name, self.columns):
+            return self.columns[found]
+        raise WardsumError(
+            f"{self.origin} has no column {listed([name])} {purpose}.",
+            f"Its columns are {listed(self.columns, 60)}.",
+        )
+
+
+class Layout(NamedTuple):
+    names: list[str] | None
+    start: int  # the first row of data, from 0
+    notes: list[str]
+    decimal: str | None = None  # unless the cells prove a mark
+
+
+def text_of(value: object) -> str:
+    """A typed cell of a workbook or database, as text that reads back the same."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e18:
+        return str(int(value))
+    if isinstance(value, float | Decimal):
+        text = str(value)  # a fourth decimal tells 1.234 from a thousand and more
+        return text + "0" if text[-4:-3] == "." and text[-3:].isdigit() else text
+    if isinstance(value, date | time):
+        return value.isoformat()
+    return "" if value is None else str(value)
+
+
+def transposed(rows: Iterable[Sequence[str]], width: int) -> list[pa.Array]:
+    columns = zip_longest([""] * width, *rows, fillvalue="")
+    return [pa.array(column[1:], pa.large_string()) for column in columns]
+
+
+def check_width(columns: int, origin: str) -> None:
+    if columns > MAX_COLUMNS:
+        raise WardsumError(f"{origin} has over {MAX_COLUMNS:,} columns.", "Export fewer.")
+
+
+def find_layout(
+    head: list[list[str]], expected: Collection[str], origin: str, mapping: Mapping
+) -> Layout:
+    """Find the header among the first rows, by the names expected or else by its looks."""
+    check_width(max(map(len, head), default=0), origin)
+    rows = {i: [tidy(cell) for cell in row] for i, row in enumerate(head) if "".join(row).strip()}
+    if not rows:
+        raise WardsumError(f"{origin} is empty.", "Export the table again.")
+    keys = {name_key(name) for name in expected if not _NUMERIC.fullmatch(name)}
+    filled = {i: sum(map(bool, row)) + (not row[0] and all(row[1:])) for i, row in rows.items()}
+    known = {
+        i: len(keys.intersection(map(name_key, row))) if keys else 0 for i, row in rows.items()
+    }
+    full = [i for i in rows if filled[i] >= 0.75 * max(filled.values())]
+
+    def below(index: int) -> list[list[str]]:
+        return [row for i, row in rows.items() if i > index]
+
+    def names_numbers(index: int) -> bool:
+        return bool(_text_over_numbers(rows[index], below(index)))
+
+    top = max(rows, key=known.__getitem__)
+    if known[top] < 2 and not (known[top] and top == full[0]):
+        top = full[0]
+        grouped = repeated(filter(None, rows[top])) and top + 1 in full and names_numbers(top + 1)
+        if grouped and not mapping.header:
+            top += 1  # the row above names groups of columns
+        elif mapping.header or not _is_header(rows[top], below(top)):
+            start = next((i for i in rows if filled[i] > 1), top)
+            return Layout(None, start, _skipped(rows, start))
+    return Layout(rows[top], top + 1, _skipped(rows, top))
+
+
+def _skipped(rows: Iterable[int], top: int) -> list[str]:
+    above = sum(index < top for index in rows)
+    return [f"Skipped {counted(above, 'row')} above the table."] if above else []
+
+
+def _text_over_numbers(row: list[str], body: list[list[str]]) -> bool | None:
+    """Whether the columns of numbers start with words; None if there is no such column."""
+    tops = []
+    for top, *cells in zip_longest(row, *body, fillvalue=""):
+        values = [cell for cell in cells if cell.lower() not in NO_NUMBER]
+        if values and sum(bool(_NUMERIC.fullmatch(cell)) for cell in values) >= 0.8 * len(values):
+            tops.append(top)
+    words = [top for top in tops if top.lower() not in NO_NUMBER and not _NUMERIC.fullmatch(top)]
+    return 3 * len(words) >= len(tops) if tops else None
+
+
+def _is_header(row: list[str], body: list[list[str]]) -> bool:
+    numbers = [cell for cell in row if _NUMERIC.fullmatch(cell)]
+    if len(numbers) > 4 and numbers == [str(place) for place in range(len(numbers))]:
+        return True  # pandas numbers unnamed columns
+    if (verdict := _text_over_numbers(row, body)) is not None:
+        return verdict
+    columns = zip_longest(row, *body, fillvalue="")
+    recurring = sum(bool(top) and top in cells for top, *cells in columns)
+    return 2 * (recurring + len(numbers)) < len(row)
+
+
+def build_sheet(origin: str, layout: Layout, texts: list[pa.Array], mapping: Mapping) -> Sheet:
+    """Name the columns, and leave out unnamed empty columns and rows that hold no record."""
+    check_width(len(texts), origin)
+    notes = list(layout.notes)
+    fills = np.zeros(len(texts[0]) if texts else 0, dtype=np.int32)  # each row's filled cells
+    columns = []
+    for name, text in zip_longest(layout.names or (), texts):
+        text = pa.repeat("", len(fills)) if text is None else text
+        text = pc.utf8_trim_whitespace(text.cast(pa.large_string()).fill_null(""))
+        text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+        filled = pc.binary_length(text).to_numpy() > 0
+        fills += filled
+        columns.append((name or "", text, bool(filled.any())))
+    if layout.names is None:  # places matter, so only a trailing separator's column goes
+        while len(columns) > len(mapping.header) and not columns[-1][2]:
+            columns.pop()
+    else:
+        columns = [column for column in columns if column[0] or column[2]]
+    used = fills > 0
+    for row, reason in _trimmings([text for _, text, _ in columns], fills):
+        used[row] = False
+        notes.append(f"Skipped row {layout.start + row + 1}, which {reason}.")
+    if not used.any():
+        raise WardsumError(f"{origin} has no rows of data.", "Export the table again.")
+
+    names = _names(origin, [name for name, _, _ in columns], layout.names is not None, mapping)
+    kept = [text if used.all() else text.filter(used) for _, text, _ in columns]
+    marks = decimal_marks(pa.concat_arrays([text[: 1 + 50_000 // len(kept)] for text in kept]))
+    decimal = mapping.decimal or (marks.pop() if len(marks) == 1 else layout.decimal)
+    rows = used.nonzero()[0] + layout.start + 1
+    cells = {n: Cells(n, text, rows, origin, decimal) for n, text in zip(names, kept, strict=True)}
+    return Sheet(origin, cells, len(rows), notes, named=bool(layout.names or mapping.header))
+
+
+def _trimmings(texts: list[pa.Array], fills: NDArray[np.int32]) -> Iterator[tuple[int, str]]:
+    """Rows that people put around a table's records."""
+    rows = fills.nonzero()[0]
+    if len(rows) < 2:
+        return
+    if not any(text[rows[0]].as_py().strip("-") for text in texts):
+        yield rows[0], "holds only dashes"
+    last = rows[-1]
+    if len(records := (fills > 1).nonzero()[0]) > len(rows) / 2:
+        footnotes = rows[rows > records[-1]]
+        if 0 < len(footnotes) <= _MAX_FOOTNOTES and footnotes[0] > records[-1] + 1:
+            yield from ((row, "is a note below the table") for row in footnotes)
+            last = records[-1]
+    if _is_summary(texts, last):
+        yield last, "sums up the others"
+
+
+def _is_summary(texts: list[pa.Array], row: int) -> bool:
+    for text in texts:
+        word = text[row].as_py()
+        if word and not _NUMERIC.fullmatch(word):
+            once = pc.index(text, text[row]).as_py() == row
+            return row > 1 and once and bool(_SUMMARY.fullmatch(word))
+    return False
+
+
+def _names(origin: str, found: list[str], has_header: bool, mapping: Mapping) -> list[str]:
+    if mapping.header and not has_header:
+        if len(mapping.header) != len(found):
+            raise WardsumError(
+                f"{origin} has {counted(len(found), 'column')}, "
+                f"but the mapping's header names {len(mapping.header)}.",
+                "List every column of the file in `header`, in order.",
+            )
+        found = list(mapping.header)
+    blank = "unnamed" if has_header else "column"
+    names = [name[:MAX_NAME] or f"{blank}_{place}" for place, name in enumerate(found, 1)]
+    if twice := repeated(names):
+        raise WardsumError(
+            f"{origin} has several columns named {listed(twice)}.",
+            "Give each column its own name, in one header row.",
+        )
+    return names

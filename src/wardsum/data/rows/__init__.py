@@ -1,0 +1,1 @@
+"""Rows as they are stored and told apart."""

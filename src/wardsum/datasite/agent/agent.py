@@ -1,0 +1,224 @@
+"""The site's agent. It only dials out, and all its state is on the board or in the database."""
+
+import sqlite3
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from wardsum.datasite.agent.anchor import Anchor
+from wardsum.datasite.agent.serving import Serving, log
+from wardsum.datasite.approval.inbox import Entry
+from wardsum.errors import WardsumError
+from wardsum.protocol.board import Board, Listing, Notice, Unreachable
+from wardsum.protocol.identity import Card, Signed
+from wardsum.record import explained
+from wardsum.sandbox import Sandbox
+from wardsum.study.manifest import MAX_REQUEST_BYTES
+from wardsum.study.messages import OPEN, Catalog, Closing, Status, call_byte_limit, call_tensors
+from wardsum.study.tensors import unpack
+from wardsum.study.trained import TrainedModel
+from wardsum.text import visible
+
+if TYPE_CHECKING:
+    from wardsum.datasite.site import Site
+
+_TICK_SECONDS, _ANCHOR_SECONDS, _LONG_POLL_SECONDS = 0.2, 5, 25
+# Only a permission changed with Syft's own tools has to wait this long.
+_OFFER_SECONDS = 30
+# The aggregator clears slots that nobody has touched for long.
+_REFRESH_SECONDS = 3600
+
+
+class Agent:
+    def __init__(
+        self, site: "Site", board: Board, sandbox: Sandbox, received: Callable[[Entry], None]
+    ) -> None:
+        self._site, self._inbox, self._records = site, site.inbox, site.records
+        self._board, self._sandbox, self._received = board, sandbox, received
+        self._anchor = Anchor(site.records, site.inbox, board)
+        self._wake = threading.Event()
+        self._listing: Listing | None = None
+        self._handled: set[Notice] = set()
+        self._serving: dict[str, Serving] = {}
+        self._catalogs: dict[str, Catalog] = {}
+        self._cards: dict[str, Card] = {}
+        self._due = defaultdict[str, float](float)
+        self._offered: object = None
+        self._complaints: dict[Callable[[], None], str] = {}
+
+    def run(self, stop: threading.Event, ready: Callable[[], None]) -> None:
+        while not self._try(self._begin):
+            if stop.wait(5 * _TICK_SECONDS):
+                return
+        threading.Thread(target=self._listen, args=[stop], daemon=True).start()
+        ready()
+        try:
+            while not stop.is_set():
+                self._wake.clear()
+                self._wake.wait(_TICK_SECONDS * (1 if self._try(self._tick) else 3))
+        finally:
+            for serving in self._serving.values():
+                serving.end()
+
+    def _begin(self) -> None:
+        self._anchor.update()
+        for path in self._records.folder("keys").iterdir():
+            if (entry := self._inbox.find(path.name)) and entry.state not in OPEN:
+                self._inbox.settle(entry)
+        self._tick()
+
+    def _listen(self, stop: threading.Event) -> None:
+        def poll() -> None:
+            self._listing = listing = self._board.listing(self._listing, _LONG_POLL_SECONDS)
+            self._pass_on_calls(listing)
+            self._wake.set()
+
+        while not stop.is_set():
+            if not self._try(poll):
+                stop.wait(2 * _TICK_SECONDS)
+
+    def _pass_on_calls(self, listing: Listing) -> None:
+        for notice in listing.notices:
+            kind, _, study = notice.slot.partition("/")
+            serving = self._serving.get(study)
+            if kind == "round" and serving and notice.sender == serving.researcher:
+                serving.call(notice.version)
+
+    def _tick(self) -> None:
+        if self._is_due("refresh", _REFRESH_SECONDS):
+            self._records.database.execute(
+                "UPDATE studies SET told = 0 WHERE state IN (?, ?)", *OPEN
+            )
+            self._catalogs.clear()
+        if self._is_due("reconcile", _TICK_SECONDS):
+            start = time.monotonic()
+            self._follow_roster()
+            self._inbox.reconcile()
+            self._due["reconcile"] += 20 * (time.monotonic() - start)
+        listing = self._listing
+        if listing:
+            self._handle(listing)
+        self._start_and_end_threads()
+        if listing:
+            self._pass_on_calls(self._listing or listing)
+        for entry in self._inbox.untold():
+            self._tell(entry)
+        revision = self._site.datasets.revision()
+        if self._is_due("offer", _OFFER_SECONDS) or revision != self._offered:
+            self._offered = None
+            self._offer()
+            self._offered = revision
+        if self._is_due("anchor", _ANCHOR_SECONDS):
+            self._anchor.update()
+
+    def _is_due(self, task: str, seconds: float) -> bool:
+        if due := time.monotonic() >= self._due[task]:
+            self._due[task] = time.monotonic() + seconds
+        return due
+
+    def _follow_roster(self) -> None:
+        cards = self._site.party.roster.cards()
+        if cards != self._cards:
+            self._site.audit_roster()
+            self._cards, self._offered = cards, None
+            self._handled.clear()
+            self._catalogs.clear()
+
+    def _handle(self, listing: Listing) -> None:
+        self._handled &= set(listing.notices)
+        for notice in listing.notices:
+            kind, _, study = notice.slot.partition("/")
+            sender = self._cards.get(notice.sender)
+            if notice in self._handled or not sender or kind not in ("request", "closing"):
+                continue
+            try:
+                (self._take_request if kind == "request" else self._take_closing)(sender, study)
+            except (Unreachable, OSError, sqlite3.Error):
+                raise
+            except Exception as error:  # No one message may keep the site from all the others.
+                cause = error.cause if isinstance(error, WardsumError) else "It cannot be read."
+                log.warning(
+                    "Refused %s from %s: %s", notice.slot, sender.email, visible(str(error))
+                )
+                if kind == "request" and not self._inbox.find(study):
+                    denial = Status(state="denied", reason=cause[:4000])
+                    self._board.post(f"status/{study}", [sender], denial.to_bytes())
+            self._handled.add(notice)
+
+    def _take_request(self, sender: Card, study: str) -> None:
+        if self._inbox.find(study):
+            # Posting it again is how a researcher asks for a status that went missing.
+            self._records.database.execute("UPDATE studies SET told = 0 WHERE id = ?", study)
+        elif body := self._board.read(sender, f"request/{study}", MAX_REQUEST_BYTES):
+            with explained("The request", "Both sides need the same version of Wardsum."):
+                entry = self._inbox.receive(Signed.model_validate_json(body), sender)
+            log.info("Request %s from %s is %s", entry.id, entry.researcher, entry.state)
+            self._received(entry)
+
+    def _take_closing(self, sender: Card, study: str) -> None:
+        entry = self._inbox.find(study)
+        if not (entry and entry.researcher == sender.email and entry.state in OPEN):
+            return
+        if body := self._board.read(sender, f"closing/{study}", 1024):
+            with explained("The closing", "Both sides need the same version of Wardsum."):
+                done = Closing.model_validate_json(body).outcome == "done"
+            done = done and entry.state == "accepted" and entry.kind == "study"
+            if done:
+                self._keep_model(sender, entry.id)
+            self._inbox.close(entry.id, "done" if done else "cancelled", sender.email)
+            log.info("Study %s is %s", entry.id, "done" if done else "cancelled")
+
+    def _keep_model(self, sender: Card, study: str) -> None:
+        manifest = self._inbox.request(study).manifest
+        body = self._board.read(sender, f"model/{study}", call_byte_limit(manifest))
+        if body and not manifest.analysis:
+            model = TrainedModel(manifest, unpack(body, call_tensors(manifest)))
+            model.save(self._records.folder("models") / study)
+
+    def _start_and_end_threads(self) -> None:
+        query = "SELECT id FROM studies WHERE state = 'accepted'"
+        accepted = {row[0] for row in self._records.database.execute(query)}
+        for study in self._serving.keys() - accepted:
+            self._serving.pop(study).end()
+        for study in accepted - self._serving.keys():
+            serving = Serving(
+                self._site, study, self._board, self._sandbox, self._anchor, self._wake.set
+            )
+            self._serving[study] = serving
+            serving.start()
+
+    def _tell(self, entry: Entry) -> None:
+        if researcher := self._cards.get(entry.researcher):
+            if entry.state == "accepted" and not self._inbox.has_key(entry.id):
+                entry = self._inbox.close(entry.id, "ended", "site", "the study's key is gone")
+            if entry.kind == "one-off" and (outputs := self._site.scripts.released(entry.id)):
+                self._board.post(f"outputs/{entry.id}", [researcher], outputs.to_bytes())
+            self._board.post(
+                f"status/{entry.id}", [researcher], self._inbox.status(entry).to_bytes()
+            )
+        self._records.database.execute(
+            "UPDATE studies SET told = ? WHERE id = ?", entry.changes, entry.id
+        )
+
+    def _offer(self) -> None:
+        researchers = [card.email for card in self._cards.values() if card.role == "researcher"]
+        for email, catalog in self._site.datasets.catalogs(researchers).items():
+            if catalog != self._catalogs.get(email):
+                self._board.post(f"catalog/{email}", [self._cards[email]], catalog.to_bytes())
+                self._catalogs[email] = catalog
+
+    def _try(self, action: Callable[[], None]) -> bool:
+        """Outages and full disks pass, so each is reported once and the action is tried again."""
+        try:
+            action()
+        except Exception as error:
+            if str(error) != self._complaints.get(action):
+                expected = isinstance(error, WardsumError | OSError | sqlite3.Error)
+                log.warning("%s", error, exc_info=not expected)
+            self._complaints[action] = str(error)
+            return False
+        if complaint := self._complaints.pop(action, ""):
+            log.info("That has passed: %s", complaint.splitlines()[0])
+        return True

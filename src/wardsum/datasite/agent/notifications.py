@@ -1,0 +1,137 @@
+"""Telling an owner of new requests. A message holds the id, the researcher and a link, no more."""
+
+import logging
+import queue
+import smtplib
+import ssl
+import threading
+from collections.abc import Callable, Sequence
+from email.message import EmailMessage
+from email.utils import formatdate, make_msgid
+from typing import NamedTuple, Self
+from urllib.parse import SplitResult, unquote, urlsplit
+
+import httpx
+
+from wardsum.datasite.approval.inbox import MAX_OPEN_REQUESTS, Entry
+from wardsum.errors import WardsumError
+from wardsum.protocol.identity import checked_email
+
+_TIMEOUT_SECONDS, _PAUSES = 10, (0, 2, 30)
+_SMTP_PORTS = {"smtp": 587, "smtps": 465, "smtp+plain": 25}
+
+log = logging.getLogger("wardsum.notifications")
+
+
+class Message(NamedTuple):
+    id: str
+    researcher: str
+    link: str | None
+
+    @property
+    def text(self) -> str:
+        where = self.link or f"wardsum site show {self.id}"
+        return f"{self.researcher} has sent request {self.id}. To review it: {where}"
+
+
+Channel = Callable[[Message], None]
+
+
+class Webhook:
+    def __init__(self, url: str) -> None:
+        _checked(url, ("https", "http"), "webhook")
+        self._url = url
+
+    def __call__(self, message: Message) -> None:
+        body, tls = {**message._asdict(), "text": message.text}, ssl.create_default_context()
+        # Streaming leaves the reply's body unread, however long or slow it is.
+        with httpx.stream(
+            "POST", self._url, json=body, timeout=_TIMEOUT_SECONDS, verify=tls
+        ) as reply:
+            if not reply.is_success:
+                raise OSError(f"it answered with status {reply.status_code}")
+
+
+class Mail:
+    def __init__(self, smtp: str | None, sender: str, recipients: Sequence[str]) -> None:
+        if not (smtp and recipients):
+            raise WardsumError("Mail needs a server and a recipient.", "Give --smtp and --mail-to.")
+        self._server = _checked(smtp, tuple(_SMTP_PORTS), "mail server")
+        self._sender, self._recipients = sender, [checked_email(to) for to in recipients]
+        if self._server.scheme == "smtp+plain" and self._server.username:
+            raise WardsumError("The mail password would travel in the clear.", "Use smtp://.")
+
+    def __call__(self, message: Message) -> None:
+        mail = EmailMessage()
+        mail["Subject"] = f"Wardsum request {message.id} from {message.researcher}"
+        mail["From"], mail["To"] = self._sender, ", ".join(self._recipients)
+        mail["Date"] = formatdate(usegmt=True)
+        mail["Message-ID"] = make_msgid(domain=self._sender.partition("@")[2])
+        mail.set_content(message.text)
+        server, tls = self._server, ssl.create_default_context()
+        address = server.hostname or "", server.port or _SMTP_PORTS[server.scheme]
+        with (
+            smtplib.SMTP_SSL(*address, timeout=_TIMEOUT_SECONDS, context=tls)
+            if server.scheme == "smtps"
+            else smtplib.SMTP(*address, timeout=_TIMEOUT_SECONDS)
+        ) as connection:
+            if server.scheme == "smtp":
+                connection.starttls(context=tls)
+            if server.username:
+                connection.login(unquote(server.username), unquote(server.password or ""))
+            connection.send_message(mail)
+
+
+class Notifier:
+    """Call it with each new request. It never waits: every channel has a queue and a thread."""
+
+    def __init__(self, channels: Sequence[Channel], console: str | None) -> None:
+        self._console, self._closed = console, threading.Event()
+        self._queues = {each: queue.Queue[Message](MAX_OPEN_REQUESTS) for each in channels}
+
+    def __enter__(self) -> Self:
+        for channel in self._queues:
+            threading.Thread(target=self._deliver, args=[channel], daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+
+    def __call__(self, entry: Entry) -> None:
+        link = self._console and f"{self._console}/requests/{entry.id}"
+        for waiting in self._queues.values():
+            try:
+                waiting.put_nowait(Message(entry.id, entry.researcher, link))
+            except queue.Full:
+                log.warning("Request %s goes unannounced: too many messages wait.", entry.id)
+
+    def _deliver(self, channel: Channel) -> None:
+        while not self._closed.is_set():
+            try:
+                message = self._queues[channel].get(timeout=1)
+            except queue.Empty:
+                continue
+            for pause in _PAUSES:
+                if self._closed.wait(pause) or _sent(channel, message):
+                    break
+
+
+def _sent(channel: Channel, message: Message) -> bool:
+    try:
+        channel(message)
+    except (OSError, ValueError, httpx.HTTPError, httpx.InvalidURL) as error:
+        log.warning("%s could not announce %s: %r", type(channel).__name__, message.id, error)
+        return False
+    return True
+
+
+def _checked(url: str, schemes: Sequence[str], what: str) -> SplitResult:
+    """The error does not repeat the address, which may hold a secret."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in schemes and parts.hostname and parts.port != 0:
+            return parts
+    except ValueError:
+        pass
+    forms = " or ".join(f"{scheme}://HOST" for scheme in schemes)
+    raise WardsumError(f"The {what}'s address is not valid.", f"Start it with {forms}.")

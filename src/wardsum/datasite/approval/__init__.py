@@ -1,0 +1,1 @@
+"""Requests: their intake, their review and the owner's decision."""

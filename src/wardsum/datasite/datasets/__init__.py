@@ -1,0 +1,1 @@
+"""The datasets that a site holds and offers."""

@@ -1,0 +1,1 @@
+"""The only ways out for anything that depends on a patient."""

@@ -1,0 +1,1 @@
+"""What a site keeps. Each table of its database has one owning module."""

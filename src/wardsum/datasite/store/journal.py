@@ -1,0 +1,41 @@
+"""What only the owner sees of a study: its output, and this site's own figures."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+from wardsum.datasite.store.records import Records
+from wardsum.files import write_durably
+from wardsum.learning.metrics import Metrics
+from wardsum.text import visible
+
+_LOG_BYTES = 1 << 20
+
+
+class Journal:
+    def __init__(self, records: Records, study: str) -> None:
+        folder = records.folder("logs")
+        self._log, self._figures = folder / f"{study}.log", folder / f"{study}.figures.json"
+
+    def write(self, text: str) -> None:
+        """Only the latest megabyte is kept."""
+        with self._log.open("a", encoding="utf-8") as file:
+            file.write(
+                f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {visible(text, lines=True).rstrip()}\n"
+            )
+        if self._log.stat().st_size > 2 * _LOG_BYTES:
+            write_durably(self._log, self._log.read_bytes()[-_LOG_BYTES:].partition(b"\n")[2])
+
+    def read(self) -> str:
+        return _content(self._log).decode(errors="replace")
+
+    def keep_figures(self, metrics: Metrics) -> None:
+        write_durably(self._figures, metrics.to_bytes())
+
+    def figures(self) -> Metrics | None:
+        """From the latest evaluation, on this site's held-out patients."""
+        content = _content(self._figures)
+        return Metrics.model_validate_json(content) if content else None
+
+
+def _content(path: Path) -> bytes:
+    return path.read_bytes() if path.exists() else b""

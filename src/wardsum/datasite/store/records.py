@@ -1,0 +1,79 @@
+"""A site's folder: its identity, database, audit log, ledger and policies."""
+
+import hashlib
+import secrets
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wardsum.datasite.store.audit import Audit
+from wardsum.datasite.store.database import Database
+from wardsum.datasite.store.ledger import Ledger
+from wardsum.errors import WardsumError
+from wardsum.files import locked, private_folder, write_durably
+from wardsum.protocol.party import Party
+from wardsum.study.policy import Policy
+
+if TYPE_CHECKING:
+    from wardsum.syftbox.datasets import DatasetStore
+    from wardsum.syftbox.jobs import JobStore
+
+DATABASE, SECRET, AUDIT_HEAD, SYFTBOX = "site.db", "site.secret", "audit-head.json", "syftbox"
+
+
+class Records:
+    def __init__(self, party: Party) -> None:
+        self.party, self.home, self.email = party, party.home, party.card.email
+        self._secret = self._read_secret()
+        self.database = Database(self.home / DATABASE)
+        self.audit = Audit(self.database, self.key("audit"), self.home / AUDIT_HEAD)
+        self.ledger = Ledger(self.database, self.audit)
+        if not (self.home / AUDIT_HEAD).exists():
+            with self.database.transaction():
+                if not self.audit.head().number:
+                    self.audit.accept_head()
+
+    def key(self, purpose: str) -> bytes:
+        """Unlike the identity, these never change, so neither do the patients' lots."""
+        return hashlib.blake2b(purpose.encode(), digest_size=32, key=self._secret).digest()
+
+    def folder(self, name: str) -> Path:
+        return private_folder(self.home / name)
+
+    # Syft takes half a second to import, which most commands can do without.
+    @cached_property
+    def syft_datasets(self) -> "DatasetStore":
+        from wardsum.syftbox.datasets import DatasetStore
+
+        return DatasetStore(self.folder(SYFTBOX), self.email)
+
+    @cached_property
+    def syft_jobs(self) -> "JobStore":
+        from wardsum.syftbox.jobs import JobStore
+
+        return JobStore(self.folder(SYFTBOX), self.email)
+
+    def policy(self, dataset: str | None = None) -> Policy:
+        """A dataset's own policy if it has one, and otherwise the site's."""
+        stored = self.database.setting(f"policy/{dataset}") or self.database.setting("policy/")
+        return Policy.model_validate_json(stored) if stored else Policy(version=1)
+
+    def set_policy(self, policy: Policy, dataset: str | None, actor: str) -> None:
+        with self.database.transaction():
+            self.database.set(f"policy/{dataset or ''}", policy.model_dump_json())
+            self.audit.add(
+                actor, "policy set", dataset=dataset, policy=policy.model_dump(mode="json")
+            )
+
+    @property
+    def paused(self) -> bool:
+        return bool(self.database.setting("paused"))
+
+    def _read_secret(self) -> bytes:
+        path = self.home / SECRET
+        with locked(self.home / "secret.lock"):
+            if not path.exists():
+                if (self.home / DATABASE).exists():
+                    raise WardsumError(f"{path} is missing.", "Restore the site from a backup.")
+                write_durably(path, secrets.token_bytes(32))
+            return path.read_bytes()

@@ -1,0 +1,243 @@
+"""Which rows, inputs and outcome a study reads. It travels in the signed manifest."""
+
+import difflib
+import math
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from wardsum.data.schema import (
+    MAX_COLUMNS,
+    Column,
+    ImageShape,
+    Schema,
+    describe_image,
+    find_name,
+    listed,
+    repeated,
+)
+from wardsum.data.schema.condition import Comparison, Condition, parse_condition, parse_label
+from wardsum.errors import WardsumError, refuse_all
+from wardsum.record import Record, explained
+from wardsum.text import visible
+
+MAX_INPUTS = 50_000
+MAX_CLASSES = 100
+_MAX_INTEGER_CLASSES = 21
+
+
+class Outcome(Record):
+    """A column whose values are the classes, or a comparison that is false (0) or true (1)."""
+
+    column: Column
+    comparison: Comparison | None = None
+
+    @model_validator(mode="after")
+    def _has_classes(self) -> Self:
+        name, bounds = self.column.name, self.column.bounds
+        if self.comparison:
+            if self.comparison.column != name:
+                raise ValueError("the outcome compares another column than it declares")
+            if problem := self.comparison.problem_with(self.column):
+                raise ValueError(problem)
+        elif bounds and (
+            self.column.kind == "number" or bounds[1] - bounds[0] >= _MAX_INTEGER_CLASSES
+        ):
+            raise ValueError(f'{name!r} is a quantity; make classes of it, as in "{name} > 0"')
+        if not 2 <= len(self.classes) <= MAX_CLASSES:
+            raise ValueError(f"{name!r} must have from 2 to {MAX_CLASSES} classes")
+        return self
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        if self.comparison:
+            return str(self.comparison.negated()), str(self.comparison)
+        if bounds := self.column.bounds:
+            return tuple(map(str, range(math.ceil(bounds[0]), math.floor(bounds[1]) + 1)))
+        return self.column.levels
+
+
+class Task(Record):
+    features: tuple[Column, ...] = Field(default=(), max_length=MAX_COLUMNS)
+    image: ImageShape | None = None  # in place of features
+    outcome: Outcome
+    where: Condition | None = None
+    where_columns: tuple[Column, ...] = Field(
+        default=(), max_length=64
+    )  # those that only `where` reads
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if bool(self.features) == bool(self.image):
+            raise ValueError("a task reads either features or an image")
+        if sum(map(input_width, self.features)) > MAX_INPUTS:
+            raise ValueError(f"the features make more than {MAX_INPUTS:,} inputs")
+        if twice := repeated(self.columns):
+            raise ValueError(f"{listed(twice)} is read twice; an outcome cannot be a feature")
+        comparisons = list(self.where.comparisons()) if self.where else []
+        compared = {comparison.column for comparison in comparisons}
+        if not {column.name for column in self.where_columns} <= compared <= set(self.columns):
+            raise ValueError("the row filter and its columns do not match")
+        declared = {column.name: column for column in self.definitions}
+        if problems := [p for c in comparisons if (p := c.problem_with(declared[c.column]))]:
+            raise ValueError("; ".join(problems))
+        return self
+
+    @property
+    def definitions(self) -> tuple[Column, ...]:
+        return (*self.features, self.outcome.column, *self.where_columns)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.definitions)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.outcome.classes
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.image or (sum(map(input_width, self.features)),)
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        """One name for each input of a table; an image has the single name "image"."""
+        names = ["image"] if self.image else []
+        for column in self.features:
+            levels = column.levels[-input_width(column) :]
+            names += [f"{column.name}={level}" for level in levels] or [column.name]
+        return tuple(names)
+
+    def describe_rows(self) -> str:
+        return f"rows where {self.where}" if self.where else "all rows"
+
+    def describe_outcome(self) -> str:
+        if self.outcome.comparison:
+            return f"whether {self.outcome.comparison}"
+        return f"{visible(self.outcome.column.name)}, one of {listed(self.classes, MAX_CLASSES)}"
+
+    def mismatches(self, schema: Schema) -> list[str]:
+        problems = _image_mismatches(self.image, schema)
+        held = schema.by_name()
+        for wanted in self.definitions:
+            if not (column := held.get(wanted.name)):
+                problems.append(f"it has no column {listed([wanted.name])}")
+            elif conflict := _conflict(column, wanted):
+                problems.append(conflict)
+            elif extra := sorted(set(column.levels) - set(wanted.levels)):
+                problems.append(f"{listed([column.name])} has {listed(extra)}; the study does not")
+        return problems
+
+
+def input_width(column: Column) -> int:
+    return len(column.levels) if len(column.levels) > 2 else 1
+
+
+def resolve_task(
+    schemas: dict[str, Schema],
+    label: str,
+    features: Sequence[str] | None = None,
+    where: str | None = None,
+) -> Task:
+    """One task that every site can serve: the union of their levels and of their bounds."""
+    if not schemas:
+        raise WardsumError("No site offers this dataset.", "Check its name and the study's sites.")
+    held = {site: schema.by_name() for site, schema in sorted(schemas.items())}
+    known = dict.fromkeys(name for columns in held.values() for name in columns)
+    outcome, comparison = parse_label(label, known)
+    condition = parse_condition(where, known) if where else None
+    image = None if features else next((s.image for s in schemas.values() if s.image), None)
+    inputs = [find_name(name, known) or name for name in features or ()]
+    if not inputs and not image:
+        inputs = [name for name in known if name != outcome]
+    compared = [c.column for c in condition.comparisons()] if condition else []
+    filtered = [name for name in dict.fromkeys(compared) if name not in (*inputs, outcome)]
+
+    problems = [
+        f"{visible(site)}: {problem}"
+        for site, schema in schemas.items()
+        for problem in _image_mismatches(image, schema)
+    ]
+    for name in dict.fromkeys([outcome, *inputs, *filtered]):
+        if name in known:
+            problems += _disagreements(name, held)
+        else:
+            near = difflib.get_close_matches(name, known, 1)
+            hint = f"did you mean {listed(near)}?" if near else f"there are {listed(known, 40)}"
+            problems.append(f"there is no column {listed([name])}; {hint}")
+    refuse_all(
+        "The study does not fit the data:",
+        problems,
+        "Correct the study's label, features or row filter, or have the sites map their files "
+        "onto one schema.",
+    )
+
+    def merged(name: str) -> Column:
+        return _union([columns[name] for columns in held.values()])
+
+    with explained("The study", "Correct its label, features or row filter."):
+        return Task.model_validate(
+            {
+                "features": [merged(name) for name in inputs],
+                "image": image,
+                "outcome": {"column": merged(outcome), "comparison": comparison},
+                "where": condition,
+                "where_columns": [merged(name) for name in filtered],
+            }
+        )
+
+
+def _image_mismatches(image: tuple[int, int, int] | None, schema: Schema) -> list[str]:
+    if not image or image == schema.image:
+        return []
+    held = f"its images are {describe_image(schema.image)}" if schema.image else "it has no images"
+    return [f"{held}; the study needs {describe_image(image)}"]
+
+
+def _conflict(column: Column, wanted: Column) -> str | None:
+    name = listed([column.name])
+    if (column.kind == "category") != (wanted.kind == "category"):
+        return f"{name} is of kind {column.kind}, not {wanted.kind}"
+    if column.unit and wanted.unit and column.unit.casefold() != wanted.unit.casefold():
+        return f"{name} is in {visible(column.unit)}, not {visible(wanted.unit)}"
+    return None
+
+
+def _disagreements(name: str, held: dict[str, dict[str, Column]]) -> list[str]:
+    lacking = [site for site, columns in held.items() if name not in columns]
+    problems = [f"{visible(site)}: it has no column {listed([name])}" for site in lacking]
+    variants: dict[Column, list[str]] = {}
+    for site, columns in held.items():
+        if name in columns:
+            variants.setdefault(columns[name], []).append(visible(site))
+    for first, second in combinations(variants, 2):
+        if conflict := _conflict(second, first) or _spelling_conflict(second, first):
+            here, there = ", ".join(variants[second]), ", ".join(variants[first])
+            problems.append(f"{here}: {conflict} as at {there}")
+    return problems
+
+
+def _spelling_conflict(column: Column, wanted: Column) -> str | None:
+    """F/M beside female/male, or Yes beside yes, is one thing spelled twice."""
+    ours, theirs = ({*c.levels} - {c.other} for c in (column, wanted))
+    unrelated = min(len(ours), len(theirs)) > 1 and not ours & theirs
+    recased = {str(v).casefold() for v in ours - theirs} & {
+        str(v).casefold() for v in theirs - ours
+    }
+    if unrelated or recased:
+        return f"{listed([column.name])} has {listed(column.levels)}, not {listed(wanted.levels)}"
+    return None
+
+
+def _union(columns: list[Column]) -> Column:
+    bounds = [bound for column in columns for bound in column.bounds or ()]
+    return Column(
+        name=columns[0].name,
+        kind="number" if any(column.kind == "number" for column in columns) else columns[0].kind,
+        bounds=(min(bounds), max(bounds)) if bounds else None,
+        levels=tuple(dict.fromkeys(level for column in columns for level in column.levels)),
+        other=next((column.other for column in columns if column.other), None),
+        unit=next((column.unit for column in columns if column.unit), ""),
+    )

@@ -1,0 +1,1 @@
+"""What a researcher is shown of a study."""

@@ -1,0 +1,1 @@
+"""Running an approved study, round by round."""

@@ -1,0 +1,104 @@
+"""One submitted request's folder: its terms, keys, checkpoint and the sites' latest words."""
+
+import re
+from contextlib import AbstractContextManager
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, Self
+
+from wardsum.errors import WardsumError
+from wardsum.files import locked, private_folder, write_durably
+from wardsum.protocol.identity import Signed
+from wardsum.record import Record, explained
+from wardsum.researcher.planning.keys import Keys
+from wardsum.researcher.running.progress import Progress
+from wardsum.researcher.running.state import State
+from wardsum.study.manifest import Request
+from wardsum.study.messages import Status
+from wardsum.study.tensors import frame, unframe, unpack
+
+
+class Standing(Record):
+    format: Literal[1] = 1
+    outcome: Literal["done", "cancelled"] | None = None
+    # Whether the sites have been sent the outcome, and whether all have answered it.
+    announced: bool = False
+    tidied: bool = False
+    sites: dict[str, Status] = {}
+
+
+class Stored:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.id = folder, folder.name
+
+    @classmethod
+    def create(
+        cls, home: Path, request: Request, keys: Keys | None = None, state: State | None = None
+    ) -> Self:
+        stored = cls(private_folder(home / "studies" / request.id))
+        if keys and state:
+            write_durably(stored.folder / "keys.json", keys.to_bytes())
+            stored.checkpoint(Progress(), state)
+        write_durably(stored.folder / "request.json", request.signed.to_bytes())
+        return stored
+
+    @classmethod
+    def all(cls, home: Path) -> list[Self]:
+        """The latest first."""
+        requests = sorted(home.glob("studies/*/request.json"), key=lambda p: -p.stat().st_mtime_ns)
+        return [cls(path.parent) for path in requests]
+
+    @classmethod
+    def find(cls, home: Path, study: str) -> Self:
+        """By its id, or enough of its start."""
+        valid = re.fullmatch(r"[0-9a-f]{4,16}", study)
+        found = list(home.glob(f"studies/{study}*/request.json")) if valid else []
+        if len(found) != 1:
+            raise WardsumError(
+                f"There is no single study {study!r}.", "`wardsum researcher list` gives the ids."
+            )
+        return cls(found[0].parent)
+
+    @cached_property
+    def request(self) -> Request:
+        with self._reading():
+            return Request.read(Signed.model_validate_json(self._read("request.json")))
+
+    def keys(self) -> Keys:
+        with self._reading():
+            return Keys.model_validate_json(self._read("keys.json"))
+
+    def progress(self) -> Progress:
+        with self._reading(), (self.folder / "checkpoint").open("rb") as file:
+            return Progress.model_validate_json(file.readline())
+
+    def restore(self) -> tuple[Progress, State]:
+        manifest = self.request.manifest
+        header, tensors = unframe(self._read("checkpoint"))
+        with self._reading():
+            return Progress.model_validate_json(header), State(manifest, unpack(tensors))
+
+    def checkpoint(self, progress: Progress, state: State) -> None:
+        write_durably(self.folder / "checkpoint", frame(progress, state.tensors))
+
+    def standing(self) -> Standing:
+        if not (self.folder / "standing.json").exists():
+            return Standing()
+        with self._reading():
+            return Standing.model_validate_json(self._read("standing.json"))
+
+    def note(self, sites: dict[str, Status] | None = None, **changes: object) -> Standing:
+        with locked(self.folder / "standing.lock"):
+            before = self.standing()
+            after = before.model_copy(update={**changes, "sites": before.sites | (sites or {})})
+            if after != before:
+                write_durably(self.folder / "standing.json", after.to_bytes())
+        if after.outcome:
+            (self.folder / "keys.json").unlink(missing_ok=True)
+        return after
+
+    def _read(self, name: str) -> bytes:
+        return (self.folder / name).read_bytes()
+
+    def _reading(self) -> AbstractContextManager[None]:
+        return explained(f"The study in {self.folder}", "Restore the folder from a backup.")

@@ -1,0 +1,101 @@
+"""The life of one child, from the fork to its verdict."""
+
+import contextlib
+import errno
+import faulthandler
+import importlib
+import json
+import mmap
+import os
+import socket
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, NoReturn
+
+from wardsum.sandbox.wire import Job, Kind, message, unpack
+
+if TYPE_CHECKING:
+    from wardsum.sandbox.confinement import Confinement
+
+Work = Callable[[Mapping[str, memoryview]], bytes]
+
+_CHANNEL = 3
+_MAX_DESCRIPTOR = 1024  # Above any that the server or a child opens.
+
+
+def live(channel: int, log: int, work: Work, confinement: "Confinement | None") -> NoReturn:
+    try:
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        os.dup2(channel, _CHANNEL)
+        _close_other_files()
+        agent = socket.socket(fileno=_CHANNEL)
+        _serve(agent, work, confinement)
+    except BaseException as error:
+        with contextlib.suppress(BaseException):
+            traceback.print_exc()
+        _say(Kind.OVER_LIMIT if _exhausted(error) else Kind.CRASHED)
+    finally:
+        os._exit(0)
+
+
+def _serve(agent: socket.socket, work: Work, confinement: "Confinement | None") -> None:
+    _say(Kind.STARTED, os.getpid())
+    faulthandler.enable(all_threads=False)
+    _reseed()
+    if confinement:
+        confinement.prepare()
+
+    with agent.makefile("rb") as lines:
+        job = Job(**json.loads(lines.readline()))
+    os.chdir(job.scratch)
+    os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = job.scratch
+    if confinement:
+        confinement.apply(job)
+        _close_other_files()
+    _say(Kind.CONFINED)
+
+    if job.sealed_after is not None:
+        for name in job.sealed_after:
+            with contextlib.suppress(ImportError):
+                importlib.import_module(name)
+        if confinement:
+            _close_other_files()
+            confinement.seal()
+    _say(Kind.READY)
+
+    _, (input_file, output_file), _, _ = socket.recv_fds(agent, 1, 2)
+    # Copy-on-write, so that tensors can view the parts and be changed in place.
+    packed = mmap.mmap(input_file, job.input_bytes, access=mmap.ACCESS_COPY)
+    output = memoryview(work(unpack(memoryview(packed)))).cast("B")
+    if len(output) > job.output_bytes:
+        raise OSError(errno.EFBIG, f"The output has {len(output)} bytes, over {job.output_bytes}")
+    written = 0
+    while written < len(output):
+        written += os.pwrite(output_file, output[written:], written)
+    _say(Kind.DONE, written)
+
+
+def _say(kind: Kind, number: int = 0) -> None:
+    os.write(_CHANNEL, message(kind, number))
+
+
+def _close_other_files() -> None:
+    os.closerange(_CHANNEL + 1, _MAX_DESCRIPTOR)
+
+
+def _reseed() -> None:
+    """Python reseeds `random` at a fork by itself."""
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed(memoryview(os.urandom(16)).cast("I").tolist())
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(int.from_bytes(os.urandom(8)))
+
+
+def _exhausted(error: BaseException) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOMEM, errno.EFBIG)
+    # torch reports a failed allocation as a plain RuntimeError.
+    return isinstance(error, MemoryError) or "can't allocate memory" in str(error)

@@ -1,0 +1,30 @@
+"""Which sandbox suits whom."""
+
+from pathlib import Path
+
+from wardsum.errors import WardsumError
+from wardsum.sandbox import Sandbox, confinement_problem, readable
+
+
+def site_sandbox(home: Path) -> Sandbox:
+    """For other people's code beside patients' records: confined, or not at all."""
+    if problem := confinement_problem():
+        raise WardsumError(
+            f"This machine cannot confine submitted code. {problem}",
+            "Serve from another machine, or from the project's unprivileged container.",
+        )
+    if readable(home):
+        raise WardsumError(
+            f"Submitted code could read {home}.", "Keep it outside the Python installation."
+        )
+    return _started(Sandbox())
+
+
+def own_sandbox() -> Sandbox:
+    """For the user's own code on the user's own files: confined wherever that is possible."""
+    return _started(Sandbox(confined=not confinement_problem()))
+
+
+def _started(sandbox: Sandbox) -> Sandbox:
+    sandbox.start()
+    return sandbox

@@ -1,0 +1,116 @@
+"""The sandbox as the rest of the site sees it."""
+
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from wardsum.errors import WardsumError
+from wardsum.sandbox.launcher import ForkServer
+from wardsum.sandbox.limits import Limits, Outcome
+from wardsum.sandbox.supervisor import supervise
+
+IDLE_SECONDS = 60
+
+
+class Sandbox:
+    """Runs the `work(parts)` of a worker module, whose `warm_up()` the server has called once.
+
+    Threads may share one, and their runs go in parallel. `import_paths` are further folders that
+    the worker may import from, and so read. With `confined=False` only the limits on time and
+    output hold: use it for one's own code on one's own files.
+    """
+
+    def __init__(
+        self,
+        worker: str = "wardsum.sandbox.worker",
+        *,
+        confined: bool = True,
+        import_paths: Sequence[str | os.PathLike[str]] = (),
+    ) -> None:
+        self.confined = confined
+        self._worker = worker
+        self._import_paths = [Path(path).resolve() for path in import_paths]
+        self._lock = threading.Lock()
+        self._server: ForkServer | None = None
+        self._closed = False
+        self._running = 0
+        self._resting: threading.Timer | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def start(self) -> None:
+        """Begin the warm-up without waiting for it."""
+        self._live_server()
+
+    def ready(self, *, sealed: bool = False) -> None:
+        """Wait for the warm-up to end, and with `sealed` for the step that sealed runs add."""
+        with self._in_use() as server:
+            server.wait_until_warm(sealed)
+
+    def run(
+        self,
+        parts: Mapping[str, bytes],
+        limits: Limits,
+        *,
+        sealed_after: Sequence[str] | None = None,
+    ) -> Outcome:
+        """Run the worker on `parts` in a fresh child. A fault of the sandbox itself raises.
+
+        With `sealed_after` the child imports those modules, gives up files and system-wide
+        counters, and only then receives `parts`. It still has a clock, so start such runs at
+        times that do not depend on how long earlier ones took.
+        """
+        with self._in_use() as server:
+            try:
+                server.wait_until_warm(sealed=sealed_after is not None)
+                return supervise(server, parts, limits, sealed_after)
+            except (OSError, ValueError) as error:  # The latter for a socket that `close` took.
+                raise server.fault(f"The sandbox failed: {error}") from error
+
+    def close(self) -> None:
+        """End the server and any runs, for good."""
+        with self._lock:
+            self._closed = True
+            self._discard_server()
+
+    @contextmanager
+    def _in_use(self) -> Iterator[ForkServer]:
+        with self._lock:
+            self._running += 1
+        try:
+            yield self._live_server()
+        finally:
+            with self._lock:
+                self._running -= 1
+                if self._resting:
+                    self._resting.cancel()
+                self._resting = threading.Timer(IDLE_SECONDS, self._rest)
+                self._resting.daemon = True
+                self._resting.start()
+
+    def _rest(self) -> None:
+        """An idle site gives back the server's memory. The next run starts another."""
+        with self._lock:
+            if not self._running and threading.current_thread() is self._resting:
+                self._discard_server()
+
+    def _live_server(self) -> ForkServer:
+        with self._lock:
+            if self._closed:
+                raise WardsumError("The sandbox is closed.", "Make a new one.")
+            if self._server is None or not self._server.alive():
+                self._discard_server()
+                self._server = ForkServer(self._worker, self.confined, self._import_paths)
+            return self._server
+
+    def _discard_server(self) -> None:
+        server, self._server = self._server, None
+        if server:
+            server.close()

@@ -1,0 +1,179 @@
+"""The agent's side of one run. Whatever a confined child says is untrusted."""
+
+import contextlib
+import fcntl
+import json
+import os
+import selectors
+import socket
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO
+
+from wardsum.sandbox import scratch
+from wardsum.sandbox.launcher import Child, ForkServer
+from wardsum.sandbox.limits import Failure, Limits, Outcome
+from wardsum.sandbox.log import Log
+from wardsum.sandbox.wire import MESSAGE, Job, Kind, pack
+
+_SCRATCH_CHECK_SECONDS = 0.025
+_LOG_CHUNK_BYTES = 2**20
+
+
+class _RunFailedError(Exception):
+    def __init__(self, failure: Failure, remark: str = "") -> None:
+        self.failure = failure
+        self.remark = remark
+
+
+def supervise(
+    server: ForkServer,
+    parts: Mapping[str, bytes],
+    limits: Limits,
+    sealed_after: Sequence[str] | None,
+) -> Outcome:
+    deadline = time.monotonic() + limits.seconds
+    pieces = pack(parts)
+    with contextlib.ExitStack() as cleanup:
+        folder = scratch.create(server.folder)
+        cleanup.callback(scratch.remove, folder)
+        child = server.take_child()
+        cleanup.callback(server.release, child)
+        job = Job(
+            scratch=str(folder),
+            deadline=deadline,
+            memory_bytes=limits.memory_bytes,
+            file_bytes=max(limits.scratch_bytes, limits.output_bytes),
+            output_bytes=limits.output_bytes,
+            gpu=limits.gpu and sealed_after is None,
+            input_bytes=sum(map(len, pieces)),
+            sealed_after=None if sealed_after is None else list(sealed_after),
+        )
+        child.channel.sendall(json.dumps(vars(job)).encode() + b"\n")
+        input_file = cleanup.enter_context(
+            _anonymous_file(server.confined, pieces, job.input_bytes)
+        )
+        output_file = cleanup.enter_context(_anonymous_file(server.confined, [], job.output_bytes))
+        selector = cleanup.enter_context(selectors.DefaultSelector())
+        return _Run(server, child, job, limits, selector).outcome(input_file, output_file)
+
+
+def _anonymous_file(confined: bool, pieces: list[bytes], size: int) -> IO[bytes]:
+    """A file with no name. For a confined child it lies in memory and cannot change its size."""
+    file: IO[bytes]
+    if confined:
+        file = os.fdopen(os.memfd_create("run", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "w+b")
+    else:
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+    file.writelines(pieces)
+    file.flush()
+    file.truncate(size)
+    if confined:
+        fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK)
+    return file
+
+
+class _Run:
+    def __init__(
+        self,
+        server: ForkServer,
+        child: Child,
+        job: Job,
+        limits: Limits,
+        selector: selectors.BaseSelector,
+    ) -> None:
+        self._server = server
+        self._child = child
+        self._job = job
+        self._limits = limits
+        self._selector = selector
+        self._log = Log()
+        self._next_check = time.monotonic() + _SCRATCH_CHECK_SECONDS
+        for stream in (child.channel, child.log):
+            stream.setblocking(False)
+            selector.register(stream, selectors.EVENT_READ)
+
+    def outcome(self, input_file: IO[bytes], output_file: IO[bytes]) -> Outcome:
+        started = False
+        try:
+            self._expect(Kind.CONFINED)
+            started = True
+            self._expect(Kind.READY)
+            if self._job.sealed_after is not None:
+                self._server.cache_libraries(self._child.pid)
+            with contextlib.suppress(ConnectionError):
+                descriptors = [input_file.fileno(), output_file.fileno()]
+                socket.send_fds(self._child.channel, [b"\0"], descriptors)
+            size = self._expect(Kind.DONE)
+            if size > self._limits.output_bytes:
+                raise _RunFailedError("over-limit", "The output is over its limit.")
+            self._check_scratch()
+        except _RunFailedError as failed:
+            self._stop()
+            if not self._server.alive():
+                raise self._server.fault("The sandbox's server stopped during a run.") from None
+            if not started and failed.failure == "crashed":
+                raise self._server.fault("A run could not be set up.", self._log.text()) from None
+            if failed.remark:
+                self._log.note(failed.remark)
+            return Outcome(None, failed.failure, self._log.text())
+        # The child is killed first and the output is a copy, so nobody need wait for the exit.
+        self._stop()
+        output_file.seek(0)
+        return Outcome(output_file.read(size), None, self._log.text())
+
+    def _stop(self) -> None:
+        self._server.kill(self._child)
+        self._read_log()
+
+    def _expect(self, expected: Kind) -> int:
+        received = self._receive()
+        if len(received) != MESSAGE.size:
+            self._check_time()  # The kernel's timer may have come before ours.
+            raise _RunFailedError("crashed", "The process ended without a result.")
+        kind, number = MESSAGE.unpack(received)
+        if kind != expected:
+            raise _RunFailedError("over-limit" if kind == Kind.OVER_LIMIT else "crashed")
+        return int(number)
+
+    def _receive(self) -> bytes:
+        while True:
+            wait = min(self._job.deadline, self._next_check) - time.monotonic()
+            ready = [key.fileobj for key, _ in self._selector.select(wait)]
+            if self._child.log in ready and not self._read_log():
+                self._selector.unregister(self._child.log)
+            if self._child.channel in ready:
+                try:
+                    return self._child.channel.recv(MESSAGE.size)
+                except ConnectionError:
+                    return b""
+            self._check_time()
+            if time.monotonic() >= self._next_check:
+                self._check_scratch()
+                self._next_check = time.monotonic() + _SCRATCH_CHECK_SECONDS
+
+    def _read_log(self) -> bool:
+        """Take what the child has printed, and say whether more can come."""
+        try:
+            chunk = self._child.log.recv(_LOG_CHUNK_BYTES)
+        except BlockingIOError:
+            return True
+        except ConnectionError:
+            return False
+        self._log.add(chunk)
+        return bool(chunk)
+
+    def _check_time(self) -> None:
+        if time.monotonic() >= self._job.deadline:
+            raise _RunFailedError("timed-out", f"Stopped after {self._limits.seconds:g} seconds.")
+
+    def _check_scratch(self) -> None:
+        folder, limit = Path(self._job.scratch), self._limits.scratch_bytes
+        if self._server.confined and scratch.overfull(folder, self._child.pid, limit):
+            raise _RunFailedError(
+                "over-limit",
+                f"The scratch folder holds over {limit} bytes or {scratch.MAX_ENTRIES} files, "
+                "or files that cannot be measured.",
+            )

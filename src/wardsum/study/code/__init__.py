@@ -1,0 +1,1 @@
+"""A study's own code: capturing it as source, and running it."""
