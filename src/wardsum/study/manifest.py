@@ -12,6 +12,7 @@ from wardsum.learning.task import Task
 from wardsum.privacy.graph.spec import Graph
 from wardsum.protocol.identity import Bytes32, Card, Email, Signed
 from wardsum.record import Record, explained
+from wardsum.study.code.source import Code
 from wardsum.study.settings import (
     MAX_SHARDS,
     Analysis,
@@ -33,7 +34,6 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 StageKind = Literal[
     "analysis", "imputation", "statistics", "pretrain", "train", "forest", "evaluate"
 ]
-_Entry = Annotated[str, Field(pattern=r"^[^\W\d]\w{0,99}$")]
 
 
 class Party(Record):
@@ -52,14 +52,6 @@ class Member(Party):
     rows: Count
     shards: int = Field(default=1, ge=1, le=MAX_SHARDS)
     noise_factor: Positive = 1
-
-
-class Code(Record):
-    """One module, and the names in it of the model's factory and of the training function."""
-
-    source: str = Field(max_length=1 << 20)
-    model: _Entry
-    train: _Entry
 
 
 class TensorSpec(Record):

@@ -16,8 +16,9 @@ from wardsum.privacy.graph.trace import trace
 from wardsum.study.code.capture import capture
 from wardsum.study.code.job import imported_modules
 from wardsum.study.code.loading import build_model, load_module, model_inputs, weights_of
+from wardsum.study.code.source import Code
 from wardsum.study.definition import Study
-from wardsum.study.manifest import Code, ForestSpec, TensorSpec
+from wardsum.study.manifest import ForestSpec, TensorSpec
 from wardsum.study.settings import DPSGD
 from wardsum.study.tensors import Tensors, unpack
 

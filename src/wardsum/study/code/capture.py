@@ -19,7 +19,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from wardsum.errors import WardsumError
-from wardsum.study.manifest import Code
+from wardsum.study.code.source import Code
 
 _INSTALLED = [Path(__file__).parents[2], Path(sysconfig.get_path("stdlib"))]
 _Definition = ast.FunctionDef | ast.ClassDef | ast.Lambda

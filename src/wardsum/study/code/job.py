@@ -5,7 +5,8 @@ from typing import Literal, Self
 
 from wardsum.privacy.graph.spec import Graph
 from wardsum.record import Record
-from wardsum.study.manifest import Code, Manifest
+from wardsum.study.code.source import Code
+from wardsum.study.manifest import Manifest
 
 
 class Job(Record):

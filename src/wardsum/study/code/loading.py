@@ -6,7 +6,7 @@ from types import ModuleType
 
 import torch
 
-from wardsum.study.manifest import Code
+from wardsum.study.code.source import Code
 from wardsum.study.tensors import Tensors
 
 _FILE = "<study>"
