@@ -38,7 +38,7 @@ def draft(write):
 
 @pytest.mark.parametrize("name", NO_FEATURES)
 def test_identifiers_row_numbers_dates_and_free_text_are_dropped(name, ward, draft):
-    table = draft(ward.assign(**{name: NO_FEATURES[name]}))
+    table = draft(ward.assign(**{name: NO_FEATURES[name]}), independent_rows=True)
     assert table.schema.names == tuple(table.frame) == tuple(ward)
     assert any(note.startswith(f"Dropped '{name}'") for note in table.notes)
 
@@ -90,10 +90,9 @@ def test_one_patients_many_rows_make_nothing_common(patient_id, ward, draft):
     ward["patient_id"] = ["P0"] * 15 + [f"P{n}" for n in range(1, 46)]
     ward["diagnosis"] = ["kuru"] * 15 + ["flu"] * 45
     ward.loc[:14, "weight"] = 287.3
-    table = draft(ward, patient_id=patient_id)
+    table = draft(ward, patient_id=patient_id, independent_rows=not patient_id)
     assert "kuru" not in table.schema.to_toml()
     assert table.schema.by_name()["weight"].bounds[1] <= 120
-    assert any("'patient_id' repeat" in note for note in table.notes) == (patient_id is None)
 
 
 def test_the_order_of_rows_shows_nowhere(ward, draft):

@@ -57,6 +57,7 @@ def load_table(
     schema: Schema | None = None,
     mapping: Mapping | None = None,
     patient_id: str | None = None,
+    independent_rows: bool = False,
     drop: Collection[str] = (),
     keep: Collection[str] = (),
     labels: Path | None = None,
@@ -66,12 +67,14 @@ def load_table(
     """Read a file, a folder or a database. Without a schema, draft one.
 
     `keep` names columns (or labels such as "num > 0") that the draft must keep with every level.
+    `independent_rows` says that each row is a patient of its own, though an id seems to repeat.
     """
     return load_tables(
         [source],
         schema=schema,
         mapping=mapping,
         patient_id=patient_id,
+        independent_rows=independent_rows,
         drop=drop,
         keep=keep,
         labels=labels,
@@ -86,6 +89,7 @@ def load_tables(
     schema: Schema | None = None,
     mapping: Mapping | None = None,
     patient_id: str | None = None,
+    independent_rows: bool = False,
     drop: Collection[str] = (),
     keep: Collection[str] = (),
     labels: Path | None = None,
@@ -106,6 +110,8 @@ def load_tables(
             source, mapping, expected, image=image, labels=labels, query=query, recipe=recipe
         )
         assemblies.append(Assembly(sheet, schema, mapping, patient_id, drop))
+        if not independent_rows:
+            assemblies[-1].refuse_repeating_ids()
         image = image or assemblies[-1].image
     agreed = schema or draft_schema(assemblies, keep)
     return [assembled(assembly, agreed, declared=bool(schema)) for assembly in assemblies]

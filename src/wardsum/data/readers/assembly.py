@@ -80,6 +80,15 @@ class Assembly:
         images = self.sheet.images
         return None if images is None else cast(ImageShape, images.shape[1:])
 
+    def refuse_repeating_ids(self) -> None:
+        if self.patient_ids is None and (found := _repeating_ids(self.sheet)):
+            raise WardsumError(
+                f"In {self.sheet.origin}, {listed(cells.name for cells in found)} looks like an id "
+                "whose values repeat, so a patient may have several rows.",
+                "Privacy is kept for each patient: name the patients' column with --patient-id, "
+                "or give --independent-rows if each row is a different patient.",
+            )
+
     def cells(self, name: str) -> Cells | None:
         if name not in self._mapped and (found := self._find(name)):
             self._mapped[name] = mapped(self.columns[found], name, self.mapping)
@@ -115,12 +124,6 @@ class Assembly:
         used = {cells.name for cells in self._mapped.values()} | self.withheld
         if declared and (unused := [name for name in sheet.columns if name not in used]):
             sheet.notes.append(f"Left out {listed(unused)}: not in the schema.")
-        if self.patient_ids is None:
-            sheet.notes += [
-                f"Values of {listed([cells.name])} repeat. If it identifies patients, name it as "
-                "the patient id: otherwise each row counts as a patient of its own."
-                for cells in _repeating_ids(sheet)
-            ]
         return pd.DataFrame(columns, index=pd.RangeIndex(sheet.length))
 
     def _values(self, column: Column, declared: bool) -> Any:

@@ -15,10 +15,10 @@ import pyarrow.csv
 from wardsum.data.readers.cells import DOUBTFUL, tidy
 from wardsum.data.readers.sheet import (
     HEAD_ROWS,
-    Layout,
+    Heading,
     Sheet,
     build_sheet,
-    find_layout,
+    find_heading,
     text_of,
     transposed,
 )
@@ -45,7 +45,7 @@ def from_rows(
     origin: str, names: Sequence[str], rows: Iterable[Sequence[object]], mapping: Mapping
 ) -> Sheet:
     texts = _columns(([text_of(value) for value in row] for row in rows), len(names))
-    return build_sheet(origin, Layout([tidy(name) for name in names], 0, []), texts, mapping)
+    return build_sheet(origin, Heading([tidy(name) for name in names], 0, []), texts, mapping)
 
 
 def _columns(rows: Iterator[Sequence[str]], width: int) -> list[pa.Array]:
@@ -62,35 +62,35 @@ def _read_csv(path: Path, mapping: Mapping, expected: Collection[str]) -> Sheet:
             separator = _separator(list(islice(file, HEAD_ROWS)), expected)
             file.seek(0)
             head = list(islice(_records(file, separator, origin), HEAD_ROWS))
-            layout = find_layout(head, expected, origin, mapping)
-            layout, width = _with_width(layout, head[layout.start :])
+            heading = find_heading(head, expected, origin, mapping)
+            heading, width = _with_width(heading, head[heading.start :])
             texts = None
-            if width and not any("\n" in cell for row in head[: layout.start] for cell in row):
-                texts = _read_regular(path, separator, layout.start, width, mapping.encoding)
+            if width and not any("\n" in cell for row in head[: heading.start] for cell in row):
+                texts = _read_regular(path, separator, heading.start, width, mapping.encoding)
             if texts is None:
                 file.seek(0)
-                records = islice(_records(file, separator, origin), layout.start, None)
-                texts = _columns(_checked(records, width, layout.start, origin), width)
+                records = islice(_records(file, separator, origin), heading.start, None)
+                texts = _columns(_checked(records, width, heading.start, origin), width)
     except (UnicodeError, LookupError):
         raise WardsumError(
             f"{origin} is not text in the encoding {mapping.encoding.removesuffix('-sig')}.",
             'Save it as "CSV UTF-8", or name its encoding in a mapping file: encoding = "cp1252".',
         ) from None
     if separator == ";":  # the custom where 1.234 is a thousand and more
-        layout = layout._replace(decimal=DOUBTFUL)
-    return build_sheet(origin, layout, texts, mapping)
+        heading = heading._replace(decimal=DOUBTFUL)
+    return build_sheet(origin, heading, texts, mapping)
 
 
-def _with_width(layout: Layout, rows: list[list[str]]) -> tuple[Layout, int]:
+def _with_width(heading: Heading, rows: list[list[str]]) -> tuple[Heading, int]:
     """How many fields a row of data has, where a trailing separator may add one."""
     lengths = Counter(len(row) for row in rows if "".join(row).strip())
     usual = max(lengths, key=lengths.__getitem__, default=0)
-    if not (names := layout.names):
-        return layout, usual
+    if not (names := heading.names):
+        return heading, usual
     overflowing = any("".join(row[len(names) :]).strip() for row in rows)
     if overflowing and set(lengths) == {len(names) + 1} and _are_row_names(rows):
-        return layout._replace(names=["", *names]), usual
-    return layout, len(names) if overflowing or any(names[usual:]) else usual
+        return heading._replace(names=["", *names]), usual
+    return heading, len(names) if overflowing or any(names[usual:]) else usual
 
 
 def _are_row_names(rows: list[list[str]]) -> bool:
@@ -203,10 +203,12 @@ def _read_workbook(path: Path, mapping: Mapping, expected: Collection[str]) -> S
     for (top, left), (bottom, _) in sheets[name].merged_cell_ranges if merges else ():
         for row in rows[top + 1 : bottom + 1]:  # a merged cell shows its value beside every row
             row[left : left + 1] = rows[top][left : left + 1]
-    layout = find_layout(rows[:HEAD_ROWS], expected, origin, mapping)
+    heading = find_heading(rows[:HEAD_ROWS], expected, origin, mapping)
     if len(sheets) > 1:
-        layout.notes.append(f"Read only the sheet {listed([name])}.")
-    return build_sheet(origin, layout, _columns(iter(rows[layout.start :]), len(rows[0])), mapping)
+        heading.notes.append(f"Read only the sheet {listed([name])}.")
+    return build_sheet(
+        origin, heading, _columns(iter(rows[heading.start :]), len(rows[0])), mapping
+    )
 
 
 def _read_parquet(path: Path, mapping: Mapping) -> Sheet:
@@ -221,15 +223,15 @@ def _read_parquet(path: Path, mapping: Mapping) -> Sheet:
         raise WardsumError(
             f"{origin} is not a readable Parquet file: {visible(str(error))}", "Export it again."
         ) from None
-    layout, texts = Layout([], 0, []), []
+    heading, texts = Heading([], 0, []), []
     names = []
     for name, column in zip(table.column_names, table.columns, strict=True):
         try:
             texts.append(column.cast(pa.large_string()))
             names.append(tidy(name))
         except pa.ArrowException:
-            layout.notes.append(f"Dropped {listed([name])}: it holds nested or binary values.")
-    sheet = build_sheet(origin, layout._replace(names=names), texts, mapping)
+            heading.notes.append(f"Dropped {listed([name])}: it holds nested or binary values.")
+    sheet = build_sheet(origin, heading._replace(names=names), texts, mapping)
     for field in table.schema:
         numeric = pa.types.is_floating(field.type) or pa.types.is_decimal(field.type)
         if numeric and (cells := sheet.columns.get(tidy(field.name))):

@@ -57,7 +57,9 @@ class Sheet:
         )
 
 
-class Layout(NamedTuple):
+class Heading(NamedTuple):
+    """What stands above a table's first row of data."""
+
     names: list[str] | None
     start: int  # the first row of data, from 0
     notes: list[str]
@@ -86,9 +88,9 @@ def check_width(columns: int, origin: str) -> None:
         raise WardsumError(f"{origin} has over {MAX_COLUMNS:,} columns.", "Export fewer.")
 
 
-def find_layout(
+def find_heading(
     head: list[list[str]], expected: Collection[str], origin: str, mapping: Mapping
-) -> Layout:
+) -> Heading:
     """Find the header among the first rows, by the names expected or else by its looks."""
     check_width(max(map(len, head), default=0), origin)
     rows = {i: [tidy(cell) for cell in row] for i, row in enumerate(head) if "".join(row).strip()}
@@ -115,8 +117,8 @@ def find_layout(
             top += 1  # the row above names groups of columns
         elif mapping.header or not _is_header(rows[top], below(top)):
             start = next((i for i in rows if filled[i] > 1), top)
-            return Layout(None, start, _skipped(rows, start))
-    return Layout(rows[top], top + 1, _skipped(rows, top))
+            return Heading(None, start, _skipped(rows, start))
+    return Heading(rows[top], top + 1, _skipped(rows, top))
 
 
 def _skipped(rows: Iterable[int], top: int) -> list[str]:
@@ -146,20 +148,20 @@ def _is_header(row: list[str], body: list[list[str]]) -> bool:
     return 2 * (recurring + len(numbers)) < len(row)
 
 
-def build_sheet(origin: str, layout: Layout, texts: list[pa.Array], mapping: Mapping) -> Sheet:
+def build_sheet(origin: str, heading: Heading, texts: list[pa.Array], mapping: Mapping) -> Sheet:
     """Name the columns, and leave out unnamed empty columns and rows that hold no record."""
     check_width(len(texts), origin)
-    notes = list(layout.notes)
+    notes = list(heading.notes)
     fills = np.zeros(len(texts[0]) if texts else 0, dtype=np.int32)  # each row's filled cells
     columns = []
-    for name, text in zip_longest(layout.names or (), texts):
+    for name, text in zip_longest(heading.names or (), texts):
         text = pa.repeat("", len(fills)) if text is None else text
         text = pc.utf8_trim_whitespace(text.cast(pa.large_string()).fill_null(""))
         text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
         filled = pc.binary_length(text).to_numpy() > 0
         fills += filled
         columns.append((name or "", text, bool(filled.any())))
-    if layout.names is None:  # places matter, so only a trailing separator's column goes
+    if heading.names is None:  # places matter, so only a trailing separator's column goes
         while len(columns) > len(mapping.header) and not columns[-1][2]:
             columns.pop()
     else:
@@ -167,17 +169,17 @@ def build_sheet(origin: str, layout: Layout, texts: list[pa.Array], mapping: Map
     used = fills > 0
     for row, reason in _trimmings([text for _, text, _ in columns], fills):
         used[row] = False
-        notes.append(f"Skipped row {layout.start + row + 1}, which {reason}.")
+        notes.append(f"Skipped row {heading.start + row + 1}, which {reason}.")
     if not used.any():
         raise WardsumError(f"{origin} has no rows of data.", "Export the table again.")
 
-    names = _names(origin, [name for name, _, _ in columns], layout.names is not None, mapping)
+    names = _names(origin, [name for name, _, _ in columns], heading.names is not None, mapping)
     kept = [text if used.all() else text.filter(used) for _, text, _ in columns]
     marks = decimal_marks(pa.concat_arrays([text[: 1 + 50_000 // len(kept)] for text in kept]))
-    decimal = mapping.decimal or (marks.pop() if len(marks) == 1 else layout.decimal)
-    rows = used.nonzero()[0] + layout.start + 1
+    decimal = mapping.decimal or (marks.pop() if len(marks) == 1 else heading.decimal)
+    rows = used.nonzero()[0] + heading.start + 1
     cells = {n: Cells(n, text, rows, origin, decimal) for n, text in zip(names, kept, strict=True)}
-    return Sheet(origin, cells, len(rows), notes, named=bool(layout.names or mapping.header))
+    return Sheet(origin, cells, len(rows), notes, named=bool(heading.names or mapping.header))
 
 
 def _trimmings(texts: list[pa.Array], fills: NDArray[np.int32]) -> Iterator[tuple[int, str]]:

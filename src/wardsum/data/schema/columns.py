@@ -1,0 +1,108 @@
+"""What a dataset declares in public."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import tomli_w
+from pydantic import Field, model_validator
+
+from wardsum.data.schema.names import Level, Name, listed, repeated, spelled
+from wardsum.data.schema.toml_files import VERSION, read_toml
+from wardsum.record import Record, explained
+from wardsum.text import visible
+
+MAX_COLUMNS = 25_000
+MAX_LEVELS = 1_000
+
+Bound = Annotated[float, Field(ge=-1e30, le=1e30)]
+_Side = Annotated[int, Field(ge=1, le=1024)]
+ImageShape = tuple[Literal[1, 3], _Side, _Side]
+
+
+class Column(Record):
+    name: Name
+    kind: Literal["number", "integer", "category"]
+    bounds: tuple[Bound, Bound] | None = None
+    levels: tuple[Level, ...] = Field(default=(), max_length=MAX_LEVELS)
+    other: Level | None = None  # the level that takes every value not listed
+    unit: str = Field(default="", max_length=40)
+    description: str = Field(default="", max_length=500)
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if self.kind != "category":
+            if self.levels or not self.bounds or self.bounds[0] >= self.bounds[1]:
+                raise ValueError(f"{self.name!r} needs bounds = [low, high] and no levels")
+        elif self.bounds or not self.levels:
+            raise ValueError(f"{self.name!r} is a category, so it needs levels and no bounds")
+        if twice := repeated(self.levels):
+            raise ValueError(f"{self.name!r} lists {listed(twice)} twice")
+        if self.other is not None and self.other not in self.levels:
+            raise ValueError(f"`other` of {self.name!r} must be one of its levels")
+        return self
+
+    def describe(self) -> str:
+        if self.bounds:
+            low, high = map(spelled, self.bounds)
+            values = f"{self.kind} from {low} to {high} {visible(self.unit)}".rstrip()
+        else:
+            values = f"one of {listed(self.levels, MAX_LEVELS)}"
+        about = f" ({visible(self.description)})" if self.description else ""
+        return f"{visible(self.name)}: {values}{about}"
+
+
+class Schema(Record):
+    columns: tuple[Column, ...] = Field(min_length=1, max_length=MAX_COLUMNS)
+    image: ImageShape | None = None  # channels, height, width
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        if twice := repeated(self.names):
+            raise ValueError(f"{listed(twice)} is declared twice")
+        return self
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
+    def by_name(self) -> dict[str, Column]:
+        return {column.name: column for column in self.columns}
+
+    @classmethod
+    def load(cls, path: Path | str) -> Self:
+        fields = read_toml(Path(path), "schema")
+        columns = fields.get("columns")
+        if isinstance(columns, dict) and all(isinstance(c, dict) for c in columns.values()):
+            fields["columns"] = [{**column, "name": name} for name, column in columns.items()]
+        with explained(f"The schema {path}", "Correct it; docs/data.md shows the format."):
+            return cls.model_validate(fields)
+
+    def to_toml(self) -> str:
+        columns = {}
+        for column in self.columns:
+            columns[column.name] = column.model_dump(exclude={"name"}, exclude_defaults=True)
+            if column.bounds:
+                columns[column.name]["bounds"] = [
+                    int(bound) if bound.is_integer() and abs(bound) < 1e15 else bound
+                    for bound in column.bounds
+                ]
+        image = {"image": self.image} if self.image else {}
+        text = tomli_w.dumps({"version": VERSION, **image, "columns": columns})
+        return re.sub(r"\[\n((?:    .*,\n)+)\]", _on_one_line, text)
+
+    def describe(self) -> str:
+        lines = [column.describe() for column in self.columns]
+        if self.image:
+            lines.insert(0, f"image: {describe_image(self.image)}")
+        return "\n".join(lines)
+
+
+def _on_one_line(array: re.Match[str]) -> str:
+    items = " ".join(line.strip() for line in array[1].split("\n"))[:-2]
+    return f"[{items}]" if len(items) < 88 else array[0]
+
+
+def describe_image(shape: tuple[int, int, int]) -> str:
+    channels, height, width = shape
+    return f"{width} x {height} pixels, {'grey' if channels == 1 else 'colour'}"
