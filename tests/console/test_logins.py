@@ -9,7 +9,7 @@ from wardsum.datasite.site import Site
 from wardsum.errors import WardsumError
 from wardsum.web import sessions as limits
 from wardsum.web.logins import Logins
-from wardsum.web.pages import Refusal
+from wardsum.web.pages import PageError
 from wardsum.web.sessions import Sessions
 
 
@@ -73,7 +73,7 @@ def test_guesses_are_counted_by_name_and_by_address(logins):
     def status(name, guess, address):
         try:
             return sessions.check(name, guess, address) and 200
-        except Refusal as refusal:
+        except PageError as refusal:
             return refusal.status
 
     assert {status(f"person {n}", "wrong", "one") for n in range(20)} == {403}

@@ -34,8 +34,8 @@ def randomisers(source, count):
 
 @pytest.mark.parametrize("rows", [1, 64], ids=["gmpy2", "fastest"])
 def test_the_comb_raises_its_base_to_the_exponent_its_digits_spell(public, rows):
-    layout = comb.Layout(tables=3, teeth=5, steps=69)
-    table = comb.Comb(arithmetic_for(public.n, rows), 12345, public.n, layout)
+    geometry = comb.Geometry(tables=3, teeth=5, steps=69)
+    table = comb.Comb(arithmetic_for(public.n, rows), 12345, public.n, geometry)
     digits = np.random.default_rng(0).integers(0, 32, (9, 69, 3), np.uint16)
     digits[0], digits[1] = 0, 31
     for row, power in zip(digits.tolist(), to_numbers(table.powers(digits)), strict=True):
@@ -48,12 +48,12 @@ def test_the_comb_raises_its_base_to_the_exponent_its_digits_spell(public, rows)
 @pytest.mark.parametrize("bits", [2048, 3072, 4096])
 @pytest.mark.parametrize("count", [1, 30, 4344, 10**7])
 def test_exponents_have_half_the_length_of_the_key(bits, count):
-    layout = comb.best_layout(bits, count)
-    assert layout.tables * layout.teeth * layout.steps >= bits // 2
+    geometry = comb.best_geometry(bits, count)
+    assert geometry.tables * geometry.teeth * geometry.steps >= bits // 2
 
 
 def test_every_bit_of_the_exponent_is_random(public, monkeypatch):
-    table = comb.Comb(GmpArithmetic(public.n), 2, public.n, comb.Layout(2, 9, 57))
+    table = comb.Comb(GmpArithmetic(public.n), 2, public.n, comb.Geometry(2, 9, 57))
     monkeypatch.setattr(table, "powers", lambda digits: digits)
     digits = table.random_powers(2000)
     bits = (digits[..., None] >> np.arange(9) & 1).reshape(2000, -1)
@@ -150,8 +150,8 @@ def test_the_stock_cannot_be_copied(public):
 def test_tables_suit_the_job_and_share_the_process(monkeypatch):
     live = []
     monkeypatch.setattr(comb, "_live_table_bytes", live)
-    assert comb.best_layout(2048, 4).entries <= 256
+    assert comb.best_geometry(2048, 4).entries <= 256
     for _ in range(100):
-        live.append(comb.best_layout(2048, 10**6).entries * 2048 // 3)
+        live.append(comb.best_geometry(2048, 10**6).entries * 2048 // 3)
     assert max(live) < 52 << 20
     assert sum(live) < 356 << 20

@@ -11,7 +11,7 @@ from http import HTTPStatus
 from sqlalchemy.exc import DBAPIError
 
 from wardsum.aggregator import members
-from wardsum.aggregator.refusal import Refusal, over_quota
+from wardsum.aggregator.errors import ApiError, over_quota
 from wardsum.aggregator.settings import Settings
 from wardsum.aggregator.store import Store, held_bytes
 from wardsum.protocol import wire
@@ -53,7 +53,7 @@ class Admission:
         """A failure counts against the address and never against the party that it names."""
         try:
             card = await self._bearer_of(bearer)
-        except Refusal:
+        except ApiError:
             self.anonymous.charge(address)
             raise
         self._rate.charge(card.email)
@@ -119,12 +119,12 @@ class Admission:
         return card
 
 
-def _unknown(cause: str, remedy: str) -> Refusal:
-    return Refusal(HTTPStatus.UNAUTHORIZED, cause, remedy)
+def _unknown(cause: str, remedy: str) -> ApiError:
+    return ApiError(HTTPStatus.UNAUTHORIZED, cause, remedy)
 
 
-def _too_many(limit: str) -> Refusal:
-    return Refusal(
+def _too_many(limit: str) -> ApiError:
+    return ApiError(
         HTTPStatus.TOO_MANY_REQUESTS,
         f"The aggregator takes at most {limit} from one caller.",
         "Wait a moment, and try again.",

@@ -11,9 +11,9 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from wardsum.aggregator.admission import Admission
+from wardsum.aggregator.errors import CHECK_RELEASE, ApiError
 from wardsum.aggregator.failures import answer_to
 from wardsum.aggregator.metrics import Metrics
-from wardsum.aggregator.refusal import CHECK_RELEASE, Refusal
 from wardsum.protocol import wire
 from wardsum.protocol.identity import PROTOCOL, Card
 from wardsum.record import Record
@@ -79,9 +79,9 @@ class Api:
         version = request.headers.get(wire.VERSION_HEADER, str(PROTOCOL))
         if version != str(PROTOCOL):
             problem = wire.mismatch(PROTOCOL, version[:20])
-            raise Refusal(HTTPStatus.BAD_REQUEST, problem.cause, problem.remedy)
+            raise ApiError(HTTPStatus.BAD_REQUEST, problem.cause, problem.remedy)
         if route is None:
-            raise Refusal(HTTPStatus.NOT_FOUND, "There is no such route.", CHECK_RELEASE)
+            raise ApiError(HTTPStatus.NOT_FOUND, "There is no such route.", CHECK_RELEASE)
         address = request.client.host if request.client else ""
         if route.query is None:
             self._admission.anonymous.charge(address)

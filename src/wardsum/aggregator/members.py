@@ -7,7 +7,7 @@ from http import HTTPStatus
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from wardsum.aggregator.refusal import Refusal
+from wardsum.aggregator.errors import ApiError
 from wardsum.aggregator.tables import deliveries, invitations, members
 from wardsum.protocol.identity import Card
 
@@ -87,8 +87,8 @@ def _digest(token: bytes) -> bytes:
     return hashlib.sha256(token).digest()
 
 
-def _not_admitted(why: str) -> Refusal:
-    return Refusal(
+def _not_admitted(why: str) -> ApiError:
+    return ApiError(
         HTTPStatus.FORBIDDEN,
         f"The invitation {why}.",
         "Ask the aggregator's operator for a new invitation.",

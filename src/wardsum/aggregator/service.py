@@ -15,7 +15,7 @@ from wardsum.aggregator import members, slots, sums
 from wardsum.aggregator.admission import Admission
 from wardsum.aggregator.blobs import fold
 from wardsum.aggregator.change import Change
-from wardsum.aggregator.refusal import Refusal
+from wardsum.aggregator.errors import ApiError
 from wardsum.aggregator.settings import Settings
 from wardsum.aggregator.store import Store
 from wardsum.aggregator.upload import Upload
@@ -138,7 +138,7 @@ class Service:
                 try:
                     fold(adder, total, part)
                 except WardsumError as error:
-                    raise Refusal(
+                    raise ApiError(
                         HTTPStatus.UNPROCESSABLE_ENTITY,
                         f"The contribution cannot be added: {error.cause}",
                         "Check that the sum was opened with the study's public key.",

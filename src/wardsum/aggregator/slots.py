@@ -5,7 +5,7 @@ from http import HTTPStatus
 from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
 from wardsum.aggregator.change import Change
-from wardsum.aggregator.refusal import Refusal, over_quota
+from wardsum.aggregator.errors import ApiError, over_quota
 from wardsum.aggregator.tables import deliveries, members, slots
 from wardsum.protocol.wire import Heading, Notice
 
@@ -59,7 +59,7 @@ def blob_for(db: Connection, recipient: str, sender: str, slot: str) -> str:
     key = {"recipient": recipient, "sender": sender, "slot": slot}
     row = db.execute(_READABLE, key).first()
     if row is None:  # The same answer whether the slot is empty or someone else's.
-        raise Refusal(HTTPStatus.GONE, f"{sender} has no {slot} for you.", "Read the listing.")
+        raise ApiError(HTTPStatus.GONE, f"{sender} has no {slot} for you.", "Read the listing.")
     return str(row.blob)
 
 

@@ -7,7 +7,7 @@ from http import HTTPStatus
 from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
 from wardsum.aggregator.change import Change
-from wardsum.aggregator.refusal import Refusal, over_quota
+from wardsum.aggregator.errors import ApiError, over_quota
 from wardsum.aggregator.tables import contributions, sums
 from wardsum.protocol.identity import Signed
 from wardsum.protocol.wire import Receipt, Receipts, SumState, Terms
@@ -74,7 +74,7 @@ def awaiting(db: Connection, signed: Signed, receipt: Receipt) -> Running | None
 
 def record(db: Connection, signed: Signed, receipt: Receipt, before: Running, total: str) -> Change:
     if awaiting(db, signed, receipt) != before:
-        raise Refusal(
+        raise ApiError(
             HTTPStatus.SERVICE_UNAVAILABLE, f"{receipt.name} was opened anew.", "Send it again."
         )
     key = {"who": receipt.owner, "which": receipt.name}
@@ -119,13 +119,13 @@ def expire(db: Connection, untouched_since: float) -> Change:
     return Change({row.owner for row in rows}, [row.blob for row in rows])
 
 
-def _gone(name: str) -> Refusal:
-    return Refusal(
+def _gone(name: str) -> ApiError:
+    return ApiError(
         HTTPStatus.GONE,
         f"There is no sum {name} for you.",
         "It was closed or has expired; the researcher can open it again.",
     )
 
 
-def _conflict(cause: str, remedy: str) -> Refusal:
-    return Refusal(HTTPStatus.CONFLICT, cause, remedy)
+def _conflict(cause: str, remedy: str) -> ApiError:
+    return ApiError(HTTPStatus.CONFLICT, cause, remedy)

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from starlette.requests import Request
 
-from wardsum.aggregator.refusal import Refusal
+from wardsum.aggregator.errors import ApiError
 from wardsum.protocol import wire
 from wardsum.protocol.identity import Signed
 
@@ -17,7 +17,7 @@ LARGEST_BODY = wire.PAYLOAD_BYTES + 2 * wire.HEADING_BYTES
 class Upload:
     def __init__(self, request: Request, limit: int, stall_seconds: float) -> None:
         if "content-length" not in request.headers or "transfer-encoding" in request.headers:
-            raise Refusal(
+            raise ApiError(
                 HTTPStatus.LENGTH_REQUIRED,
                 "The request does not state its length.",
                 "Send Content-Length, and have any proxy keep it.",
@@ -37,7 +37,7 @@ class Upload:
                 async with asyncio.timeout(self._stall_seconds):
                     self._buffer += await anext(self._chunks)
             except TimeoutError:
-                raise Refusal(
+                raise ApiError(
                     HTTPStatus.REQUEST_TIMEOUT, "The upload stalled.", "Send it again."
                 ) from None
         taken = bytes(memoryview(self._buffer)[:count])
@@ -70,14 +70,14 @@ class Upload:
             raise _damaged("does not have the digest that was signed")
 
 
-def _damaged(why: str) -> Refusal:
-    return Refusal(
+def _damaged(why: str) -> ApiError:
+    return ApiError(
         HTTPStatus.BAD_REQUEST, f"The message {why}.", "Check any proxy on the way, and send again."
     )
 
 
-def _too_large(what: str, limit: int) -> Refusal:
-    return Refusal(
+def _too_large(what: str, limit: int) -> ApiError:
+    return ApiError(
         HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
         f"This {what} may have {limit:,} bytes at most.",
         "See the limits in docs/aggregator.md.",

@@ -23,7 +23,7 @@ from wardsum.files import locked
 from wardsum.protocol.identity import checked_email
 from wardsum.protocol.party import Party
 from wardsum.study.manifest import Manifest
-from wardsum.study.messages import State
+from wardsum.study.messages import RequestState
 from wardsum.study.policy import Policy
 from wardsum.study.trained import TrainedModel
 
@@ -144,7 +144,7 @@ class Site:
         self.records.set_policy(policy, dataset and self.datasets.get(dataset).name, self.actor)
         return policy
 
-    def requests(self, *states: State) -> list[Entry]:
+    def requests(self, *states: RequestState) -> list[Entry]:
         return self.inbox.entries(*states)
 
     def review(self, study: str) -> Review:

@@ -23,8 +23,10 @@ REQUEST, ACCEPTANCE = "study request", "study acceptance"
 
 # All that a researcher learns of a run that went wrong.
 Failure = Literal["crashed", "timed-out", "over-limit", "bad-output", "too-few-patients"]
-State = Literal["pending", "accepted", "denied", "revoked", "cancelled", "expired", "ended", "done"]
-OPEN: tuple[State, ...] = ("pending", "accepted")
+RequestState = Literal[
+    "pending", "accepted", "denied", "revoked", "cancelled", "expired", "ended", "done"
+]
+OPEN: tuple[RequestState, ...] = ("pending", "accepted")
 
 
 class Offer(Record):
@@ -111,7 +113,7 @@ class Refusal(Record):
 
 
 class Status(Record):
-    state: State
+    state: RequestState
     reason: str = ""
     acceptance: Signed | None = None
     failed: Refusal | None = None

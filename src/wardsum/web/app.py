@@ -25,7 +25,7 @@ from wardsum.errors import WardsumError
 from wardsum.protocol.party import Party
 from wardsum.web.guard import Guard
 from wardsum.web.logins import SHORTEST_PASSWORD, Logins
-from wardsum.web.pages import FORM_BYTES, Action, Console, Page, Redirect, Refusal, Reply, Visit
+from wardsum.web.pages import FORM_BYTES, Action, Console, Page, PageError, Redirect, Reply, Visit
 from wardsum.web.rendering import environment
 from wardsum.web.sessions import Session, Sessions
 
@@ -68,7 +68,7 @@ class App:
             def reply(visit: Visit) -> Reply:
                 sent = visit.text("csrf").encode(errors="replace")
                 if method == "POST" and not secrets.compare_digest(sent, session.csrf.encode()):
-                    raise Refusal(403, "This form is out of date.", "Reload its page and retry.")
+                    raise PageError(403, "This form is out of date.", "Reload its page and retry.")
                 return own(request, session, visit)
 
             return await self._answer(request, session, reply, most_bytes)
@@ -84,7 +84,7 @@ class App:
         except WardsumError as error:
             answer = Page("problem.html", problem=error)
         except (OSError, sqlite3.Error) as error:
-            problem = Refusal(500, f"{error}.", "Check the disk's free space and permissions.")
+            problem = PageError(500, f"{error}.", "Check the disk's free space and permissions.")
             answer = Page("problem.html", problem=problem)
         finally:
             await request.close()  # Uploads that went to disk are deleted here.
@@ -118,7 +118,7 @@ class App:
             if request.method == "POST":
                 try:
                     login = self._sessions.check(name, visit.text("password"), _address(request))
-                except Refusal as refusal:
+                except PageError as refusal:
                     log.warning("Refused a login from %s", _address(request))
                     problem = refusal
                 else:
@@ -160,14 +160,14 @@ async def _form(request: Request, most_bytes: int) -> FormData:
         return FormData()
     # The server reads no more than a stated length, so checking that one suffices.
     if "transfer-encoding" in request.headers:
-        raise Refusal(411, "The form does not state its length.", "Send it from a browser.")
+        raise PageError(411, "The form does not state its length.", "Send it from a browser.")
     if int(request.headers.get("content-length", 0)) > most_bytes:
         limit = f"{most_bytes >> 20} MB" if most_bytes >> 20 else f"{most_bytes >> 10} kB"
-        raise Refusal(413, f"That is more than {limit}.", "Go back, and send less at a time.")
+        raise PageError(413, f"That is more than {limit}.", "Go back, and send less at a time.")
     try:
         return await request.form(max_files=MOST_FILES, max_fields=MAX_COLUMNS + 10)
     except (HTTPException, ClientDisconnect, ValueError):
-        raise Refusal(
+        raise PageError(
             400, "The form could not be read.", f"Send it again, with {MOST_FILES} files at most."
         ) from None
 
@@ -177,7 +177,7 @@ def _password_page(problem: WardsumError | None = None) -> Page:
 
 
 def _not_found(*_: object) -> Reply:
-    raise Refusal(404, "There is no such page.", "Choose one from the menu.")
+    raise PageError(404, "There is no such page.", "Choose one from the menu.")
 
 
 def _is_active(request: Request) -> bool:

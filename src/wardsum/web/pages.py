@@ -15,7 +15,7 @@ FORM_BYTES = 1 << 16
 Subject = TypeVar("Subject")
 
 
-class Refusal(WardsumError):  # noqa: N818
+class PageError(WardsumError):
     def __init__(self, status: int, cause: str, remedy: str) -> None:
         super().__init__(cause, remedy)
         self.status = status

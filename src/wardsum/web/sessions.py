@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from wardsum.web.logins import Login, Logins, folded
-from wardsum.web.pages import Refusal
+from wardsum.web.pages import PageError
 
 IDLE_SECONDS, LONGEST_SECONDS = 3600, 12 * 3600
 WINDOW_SECONDS, FAILURES_FOR_A_NAME, FAILURES_FROM_AN_ADDRESS = 300, 5, 20
@@ -37,7 +37,7 @@ class Sessions:
         guessed = folded(name[:200])
         with self._checking:
             if wait := self._wait(guessed, address):
-                raise Refusal(
+                raise PageError(
                     429,
                     "There have been too many wrong passwords.",
                     f"Try again in {math.ceil(wait / 60)} min.",
@@ -45,7 +45,7 @@ class Sessions:
             if login := self.logins.check(guessed, password):
                 return login
             self._failures.append((self._clock(), guessed, address))
-        raise Refusal(
+        raise PageError(
             403, "The name or the password is wrong.", "Try again, or ask for a new password."
         )
 

@@ -25,7 +25,7 @@ _live_table_bytes: list[int] = []
 
 
 @dataclass(frozen=True)
-class Layout:
+class Geometry:
     tables: int
     teeth: int
     steps: int
@@ -43,48 +43,48 @@ def _entry_bytes(key_bits: int) -> int:
     return key_bits // 3  # a number modulo n², with either implementation's overhead
 
 
-def best_layout(key_bits: int, powers: int, entry_cost: int = 1) -> Layout:
+def best_geometry(key_bits: int, powers: int, entry_cost: int = 1) -> Geometry:
     """The cheapest way to make so many powers with exponents of half the key's length or more."""
     # Each table takes a share of what is left, so a simulator's hundred sites fit in one process.
     left = PROCESS_TABLE_BYTES - sum(_live_table_bytes)
     most_entries = max(left // 5, SMALL_TABLE_BYTES) // _entry_bytes(key_bits)
-    layouts = (
-        Layout(tables, teeth, math.ceil(key_bits / (2 * tables * teeth)))
+    geometries = (
+        Geometry(tables, teeth, math.ceil(key_bits / (2 * tables * teeth)))
         for tables in range(1, 17)
         for teeth in range(2, 17)
     )
-    fitting = (layout for layout in layouts if layout.entries <= most_entries)
-    return min(fitting, key=lambda layout: entry_cost * layout.entries + layout.cost(powers))
+    fitting = (geometry for geometry in geometries if geometry.entries <= most_entries)
+    return min(fitting, key=lambda geometry: entry_cost * geometry.entries + geometry.cost(powers))
 
 
 class Comb:
-    def __init__(self, arithmetic: Arithmetic, base: int, n: int, layout: Layout) -> None:
-        self.layout = layout
-        self.table_bytes = layout.entries * _entry_bytes(n.bit_length())
+    def __init__(self, arithmetic: Arithmetic, base: int, n: int, geometry: Geometry) -> None:
+        self.geometry = geometry
+        self.table_bytes = geometry.entries * _entry_bytes(n.bit_length())
         self._arithmetic = arithmetic
         _live_table_bytes.append(self.table_bytes)
         weakref.finalize(self, _live_table_bytes.remove, self.table_bytes)
         powers = [base]
-        while len(powers) < layout.tables * layout.teeth:
-            powers.append(gmpy2.powmod(powers[-1], 1 << layout.steps, n * n))
+        while len(powers) < geometry.tables * geometry.teeth:
+            powers.append(gmpy2.powmod(powers[-1], 1 << geometry.steps, n * n))
         self._table = self._subset_products(powers)
 
     def random_powers(self, count: int) -> Blocks:
         """The base to fresh exponents, uniform over tables * teeth * steps bits."""
-        shape = count, self.layout.steps, self.layout.tables
+        shape = count, self.geometry.steps, self.geometry.tables
         random = np.frombuffer(os.urandom(2 * math.prod(shape)), np.uint16).reshape(shape)
-        return self.powers(random & np.uint16((1 << self.layout.teeth) - 1))
+        return self.powers(random & np.uint16((1 << self.geometry.teeth) - 1))
 
     def powers(self, digits: NDArray[np.uint16]) -> Blocks:
         """Bit b of digits[row, s, t] is the exponent's bit (t * teeth + b + 1) * steps - 1 - s."""
-        starts = np.arange(self.layout.tables, dtype=np.uint32) << self.layout.teeth
+        starts = np.arange(self.geometry.tables, dtype=np.uint32) << self.geometry.teeth
         return self._arithmetic.blocks(self._arithmetic.products(self._table, digits + starts))
 
     def _subset_products(self, powers: list[int]) -> Table:
         """Double every table once for each tooth, at one product an entry."""
-        arithmetic, tables, teeth = self._arithmetic, self.layout.tables, self.layout.teeth
+        arithmetic, tables, teeth = self._arithmetic, self.geometry.tables, self.geometry.teeth
         seeds = arithmetic.table([1, *powers])
-        table = np.empty((self.layout.entries, *seeds.shape[1:]), seeds.dtype)
+        table = np.empty((self.geometry.entries, *seeds.shape[1:]), seeds.dtype)
         starts = np.arange(tables, dtype=np.uint32)[:, None] << teeth
         table[starts] = seeds[0]
         for tooth in range(teeth):

@@ -9,7 +9,7 @@ from phe import PaillierPublicKey
 
 from wardsum.crypto.paillier.arithmetic import arithmetic_for
 from wardsum.crypto.paillier.blocks import Blocks, byte_length, to_blocks
-from wardsum.crypto.paillier.comb import Comb, best_layout
+from wardsum.crypto.paillier.comb import Comb, best_geometry
 from wardsum.crypto.paillier.keys import StudyPublicKey
 
 Draw = Callable[[int], Blocks]
@@ -53,10 +53,10 @@ class FixedBaseRandomisers:
         kind = type(arithmetic)
         self._planned[kind] += count
         expected, comb = FORESIGHT * self._planned[kind], self._combs.get(kind)
-        layout = best_layout(n.bit_length(), expected, arithmetic.entry_cost)
-        building = arithmetic.entry_cost * layout.entries
-        if comb is None or 2 * building + layout.cost(expected) < comb.layout.cost(expected):
-            comb = self._combs[kind] = Comb(arithmetic, self._base, n, layout)
+        geometry = best_geometry(n.bit_length(), expected, arithmetic.entry_cost)
+        building = arithmetic.entry_cost * geometry.entries
+        if comb is None or 2 * building + geometry.cost(expected) < comb.geometry.cost(expected):
+            comb = self._combs[kind] = Comb(arithmetic, self._base, n, geometry)
         return comb.random_powers
 
 

@@ -19,7 +19,15 @@ from wardsum.protocol.identity import Card, Signed
 from wardsum.record import Record
 from wardsum.study import cost
 from wardsum.study.manifest import Manifest, Request
-from wardsum.study.messages import ACCEPTANCE, OPEN, REQUEST, Acceptance, Refusal, State, Status
+from wardsum.study.messages import (
+    ACCEPTANCE,
+    OPEN,
+    REQUEST,
+    Acceptance,
+    Refusal,
+    RequestState,
+    Status,
+)
 
 MAX_OPEN_REQUESTS = 1000
 
@@ -42,7 +50,7 @@ class Entry(Record):
     received: AwareDatetime
     expires: AwareDatetime
     epsilon: float | None
-    state: State
+    state: RequestState
     reason: str
     approved_by: str | None
     note: str
@@ -58,7 +66,7 @@ class Requests:
         self._records, self._datasets, self._database = records, datasets, records.database
         self.request = lru_cache(16)(self._load)
 
-    def entries(self, *states: State, limit: int = -1, offset: int = 0) -> list[Entry]:
+    def entries(self, *states: RequestState, limit: int = -1, offset: int = 0) -> list[Entry]:
         """The latest first."""
         only = f"WHERE state IN ({', '.join('?' * len(states))})" if states else ""
         query = f"SELECT * FROM studies {only} ORDER BY rowid DESC LIMIT ? OFFSET ?"
@@ -175,7 +183,7 @@ class Requests:
         with self._database.transaction():
             return self.close(self._in_state(study, "accepted").id, "revoked", actor, reason)
 
-    def close(self, study: str, state: State, actor: str, reason: str = "") -> Entry:
+    def close(self, study: str, state: RequestState, actor: str, reason: str = "") -> Entry:
         """For good. The study's key goes, and its charge too if nothing was ever released."""
         with self._database.transaction():
             entry = self.entry(study)
@@ -300,7 +308,7 @@ class Requests:
         self._records.audit.add(actor, "approved", study, digest=digest, **conditions)
         self._records.ledger.charge(objections.charge_for(self.request(study), entry.epsilon))
 
-    def _in_state(self, study: str, state: State) -> Entry:
+    def _in_state(self, study: str, state: RequestState) -> Entry:
         if (entry := self.entry(study)).state != state:
             wanted = "approved or denied" if state == "pending" else "revoked"
             raise WardsumError(

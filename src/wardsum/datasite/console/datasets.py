@@ -2,7 +2,7 @@
 
 from wardsum.data.schema import describe_image
 from wardsum.datasite.site import Site
-from wardsum.web.pages import Page, Pages, Refusal, Reply, Visit
+from wardsum.web.pages import Page, PageError, Pages, Reply, Visit
 
 _MOCK_ROWS, _COLUMNS, _CHARGES = 8, 100, 20
 
@@ -17,7 +17,7 @@ def datasets(site: Site, visit: Visit) -> Reply:
 @pages.get("/datasets/{name}")
 def dataset(site: Site, visit: Visit, name: str) -> Reply:
     if not (found := site.datasets.find(name)):
-        raise Refusal(404, "There is no such dataset.", "Choose one from the list.")
+        raise PageError(404, "There is no such dataset.", "Choose one from the list.")
     number, schema = visit.number("page"), found.columns
     columns = schema.columns[number * _COLUMNS : (number + 1) * _COLUMNS]
     mock = site.datasets.mock(name, _MOCK_ROWS).frame[[column.name for column in columns]]

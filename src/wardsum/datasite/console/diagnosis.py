@@ -18,7 +18,7 @@ from wardsum.datasite.site import Site
 from wardsum.errors import WardsumError
 from wardsum.learning.task import Task
 from wardsum.text import inert
-from wardsum.web.pages import Page, Pages, Refusal, Reply, Visit, attachment
+from wardsum.web.pages import Page, PageError, Pages, Reply, Visit, attachment
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,7 +64,7 @@ def diagnose(site: Site, visit: Visit, study: str) -> Reply:
 
 def _model(site: Site, study: str) -> tuple[Entry, Task]:
     if (entry := entry_of(site, study)) not in site.models():
-        raise Refusal(404, "This request has no model here.", "Choose a finished study.")
+        raise PageError(404, "This request has no model here.", "Choose a finished study.")
     return entry, site.inbox.request(entry.id).manifest.task
 
 

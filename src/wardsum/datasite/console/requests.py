@@ -8,9 +8,9 @@ from wardsum.datasite.approval.inbox import Entry
 from wardsum.datasite.console.code import highlighted
 from wardsum.datasite.site import Site
 from wardsum.errors import WardsumError
-from wardsum.study.messages import State
+from wardsum.study.messages import RequestState
 from wardsum.text import visible
-from wardsum.web.pages import Page, Pages, Redirect, Refusal, Reply, Visit
+from wardsum.web.pages import Page, PageError, Pages, Redirect, Reply, Visit
 
 if TYPE_CHECKING:
     from wardsum.datasite.approval.trial import Trial
@@ -28,10 +28,10 @@ def counts(site: Site) -> Counter[str]:
 def entry_of(site: Site, study: str) -> Entry:
     if entry := site.inbox.find(study):
         return entry
-    raise Refusal(404, "There is no such request.", "Choose one from the inbox.")
+    raise PageError(404, "There is no such request.", "Choose one from the inbox.")
 
 
-def listed(site: Site, visit: Visit, *states: State) -> tuple[list[Entry], int, bool]:
+def listed(site: Site, visit: Visit, *states: RequestState) -> tuple[list[Entry], int, bool]:
     """One page of requests, the page's number, and whether another follows."""
     number = visit.number("page")
     entries = site.inbox.entries(*states, limit=PAGE_ROWS + 1, offset=number * PAGE_ROWS)
@@ -80,7 +80,7 @@ def approve(site: Site, visit: Visit, study: str) -> Reply:
     study = entry_of(site, study).id
     try:
         if visit.text("digest") != site.inbox.request(study).digest.hex():
-            raise Refusal(409, "This is not the request that you were shown.", "Read it again.")
+            raise PageError(409, "This is not the request that you were shown.", "Read it again.")
         site.approve(
             study,
             note=visit.text("note"),

@@ -8,7 +8,7 @@ from wardsum.datasite.console.requests import entry_of, listed
 from wardsum.datasite.site import Site
 from wardsum.study.manifest import Manifest
 from wardsum.study.messages import Outputs
-from wardsum.web.pages import Page, Pages, Redirect, Refusal, Reply, Visit, attachment
+from wardsum.web.pages import Page, PageError, Pages, Redirect, Reply, Visit, attachment
 
 _LOG_CHARACTERS, _FILE_BYTES, _EVENTS = 20_000, 20_000, 8
 
@@ -52,7 +52,7 @@ def whole_log(site: Site, visit: Visit, study: str) -> Reply:
 def output(site: Site, visit: Visit, study: str, name: str) -> Reply:
     files = site.outputs(entry_of(site, study).id) or {}
     if name not in files:
-        raise Refusal(404, "The script wrote no such file.", "Choose one from its page.")
+        raise PageError(404, "The script wrote no such file.", "Choose one from its page.")
     return Response(files[name], headers=attachment(name))
 
 
@@ -60,7 +60,7 @@ def output(site: Site, visit: Visit, study: str, name: str) -> Reply:
 def release(site: Site, visit: Visit, study: str) -> Reply:
     study = entry_of(site, study).id
     if visit.text("digest") != _digest(site.outputs(study) or {}):
-        raise Refusal(409, "These are not the files that you were shown.", "Read them again.")
+        raise PageError(409, "These are not the files that you were shown.", "Read them again.")
     site.release(study)
     return Redirect(f"/studies/{study}", "You have released the files.")
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from wardsum.privacy.graph.kernels import filter_gradients
 from wardsum.privacy.graph.run import ChunkRunner, Program, chunk_rows, padded
-from wardsum.privacy.graph.spec import Call, Graph, State
+from wardsum.privacy.graph.spec import Call, Graph, Weight
 from wardsum.privacy.graph.stacking import repeated, stack_shape
 from wardsum.privacy.randomness import Keystream
 
@@ -60,7 +60,7 @@ class RowGradients:
             for node in program.nodes
             if isinstance(node, Call)
             for i in node.inputs
-            if isinstance(source := program.nodes[i], State)
+            if isinstance(source := program.nodes[i], Weight)
             and source.name in graph.trainable
             and source.name not in self.one_pass
         )
@@ -117,7 +117,7 @@ def _sole_layers(graph: Graph, program: Program) -> dict[str, _Use]:
     Rows can share these, since a row's gradient follows from the layer's input and output.
     """
     calls = {i: node for i, node in enumerate(program.nodes) if isinstance(node, Call)}
-    names = {i: node.name for i, node in enumerate(program.nodes) if isinstance(node, State)}
+    names = {i: node.name for i, node in enumerate(program.nodes) if isinstance(node, Weight)}
     output = len(program.nodes) - 1
     uses = Counter(names.get(i) for call in calls.values() for i in call.inputs)
     uses[names.get(output)] += 1

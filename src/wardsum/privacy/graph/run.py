@@ -20,7 +20,7 @@ from wardsum.privacy.graph.spec import (
     Form,
     Graph,
     Source,
-    State,
+    Weight,
     problems,
     row_values,
     shapes,
@@ -63,7 +63,7 @@ class ChunkRunner:
         self._stacked: list[bool] = []
         self._to_repeat: set[int] = set()
         for position, node in enumerate(program.nodes):
-            stacked = isinstance(node, Source) or (isinstance(node, State) and node.name in own)
+            stacked = isinstance(node, Source) or (isinstance(node, Weight) and node.name in own)
             if isinstance(node, Call):
                 result = program.shapes[position]
                 inputs = [program.shapes[i] for i in node.inputs]

@@ -31,7 +31,7 @@ class Source(Record):
     kind: Literal["x", "y"]
 
 
-class State(Record):
+class Weight(Record):
     """A tensor of the model's state_dict."""
 
     kind: Literal["state"] = "state"
@@ -55,7 +55,7 @@ class Call(Record):
     options: Annotated[dict[Name, Option], Field(max_length=8)] = Field(default_factory=dict)
 
 
-Node = Annotated[Source | State | Constant | Call, Field(discriminator="kind")]
+Node = Annotated[Source | Weight | Constant | Call, Field(discriminator="kind")]
 Form = Annotated[tuple[Node, ...], Field(min_length=1, max_length=MAX_NODES)]
 Tensors = Annotated[dict[Name, Dimensions], Field(max_length=MAX_NODES)]
 
@@ -118,7 +118,7 @@ def shapes(graph: Graph, form: Form) -> list[Shape]:
             match node:
                 case Source():
                     shape = (1, *graph.input_shape) if node.kind == "x" else (1,)
-                case State():
+                case Weight():
                     require(node.name in graph.state, f"{node.name} is not in the state")
                     shape = graph.state[node.name]
                 case Constant():

@@ -1,14 +1,14 @@
 """A small graph that uses every allowed operation."""
 
 from wardsum.privacy.graph.operations import BINARY, UNARY
-from wardsum.privacy.graph.spec import Call, Constant, Graph, Node, Option, Source, State
+from wardsum.privacy.graph.spec import Call, Constant, Graph, Node, Option, Source, Weight
 
 
 def specimen() -> Graph:
     image = (1, 2, 4, 4)
     state = {"filter": (2, 2, 1, 1), "table": (3, 1), "weight": (2, 32), "bias": (2,)}
     nodes: list[Node] = [Source(kind="x"), Constant(shape=(), data=bytes(4))]
-    nodes += [State(name=name) for name in state]
+    nodes += [Weight(name=name) for name in state]
     x, zero, kernel, table, weight, bias = range(len(nodes))
 
     def call(operation: str, *inputs: int, **options: Option) -> int:

@@ -10,7 +10,7 @@ from wardsum.errors import refuse_all
 from wardsum.privacy.graph.builder import Builder, memory
 from wardsum.privacy.graph.operations import Shape
 from wardsum.privacy.graph.recorder import MUTATION, Recorder, ValueWatcher
-from wardsum.privacy.graph.spec import Graph, Node, Source, State, problems
+from wardsum.privacy.graph.spec import Graph, Node, Source, Weight, problems
 from wardsum.record import explained
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -36,8 +36,8 @@ def trace(
     training = _form(model, shape, classes, loss or nn.functional.cross_entropy, found)
     prediction = _form(model, shape, classes, None, found)
     refuse_all(_HEADING, list(dict.fromkeys(found)), _REMEDY)
-    trained = {node.name for node in training if isinstance(node, State)}
-    read = trained | {node.name for node in prediction if isinstance(node, State)}
+    trained = {node.name for node in training if isinstance(node, Weight)}
+    read = trained | {node.name for node in prediction if isinstance(node, Weight)}
     with explained("The model's graph", "Use a smaller model."):
         graph = Graph(
             input_shape=shape[1:],
@@ -64,7 +64,7 @@ def _form(
     builder.bind(x, builder.append(Source(kind="x"), shape))
     builder.bind(y, builder.append(Source(kind="y"), (1,)))
     for name, tensor in _state(model).items():
-        builder.bind(tensor, builder.append(State(name=name), tuple(tensor.shape)))
+        builder.bind(tensor, builder.append(Weight(name=name), tuple(tensor.shape)))
     tensors = [*model.named_parameters(), *model.named_buffers()]
     recorder = Recorder(builder, {memory(tensor): name for name, tensor in tensors})
     try:

@@ -15,7 +15,7 @@ from wardsum.researcher.reporting import report
 from wardsum.researcher.reporting.results import Result
 from wardsum.researcher.running.store import Stored
 from wardsum.study.manifest import Manifest
-from wardsum.web.pages import Page, Pages, Redirect, Refusal, Reply, Visit, attachment
+from wardsum.web.pages import Page, PageError, Pages, Redirect, Reply, Visit, attachment
 
 _STUDIES, _ROUNDS = 10, 25
 # A chart is styled from within, and may do nothing else.
@@ -107,10 +107,10 @@ def _stored(runs: Runs, study: str) -> Stored:
     try:
         return Stored.find(runs.researcher.party.home, study)
     except WardsumError:
-        raise Refusal(404, "There is no such study.", "Choose one from the list.") from None
+        raise PageError(404, "There is no such study.", "Choose one from the list.") from None
 
 
 def _finished(runs: Runs, study: str) -> Result:
     if (stored := _stored(runs, study)).standing().outcome != "done":
-        raise Refusal(409, "The study has not finished.", "Run it first.")
+        raise PageError(409, "The study has not finished.", "Run it first.")
     return runs.researcher.result(stored.id)
