@@ -13,7 +13,7 @@ from pathlib import Path
 
 from wardsum.aggregator.home import Aggregator
 from wardsum.connection import Connection
-from wardsum.datasite.datasets.registry import Reading
+from wardsum.datasite.datasets.dataset import Reading
 from wardsum.datasite.site import Site
 from wardsum.datasite.store.audit import Head
 from wardsum.datasite.store.records import AUDIT_HEAD

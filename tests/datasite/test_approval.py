@@ -8,8 +8,8 @@ from syft_job import JobClient, SyftJobConfig
 
 import wardsum as ws
 from tests.ward import add_patients, patients
-from wardsum.datasite.approval.inbox import Held
 from wardsum.datasite.release.releases import Refused
+from wardsum.datasite.store.requests import Held
 from wardsum.errors import WardsumError
 from wardsum.protocol.identity import Forged, Identity
 from wardsum.study.messages import ACCEPTANCE, REQUEST, Acceptance

@@ -9,9 +9,9 @@ import pytest
 
 import wardsum as ws
 from wardsum.datasite.agent.anchor import Anchor
-from wardsum.datasite.approval.inbox import Held
 from wardsum.datasite.operations.backup import back_up, restore
 from wardsum.datasite.site import Site
+from wardsum.datasite.store.requests import Held
 from wardsum.errors import WardsumError
 from wardsum.protocol.board import Board
 from wardsum.researcher.running.watching import Watcher

@@ -22,7 +22,7 @@ from wardsum.cli.options import (
 from wardsum.text import counted
 
 if TYPE_CHECKING:
-    from wardsum.datasite.datasets.registry import Dataset
+    from wardsum.datasite.datasets.dataset import Dataset
     from wardsum.study.policy import Policy
 
 app = typer.Typer()

@@ -23,7 +23,7 @@ from wardsum.files import write_durably
 from wardsum.text import counted
 
 if TYPE_CHECKING:
-    from wardsum.datasite.approval.inbox import Entry
+    from wardsum.datasite.store.requests import Entry
 
 app = typer.Typer()
 
@@ -31,7 +31,7 @@ _SHOWN_BYTES = 20_000
 
 
 def _described(entry: "Entry") -> dict[str, object]:
-    return entry.model_dump(mode="json", exclude={"failed", "changes", "told"})
+    return entry.model_dump(mode="json", exclude={"failed", "changes"})
 
 
 def _decided(entry: "Entry", as_json: bool) -> None:
@@ -199,7 +199,7 @@ def release(
         )
     for name, content in files.items():
         lines = content[:_SHOWN_BYTES].decode(errors="replace").splitlines()
-        cut = ["It goes on. Read all of it with --copy-to DIR."] * (len(content) > _SHOWN_BYTES)
+        cut = ["It goes on. Read all of it with --copy-to DIR."] if content[_SHOWN_BYTES:] else []
         say(
             "\n".join(
                 [

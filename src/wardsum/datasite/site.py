@@ -1,6 +1,5 @@
 """A hospital as its owner sees it. The command line and the console both call this."""
 
-import getpass
 import secrets
 import threading
 from collections.abc import Callable, Collection, Iterable
@@ -11,13 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from wardsum.data.schema import Mapping, Schema
-from wardsum.datasite.approval.inbox import Entry, Requests
 from wardsum.datasite.approval.review import Review, review
-from wardsum.datasite.datasets.registry import Dataset, Datasets, Reading
-from wardsum.datasite.release.scripts import Scripts
-from wardsum.datasite.store.journal import Journal
+from wardsum.datasite.core import Datasite
+from wardsum.datasite.datasets.dataset import Dataset, Reading
+from wardsum.datasite.release.releases import Releases
 from wardsum.datasite.store.ledger import Balance, Charge
-from wardsum.datasite.store.records import Records
+from wardsum.datasite.store.requests import Entry
 from wardsum.errors import WardsumError
 from wardsum.files import locked
 from wardsum.protocol.identity import checked_email
@@ -37,29 +35,40 @@ if TYPE_CHECKING:
 PathLike = Path | str
 
 
-class Site:
+class Site(Datasite):
+    """A hospital's site: its datasets, its policy, and its decisions on researchers' requests.
+
+    Example:
+        >>> site = ws.Site("~/.wardsum/site")
+        >>> for entry in site.requests("pending"):
+        ...     print(site.review(entry.id).text())
+
+    Args:
+        home: The site's folder, made by `Site.create` or `wardsum site init`.
+        actor: The name under which decisions are audited. By default, the account that runs this.
+    """
+
     def __init__(self, home: PathLike, actor: str | None = None) -> None:
-        """Decisions are audited under `actor`: by default, the account that runs this."""
-        self.party = Party.open(Path(home).expanduser(), "site")
-        self.actor = actor or _account()
-        self.records = Records(self.party)
-        self.datasets = Datasets(self.records)
-        self.inbox = Requests(self.records, self.datasets)
-        self.scripts = Scripts(self.records, self.datasets, self.inbox)
-        self.audit, self.email, self.home = (
-            self.records.audit,
-            self.records.email,
-            self.records.home,
-        )
+        super().__init__(home, actor)
         self._shared: list[Sandbox] = []
-        # Held while a release is made. Sites that share a process, as in the demo, take turns.
-        self.turn: AbstractContextManager[object] = nullcontext()
 
     @classmethod
     def create(cls, home: PathLike, *, name: str, email: str) -> Self:
+        """Make a new site, with its own keys, and open it.
+
+        Args:
+            home: A folder that holds no site yet.
+            name: The hospital's name, as researchers will see it.
+            email: The address that identifies the site to the other parties.
+        """
         return cls(Party.create(Path(home).expanduser(), name=name, email=email, role="site").home)
 
     def acting_as(self, actor: str) -> Self:
+        """The same site, with decisions audited under another name.
+
+        Args:
+            actor: The person who decides.
+        """
         site = copy(self)
         site.actor = actor
         return site
@@ -80,7 +89,23 @@ class Site:
         summary: str = "",
         same_patients_as: str | None = None,
     ) -> Dataset:
-        """Nobody sees anything of it until it is published."""
+        """Copy a table or images into the site. Nobody sees anything until it is published.
+
+        Args:
+            name: Lower-case letters, digits, - and _. Sites in one study use the same name.
+            source: A table's file, a folder of images, or a database URL.
+            schema: The agreed columns, as a TOML file. Without it, one is drafted from the data.
+            mapping: A TOML file that turns local names, codes and units into the schema's.
+            patient_id: The column that identifies a patient. It never leaves the site.
+            drop: Columns to leave out.
+            keep: Columns to keep although they look like identifiers.
+            labels: For images, the table that gives each file's label.
+            query: For a database, the SELECT statement to run.
+            recipe: The name of a built-in recipe that makes one table from an export.
+            summary: A sentence for researchers.
+            same_patients_as: An earlier dataset with these patients, when ids cannot show
+                it. The two then share one privacy budget.
+        """
         self.datasets.require_free(name)
         reading = Reading(
             mapping=Mapping.load(mapping) if mapping else None,
@@ -102,7 +127,15 @@ class Site:
         mapping: PathLike | None = None,
         labels: PathLike | None = None,
     ) -> Dataset:
-        """A new version, under the same schema unless another is given. Open studies end."""
+        """Store a new version, read as the first was. The dataset's open studies end.
+
+        Args:
+            name: The dataset's name.
+            source: The new file, folder or database URL.
+            schema: Another schema. By default the present one stays.
+            mapping: Another mapping. By default the present one stays.
+            labels: For images, the table that gives each file's label.
+        """
         earlier = self.datasets.get(name)
         reading = earlier.reading
         if mapping:
@@ -115,16 +148,31 @@ class Site:
         return dataset
 
     def remove_dataset(self, name: str) -> None:
+        """Delete a dataset's rows and end its open studies. Its charges stay in the ledger.
+
+        Args:
+            name: The dataset's name.
+        """
         self.datasets.remove(name, self.actor)
         self.inbox.end_all("the dataset was removed", self.actor, name)
 
     def publish(self, name: str, to: Collection[str] = ()) -> Dataset:
-        """Show its schema and declared size to these researchers, or to all that are pinned."""
+        """Show researchers a dataset's schema, declared size and policy.
+
+        Args:
+            name: The dataset's name.
+            to: Researchers' addresses. By default, every pinned researcher.
+        """
         readers = [to] if isinstance(to, str) else to
         return self.datasets.publish(name, [checked_email(r) for r in readers] or ["*"], self.actor)
 
     def opt_out(self, name: str, patients: Iterable[str] | PathLike) -> tuple[int, int]:
-        """By their ids, or a file of them. Returns how many were named, and how many it holds."""
+        """Leave patients out of every study from now on. Returns how many were named, and held.
+
+        Args:
+            name: A dataset that holds them. Others with the same patients follow.
+            patients: Their ids, or a file of them.
+        """
         if isinstance(patients, Path | str):
             try:
                 lines = Path(patients).read_text(encoding="utf-8-sig").splitlines()
@@ -136,22 +184,46 @@ class Site:
         return self.datasets.opt_out(name, patients, self.actor)
 
     def policy(self, dataset: str | None = None) -> Policy:
+        """The policy in force.
+
+        Args:
+            dataset: A dataset, which may have a policy of its own. By default, the site's.
+        """
         return self.records.policy(dataset and self.datasets.get(dataset).name)
 
     def set_policy(self, policy: Policy | PathLike, dataset: str | None = None) -> Policy:
-        """A policy, a file, or the name of one in `policies/`. It binds running studies too."""
+        """Set the limits that every request must keep. They bind running studies too.
+
+        Args:
+            policy: A policy, its TOML file, or the name of one in `policies/`.
+            dataset: The one dataset that it is for. By default, the whole site.
+        """
         policy = policy if isinstance(policy, Policy) else Policy.load(policy)
         self.records.set_policy(policy, dataset and self.datasets.get(dataset).name, self.actor)
         return policy
 
     def requests(self, *states: RequestState) -> list[Entry]:
+        """The requests that this site has received, the latest first.
+
+        Args:
+            states: Only those in these states, such as "pending". By default, all.
+        """
         return self.inbox.entries(*states)
 
     def review(self, study: str) -> Review:
+        """What to read before deciding: who asks, what will leave, and what it costs.
+
+        Args:
+            study: The request's id, or enough of its start.
+        """
         return review(self.records, self.inbox, study)
 
     def try_request(self, study: str) -> "Trial":
-        """Run it in the sandbox, on mock rows."""
+        """Run a request in the sandbox on mock rows. No patient's record is read.
+
+        Args:
+            study: The request's id, or enough of its start.
+        """
         from wardsum.datasite.approval.trial import trial
 
         terms = self.inbox.request(self.inbox.entry(study).id).terms
@@ -169,44 +241,79 @@ class Site:
         until: datetime | None = None,
         share_figures: bool = False,
     ) -> Entry:
+        """Let a pending request run, and charge its cost to the ledger.
+
+        Args:
+            study: The request's id, or enough of its start.
+            note: Words for the audit log, such as a board's decision.
+            until: When the approval lapses, if that is before the request's own end.
+            share_figures: Whether the researcher may see this site's own test figures, if asked.
+        """
         return self.inbox.approve(
             study, self.actor, note, until and until.astimezone(), share_figures
         )
 
     def deny(self, study: str, reason: str) -> Entry:
+        """Refuse a pending request.
+
+        Args:
+            study: The request's id, or enough of its start.
+            reason: Why. The researcher reads it.
+        """
         return self.inbox.deny(study, self.actor, reason)
 
     def revoke(self, study: str, reason: str = "") -> Entry:
+        """Withdraw an approval for good. Nothing more leaves for the study.
+
+        Args:
+            study: The request's id, or enough of its start.
+            reason: Why. The researcher reads it.
+        """
         return self.inbox.revoke(study, self.actor, reason)
 
     def outputs(self, study: str) -> dict[str, bytes] | None:
-        """What a one-off script wrote; None until it has run."""
+        """The files that a one-off script wrote, by name; None until it has run.
+
+        Args:
+            study: The request's id, or enough of its start.
+        """
         outputs = self.scripts.outputs(study)
         return outputs.files if outputs else None
 
     def release(self, study: str) -> list[str]:
-        """Let a one-off script's files leave."""
+        """Let a one-off script's files leave. Returns their names.
+
+        Args:
+            study: The request's id, or enough of its start.
+        """
         return list(self.scripts.release(study, self.actor).files)
 
     def pause(self, paused: bool = True) -> None:
-        """While paused nothing leaves, and studies wait."""
-        with self.records.database.transaction():
-            self.records.database.set("paused", "yes" if paused else "")
-            self.audit.add(self.actor, "paused" if paused else "resumed")
+        """Stop everything from leaving. Studies wait.
 
-    def journal(self, study: str) -> Journal:
-        return Journal(self.records, self.inbox.entry(study).id)
+        Args:
+            paused: False resumes.
+        """
+        self.records.pause(paused, self.actor)
 
     def progress(self, study: str) -> int:
-        """How many releases this site has made for a study."""
-        query = "SELECT count(*) FROM releases WHERE study = ? AND failure IS NULL"
-        return int(self.records.database.value(query, study))
+        """How many releases this site has made for a study.
+
+        Args:
+            study: The request's id.
+        """
+        return Releases(self.records.database, self.audit, study).count()
 
     def budget(self) -> dict[str, Balance]:
+        """What studies have cost the patients of each dataset, by its name."""
         return {d.name: self.records.ledger.balance(d.name) for d in self.datasets.all()}
 
     def reconcile(self, spent: dict[str, tuple[float, float]] | None = None) -> None:
-        """Thaw the ledger after a restore. `spent` is the (ε, δ), by dataset, that it lacks."""
+        """Thaw the ledger, which a restore freezes, after checking its charges.
+
+        Args:
+            spent: The (ε, δ) of studies that the ledger lacks, by dataset.
+        """
         ledger = self.records.ledger
         with self.records.database.transaction():
             for name, (epsilon, delta) in (spent or {}).items():
@@ -219,26 +326,25 @@ class Site:
             ledger.freeze(False, self.actor, "the owner has checked the charges")
             self.records.database.after_commit(self.audit.accept_head)
 
-    def audit_roster(self) -> None:
-        """Record who was trusted or dropped since this was last called."""
-        now = {f"{card.email} {card.fingerprint}" for card in self.party.roster.cards().values()}
-        with self.records.database.transaction():
-            before = set(self.records.database.setting("roster").splitlines())
-            for action, cards in [("trusted", now - before), ("untrusted", before - now)]:
-                if cards:
-                    self.audit.add(self.actor, action, parties=[*sorted(cards)])
-            if now != before:
-                self.records.database.set("roster", "\n".join(sorted(now)))
-
     def models(self) -> list[Entry]:
         """The finished studies whose model this site has received."""
         return [e for e in self.requests("done") if (self.home / "models" / e.id).is_dir()]
 
     def model(self, study: str) -> TrainedModel:
+        """The model of a finished study.
+
+        Args:
+            study: The request's id, or enough of its start.
+        """
         return TrainedModel.load(self.home / "models" / self.inbox.entry(study).id)
 
     def diagnose(self, study: str, source: "PathLike | Table") -> "pd.DataFrame":
-        """A finished study's prediction for each row or image. Nothing of them leaves."""
+        """A finished study's prediction for each row or image. Nothing of them leaves.
+
+        Args:
+            study: The request's id, or enough of its start.
+            source: A file or folder with the dataset's columns, or a table.
+        """
         from wardsum.sandbox.predicting import predict
 
         model = self.model(study)
@@ -260,7 +366,14 @@ class Site:
         received: Callable[[Entry], None] = lambda entry: None,
         sandbox: "Sandbox | None" = None,
     ) -> None:
-        """Answer requests and calls until `stop` is set. Only the demo brings its own sandbox."""
+        """Run the agent, which dials out to the aggregator and answers requests and calls.
+
+        Args:
+            stop: Ends the agent when set. By default it runs until interrupted.
+            ready: Called once, when the agent has reached the aggregator.
+            received: Called with each new request.
+            sandbox: One to share among sites in a process. By default the site starts its own.
+        """
         busy = WardsumError(f"An agent already serves {self.home}.", "Stop that one first.")
         with (
             locked(self.home / "serve.lock", busy),
@@ -278,10 +391,3 @@ class Site:
 
 def _path(given: PathLike | None) -> Path | None:
     return Path(given) if given else None
-
-
-def _account() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
-        return "owner"

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Self
 from wardsum.aggregator.home import Aggregator
 from wardsum.bundled import bundled
 from wardsum.connection import Connection
-from wardsum.datasite.datasets.registry import Reading
+from wardsum.datasite.datasets.dataset import Reading
 from wardsum.datasite.site import Site
 from wardsum.errors import WardsumError
 from wardsum.protocol.party import Party

@@ -24,7 +24,7 @@ _INVITATION, _RESEARCHER = "invitation.txt", "research@university.example"
 def setup(folder: str, url: str) -> None:
     """`folder` holds every party's volume. No other container sees more than its own."""
     from wardsum.aggregator.home import SETTINGS, Aggregator
-    from wardsum.datasite.datasets.registry import Reading
+    from wardsum.datasite.datasets.dataset import Reading
     from wardsum.datasite.site import Site
     from wardsum.demo.consortium import Hospital
     from wardsum.demo.scenario import Scenario

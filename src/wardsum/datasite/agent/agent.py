@@ -5,11 +5,11 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from wardsum.datasite.agent.anchor import Anchor
 from wardsum.datasite.agent.serving import Serving, log
-from wardsum.datasite.approval.inbox import Entry
+from wardsum.datasite.core import Datasite
+from wardsum.datasite.store.requests import Entry
 from wardsum.errors import WardsumError
 from wardsum.protocol.board import Board, Listing, Notice, Unreachable
 from wardsum.protocol.identity import Card, Signed
@@ -21,9 +21,6 @@ from wardsum.study.tensors import unpack
 from wardsum.study.trained import TrainedModel
 from wardsum.text import visible
 
-if TYPE_CHECKING:
-    from wardsum.datasite.site import Site
-
 _TICK_SECONDS, _ANCHOR_SECONDS, _LONG_POLL_SECONDS = 0.2, 5, 25
 # Only a permission changed with Syft's own tools has to wait this long.
 _OFFER_SECONDS = 30
@@ -33,7 +30,7 @@ _REFRESH_SECONDS = 3600
 
 class Agent:
     def __init__(
-        self, site: "Site", board: Board, sandbox: Sandbox, received: Callable[[Entry], None]
+        self, site: Datasite, board: Board, sandbox: Sandbox, received: Callable[[Entry], None]
     ) -> None:
         self._site, self._inbox, self._records = site, site.inbox, site.records
         self._board, self._sandbox, self._received = board, sandbox, received
@@ -64,9 +61,7 @@ class Agent:
 
     def _begin(self) -> None:
         self._anchor.update()
-        for path in self._records.folder("keys").iterdir():
-            if (entry := self._inbox.find(path.name)) and entry.state not in OPEN:
-                self._inbox.settle(entry)
+        self._inbox.settle_all()
         self._tick()
 
     def _listen(self, stop: threading.Event) -> None:
@@ -88,9 +83,7 @@ class Agent:
 
     def _tick(self) -> None:
         if self._is_due("refresh", _REFRESH_SECONDS):
-            self._records.database.execute(
-                "UPDATE studies SET told = 0 WHERE state IN (?, ?)", *OPEN
-            )
+            self._records.requests.post_open_again()
             self._catalogs.clear()
         if self._is_due("reconcile", _TICK_SECONDS):
             start = time.monotonic()
@@ -103,8 +96,8 @@ class Agent:
         self._start_and_end_threads()
         if listing:
             self._pass_on_calls(self._listing or listing)
-        for entry in self._inbox.untold():
-            self._tell(entry)
+        for entry in self._records.requests.unposted():
+            self._post_status(entry)
         revision = self._site.datasets.revision()
         if self._is_due("offer", _OFFER_SECONDS) or revision != self._offered:
             self._offered = None
@@ -150,7 +143,7 @@ class Agent:
     def _take_request(self, sender: Card, study: str) -> None:
         if self._inbox.find(study):
             # Posting it again is how a researcher asks for a status that went missing.
-            self._records.database.execute("UPDATE studies SET told = 0 WHERE id = ?", study)
+            self._records.requests.post_again(study)
         elif body := self._board.read(sender, f"request/{study}", MAX_REQUEST_BYTES):
             with explained("The request", "Both sides need the same version of Wardsum."):
                 entry = self._inbox.receive(Signed.model_validate_json(body), sender)
@@ -178,8 +171,7 @@ class Agent:
             model.save(self._records.folder("models") / study)
 
     def _start_and_end_threads(self) -> None:
-        query = "SELECT id FROM studies WHERE state = 'accepted'"
-        accepted = {row[0] for row in self._records.database.execute(query)}
+        accepted = self._records.requests.ids("accepted")
         for study in self._serving.keys() - accepted:
             self._serving.pop(study).end()
         for study in accepted - self._serving.keys():
@@ -189,7 +181,7 @@ class Agent:
             self._serving[study] = serving
             serving.start()
 
-    def _tell(self, entry: Entry) -> None:
+    def _post_status(self, entry: Entry) -> None:
         if researcher := self._cards.get(entry.researcher):
             if entry.state == "accepted" and not self._inbox.has_key(entry.id):
                 entry = self._inbox.close(entry.id, "ended", "site", "the study's key is gone")
@@ -198,9 +190,7 @@ class Agent:
             self._board.post(
                 f"status/{entry.id}", [researcher], self._inbox.status(entry).to_bytes()
             )
-        self._records.database.execute(
-            "UPDATE studies SET told = ? WHERE id = ?", entry.changes, entry.id
-        )
+        self._records.requests.mark_posted(entry)
 
     def _offer(self) -> None:
         researchers = [card.email for card in self._cards.values() if card.role == "researcher"]

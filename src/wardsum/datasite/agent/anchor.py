@@ -6,16 +6,13 @@ cannot forge one.
 
 import threading
 import time
-from collections import defaultdict
 from typing import Literal, Self
 
-import numpy as np
-
-from wardsum.datasite.approval.inbox import Held, Requests
+from wardsum.datasite.approval.inbox import Inbox
 from wardsum.datasite.store.audit import Head
-from wardsum.datasite.store.database import Database
 from wardsum.datasite.store.ledger import Charge, Ledger
 from wardsum.datasite.store.records import Records
+from wardsum.datasite.store.requests import Held
 from wardsum.protocol.board import Board
 from wardsum.protocol.identity import Forged
 from wardsum.record import Record, explained
@@ -31,11 +28,8 @@ class Spending(Record):
     accounts: tuple[tuple[str, ...], ...] = ()
 
     @classmethod
-    def of(cls, database: Database, ledger: Ledger) -> Self:
-        names = defaultdict[str, list[str]](list)
-        for account, name in database.execute("SELECT account, name FROM populations"):
-            names[account].append(name)
-        return cls(charges=ledger.all_charges(), accounts=tuple(map(tuple, names.values())))
+    def of(cls, ledger: Ledger) -> Self:
+        return cls(charges=ledger.all_charges(), accounts=ledger.populations.groups())
 
     def unknown_to(self, records: Records) -> list[Charge]:
         return [charge for charge in self.charges if not records.ledger.is_charged(charge.study)]
@@ -49,25 +43,25 @@ class _Note(Record):
 
 
 def treat_as_restored(
-    records: Records, requests: Requests, spending: Spending, actor: str, why: str
+    records: Records, inbox: Inbox, spending: Spending, actor: str, why: str
 ) -> None:
     """Freeze the ledger, end every open study, and add what a later state had spent."""
     with records.database.transaction():
         # First, because a frozen ledger refunds nothing: what a study released may be forgotten.
         if not records.ledger.frozen:
             records.ledger.freeze(True, actor, why)
-        requests.end_all("the site was restored to an earlier state", actor)
+        inbox.end_all("the site was restored to an earlier state", actor)
         for names in spending.accounts:
             for name in names:
-                records.ledger.link(name, np.empty(0, np.int64), same_as=names[0])
+                records.ledger.link(name, same_as=names[0])
         for charge in spending.unknown_to(records):
             records.ledger.charge(charge)
         records.database.set(_RESTORED, str(time.time()))
 
 
 class Anchor:
-    def __init__(self, records: Records, requests: Requests, board: Board) -> None:
-        self._records, self._requests, self._board = records, requests, board
+    def __init__(self, records: Records, inbox: Inbox, board: Board) -> None:
+        self._records, self._inbox, self._board = records, inbox, board
         self._lock = threading.Lock()
         self._kept: Head | None = None
 
@@ -90,8 +84,8 @@ class Anchor:
             if lost or not (records.audit.reaches(on_file) or records.ledger.frozen):
                 number = (lost or on_file).number
                 why = f"the audit log once reached an entry {number} that it no longer holds"
-                treat_as_restored(records, self._requests, note.spending, "site", why)
-            head, spending = records.audit.head(), Spending.of(records.database, records.ledger)
+                treat_as_restored(records, self._inbox, note.spending, "site", why)
+            head, spending = records.audit.head(), Spending.of(records.ledger)
             note = _Note(time=time.time(), head=head, spending=spending)
             self._board.post(_SLOT, [records.party.card], note.to_bytes())
             self._kept = note.head
@@ -106,7 +100,7 @@ class Anchor:
         records = self._records
         if records.audit.reaches(note.head):
             return False
-        if note.spending.unknown_to(records) or self._requests.entries("accepted"):
+        if note.spending.unknown_to(records) or self._inbox.entries("accepted"):
             return True
         # A restore since the note was written has already had its owner check the ledger.
         return note.time >= float(records.database.setting(_RESTORED) or 0)

@@ -13,7 +13,8 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 import httpx
 
-from wardsum.datasite.approval.inbox import MAX_OPEN_REQUESTS, Entry
+from wardsum.datasite.approval.inbox import MAX_OPEN_REQUESTS
+from wardsum.datasite.store.requests import Entry
 from wardsum.errors import WardsumError
 from wardsum.protocol.identity import checked_email
 

@@ -6,14 +6,14 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 
 from wardsum.datasite.agent.anchor import Anchor
-from wardsum.datasite.approval.inbox import Held
+from wardsum.datasite.core import Datasite
 from wardsum.datasite.release.gate import Gate, read_call
 from wardsum.datasite.release.releases import Refused, Releases, RunFailed
 from wardsum.datasite.release.runs import Runs
 from wardsum.datasite.store.journal import Journal
+from wardsum.datasite.store.requests import Held
 from wardsum.errors import WardsumError
 from wardsum.learning.rows import Rows
 from wardsum.protocol.board import Board, Gone, Unreachable
@@ -23,15 +23,12 @@ from wardsum.study.manifest import OneOff
 from wardsum.study.messages import Call, Refusal, call_byte_limit
 from wardsum.study.summing import Sums
 
-if TYPE_CHECKING:
-    from wardsum.datasite.site import Site
-
 log = logging.getLogger("wardsum.site")
 
 _RETRY_SECONDS, _FAULT_SECONDS = 0.25, 2
 
 
-def open_gate(site: "Site", study: str, sandbox: Sandbox) -> Gate:
+def open_gate(site: Datasite, study: str, sandbox: Sandbox) -> Gate:
     """A gate over the study's rows as they are now. It shuts when a patient opts out."""
     request, records = site.inbox.request(study), site.records
     manifest = request.manifest
@@ -61,7 +58,7 @@ def open_gate(site: "Site", study: str, sandbox: Sandbox) -> Gate:
 class Serving(threading.Thread):
     def __init__(
         self,
-        site: "Site",
+        site: Datasite,
         study: str,
         board: Board,
         sandbox: Sandbox,

@@ -1,22 +1,17 @@
 """A request's life at a site: intake, the owner's decision, and the permit for each run."""
 
 import math
-import re
 from datetime import UTC, datetime
-from functools import lru_cache
-from pathlib import Path
-from typing import Literal
 
-from pydantic import AwareDatetime
-
-from wardsum.crypto.masks import StudyKey
 from wardsum.datasite.approval import objections
+from wardsum.datasite.approval.syft_jobs import SyftJobs
 from wardsum.datasite.datasets.registry import Datasets
+from wardsum.datasite.release.releases import Releases
+from wardsum.datasite.store.keys import StudyKeys
 from wardsum.datasite.store.records import Records
+from wardsum.datasite.store.requests import Entry, Held
 from wardsum.errors import WardsumError, refuse_all
-from wardsum.files import write_durably
 from wardsum.protocol.identity import Card, Signed
-from wardsum.record import Record
 from wardsum.study import cost
 from wardsum.study.manifest import Manifest, Request
 from wardsum.study.messages import (
@@ -32,64 +27,13 @@ from wardsum.study.messages import (
 MAX_OPEN_REQUESTS = 1000
 
 
-class Held(WardsumError):  # noqa: N818
-    """The study may not run now. The researcher may read why."""
-
-    def __init__(self, cause: str) -> None:
-        super().__init__(cause, "`wardsum site show ID` says where it stands.")
-
-
-class Entry(Record):
-    """A row of the inbox."""
-
-    id: str
-    kind: Literal["study", "one-off"]
-    name: str
-    researcher: str
-    dataset: str
-    received: AwareDatetime
-    expires: AwareDatetime
-    epsilon: float | None
-    state: RequestState
-    reason: str
-    approved_by: str | None
-    note: str
-    shares_figures: bool
-    held: str
-    failed: bytes | None
-    changes: int
-    told: int
-
-
-class Requests:
+class Inbox:
     def __init__(self, records: Records, datasets: Datasets) -> None:
         self._records, self._datasets, self._database = records, datasets, records.database
-        self.request = lru_cache(16)(self._load)
-
-    def entries(self, *states: RequestState, limit: int = -1, offset: int = 0) -> list[Entry]:
-        """The latest first."""
-        only = f"WHERE state IN ({', '.join('?' * len(states))})" if states else ""
-        query = f"SELECT * FROM studies {only} ORDER BY rowid DESC LIMIT ? OFFSET ?"
-        rows = self._database.execute(query, *states, limit, offset)
-        return [Entry.model_validate(dict(row)) for row in rows]
-
-    def untold(self) -> list[Entry]:
-        rows = self._database.execute("SELECT * FROM studies WHERE told < changes")
-        return [Entry.model_validate(dict(row)) for row in rows]
-
-    def find(self, study: str) -> Entry | None:
-        """By its id, or enough of its start."""
-        valid = re.fullmatch(r"[0-9a-f]{4,16}", study)
-        query = "SELECT * FROM studies WHERE id GLOB ?"
-        rows = self._database.execute(query, f"{study}*") if valid else []
-        return Entry.model_validate(dict(rows[0])) if len(rows) == 1 else None
-
-    def entry(self, study: str) -> Entry:
-        if entry := self.find(study):
-            return entry
-        raise WardsumError(
-            f"There is no single request {study!r}.", "`wardsum site requests` lists them."
-        )
+        self._filed = filed = records.requests
+        self._keys, self._jobs = StudyKeys(records), SyftJobs(records)
+        self.entries, self.find, self.entry = filed.entries, filed.find, filed.entry
+        self.request, self.key = filed.request, self._keys.read
 
     def receive(self, signed: Signed, sender: Card) -> Entry:
         """File a pinned researcher's request. None of its code runs."""
@@ -104,8 +48,7 @@ class Requests:
             )
         if known := self.find(request.id):
             return known
-        query = "SELECT count(*) FROM studies WHERE researcher = ? AND state = 'pending'"
-        if self._database.value(query, sender.email) >= MAX_OPEN_REQUESTS:
+        if self._filed.count_pending(sender.email) >= MAX_OPEN_REQUESTS:
             raise WardsumError(
                 f"{MAX_OPEN_REQUESTS} requests await review.", "Cancel some of them."
             )
@@ -117,23 +60,9 @@ class Requests:
         problems = problems or objections.at_present(
             self._records, self._datasets, request, epsilon
         )
-        self._records.syft_jobs.receive(
-            sender.email, request.id, _files(request), terms.name, terms.dataset
-        )
+        self._jobs.file(request)
         with self._database.transaction():
-            self._database.execute(
-                "INSERT INTO requests VALUES (?, ?, ?)",
-                request.id,
-                signed.to_bytes(),
-                sender.to_bytes(),
-            )
-            self._database.execute(
-                "INSERT INTO studies "
-                "(id, kind, name, researcher, dataset, received, expires, epsilon) "
-                "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                *(request.id, terms.kind, terms.name, sender.email, terms.dataset),
-                *(datetime.now(UTC).isoformat(), terms.expires.isoformat(), epsilon),
-            )
+            self._filed.add(request, sender, epsilon)
             self._records.audit.add(
                 sender.email, "requested", request.id, digest=request.digest.hex()
             )
@@ -159,17 +88,13 @@ class Requests:
         expires = min(
             self.request(entry.id).terms.expires, until or datetime.max.replace(tzinfo=UTC)
         )
-        self._database.execute(
-            "UPDATE studies SET note = ?, expires = ?, shares_figures = ? "
-            "WHERE id = ? AND state = 'pending'",
-            *(note, expires.isoformat(), shares_figures, entry.id),
-        )
+        self._filed.set_conditions(entry.id, note, expires, shares_figures)
         with self._database.transaction():
             self._in_state(entry.id, "pending")
             refuse_all(
                 "It cannot be approved:", self.problems(entry.id), "Deny it, or remove the cause."
             )
-            self._records.syft_jobs.move(entry.researcher, entry.id, "approved", actor)
+            self._jobs.approve(entry, actor)
             self._accept(entry.id, actor)
         return self.entry(entry.id)
 
@@ -188,33 +113,28 @@ class Requests:
         with self._database.transaction():
             entry = self.entry(study)
             if entry.state in OPEN:
-                self._change(entry.id, state=state, reason=reason[:4000], held="")
-                self._database.execute("DELETE FROM outbox WHERE study = ?", entry.id)
+                self._filed.change(entry.id, state=state, reason=reason[:4000], held="")
+                releases = Releases(self._database, self._records.audit, entry.id)
+                releases.empty_outbox()
                 self._records.audit.add(actor, state, entry.id, reason=reason)
-                if entry.state == "accepted":  # Any other charge under this id predates a restore.
-                    self._records.ledger.refund_if_unused(entry.id)
-                self._database.after_commit(lambda: self.settle(self.entry(entry.id)))
+                # A charge under the id of a request that was not accepted predates a restore.
+                if entry.state == "accepted" and not releases.any():
+                    self._records.ledger.refund(entry.id)
+                self._database.after_commit(lambda: self._settle(self.entry(entry.id)))
         return self.entry(entry.id)
 
-    def settle(self, entry: Entry) -> None:
-        """Bring a closed request's files into line with the database."""
-        self._key_file(entry.id).unlink(missing_ok=True)
-        refused = entry.state in ("denied", "revoked")
-        stage: Literal["done", "rejected", "failed"]
-        stage = "done" if entry.state == "done" else "rejected" if refused else "failed"
-        if self._records.syft_jobs.decision(entry.researcher, entry.id).stage != stage:
-            reason = entry.reason or entry.state
-            self._records.syft_jobs.move(
-                entry.researcher, entry.id, stage, self._records.email, reason
-            )
+    def settle_all(self) -> None:
+        """Finish what a crash cut short."""
+        for study in self._keys.studies():
+            if (entry := self.find(study)) and entry.state not in OPEN:
+                self._settle(entry)
 
     def reconcile(self) -> None:
         """Act on decisions made with Syft's own tools, and on the passing of time."""
-        query = "SELECT id, researcher, state, expires FROM studies WHERE state IN (?, ?)"
-        for study, researcher, state, expires in self._database.execute(query, *OPEN):
-            decision = self._records.syft_jobs.decision(researcher, study)
+        for entry in reversed(self.entries(*OPEN)):
+            study, state, decision = entry.id, entry.state, self._jobs.decision(entry)
             actor = f"{decision.by} (in Syft)"
-            if datetime.fromisoformat(expires) < datetime.now(UTC):
+            if entry.expires < datetime.now(UTC):
                 self.close(study, "expired", "site")
             elif decision.stage in ("rejected", "done", "failed"):
                 self.close(
@@ -241,7 +161,7 @@ class Requests:
             raise Held(f"The study is {entry.state}.")
         if records.paused:
             raise Held("The site is paused.")
-        if records.syft_jobs.decision(entry.researcher, study).stage not in ("approved", "running"):
+        if self._jobs.decision(entry).stage not in ("approved", "running"):
             raise Held("The study is not approved in Syft.")
         if not records.ledger.is_charged(study):
             raise Held("The study has no charge in the ledger.")
@@ -254,18 +174,12 @@ class Requests:
         problems = objections.at_present(self._records, self._datasets, request, entry.epsilon)
         if entry.expires < datetime.now(UTC):
             problems.append("it has expired")
-        if not self._records.syft_jobs.is_intact(entry.researcher, study, _files(request)):
+        if not self._jobs.is_intact(request):
             problems.append("its files in Syft differ from those that the researcher signed")
         return problems
 
     def has_key(self, study: str) -> bool:
-        return self._key_file(study).exists()
-
-    def key(self, study: str) -> StudyKey:
-        try:
-            return StudyKey(self._key_file(study).read_bytes())
-        except FileNotFoundError:
-            raise Held("The study's key is gone.") from None
+        return study in self._keys
 
     def status(self, entry: Entry) -> Status:
         """All that the researcher is told."""
@@ -287,26 +201,22 @@ class Requests:
         """Say why a study waits, or why its latest call went unanswered. True if that is news."""
         entry, refusal = self.entry(study), failed.to_bytes() if failed else None
         if news := entry.state == "accepted" and (entry.held, entry.failed) != (held, refusal):
-            self._change(study, held=held, failed=refusal)
+            self._filed.change(study, held=held, failed=refusal)
         return news
-
-    def _load(self, study: str) -> Request:
-        row = self._database.execute("SELECT signed, card FROM requests WHERE id = ?", study)[0]
-        signed = Signed.model_validate_json(row["signed"])
-        signed.verified(Card.model_validate_json(row["card"]), REQUEST)
-        request = Request.read(signed)
-        if request.id != study:
-            raise Held("The stored request was changed.")
-        return request
 
     def _accept(self, study: str, actor: str) -> None:
         entry = self.entry(study)
-        write_durably(self._key_file(study), StudyKey().secret)
-        self._change(study, state="accepted", approved_by=actor)
+        self._keys.create(study)
+        self._filed.change(study, state="accepted", approved_by=actor)
         conditions = entry.model_dump(mode="json", include={"note", "expires", "shares_figures"})
         digest = self.request(study).digest.hex()
         self._records.audit.add(actor, "approved", study, digest=digest, **conditions)
         self._records.ledger.charge(objections.charge_for(self.request(study), entry.epsilon))
+
+    def _settle(self, entry: Entry) -> None:
+        """Bring a closed request's files into line with the database."""
+        self._keys.delete(entry.id)
+        self._jobs.close(entry)
 
     def _in_state(self, study: str, state: RequestState) -> Entry:
         if (entry := self.entry(study)).state != state:
@@ -316,18 +226,3 @@ class Requests:
                 f"A request can be {wanted} only while it is {state}.",
             )
         return entry
-
-    def _change(self, study: str, **columns: object) -> None:
-        assignments = "".join(f"{column} = ?, " for column in columns)
-        statement = f"UPDATE studies SET {assignments}changes = changes + 1 WHERE id = ?"
-        self._database.execute(statement, *columns.values(), study)
-
-    def _key_file(self, study: str) -> Path:
-        return self._records.folder("keys") / study
-
-
-def _files(request: Request) -> dict[str, bytes]:
-    files = {"manifest.json": request.signed.body}
-    if source := request.terms.source:
-        files["main.py"] = source.encode()
-    return files

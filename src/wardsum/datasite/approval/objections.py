@@ -16,7 +16,7 @@ def on_arrival(records: Records, datasets: Datasets, request: Request) -> list[s
     if records.ledger.is_charged(request.id):
         return ["it was already approved once, before this site was restored"]
     if isinstance(terms, OneOff):
-        return ["a script cannot read images"] * bool(datasets.get(terms.dataset).columns.image)
+        return ["a script cannot read images"] if datasets.get(terms.dataset).columns.image else []
     try:
         columns = datasets.get(terms.dataset).columns
         policy = records.policy(terms.dataset)

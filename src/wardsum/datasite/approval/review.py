@@ -3,9 +3,10 @@
 import difflib
 import json
 
-from wardsum.datasite.approval.inbox import Entry, Requests
+from wardsum.datasite.approval.inbox import Inbox
 from wardsum.datasite.store.ledger import Balance
 from wardsum.datasite.store.records import Records
+from wardsum.datasite.store.requests import Entry
 from wardsum.record import Record
 from wardsum.study import statement
 from wardsum.study.manifest import Manifest, OneOff
@@ -47,9 +48,9 @@ class Review(Record):
         return "\n\n".join([f"{visible(entry.name)} ({entry.id}) is {state}", *blocks])
 
 
-def review(records: Records, requests: Requests, study: str) -> Review:
-    entry = requests.entry(study)
-    request = requests.request(entry.id)
+def review(records: Records, inbox: Inbox, study: str) -> Review:
+    entry = inbox.entry(study)
+    request = inbox.request(entry.id)
     terms, policy = request.terms, records.policy(entry.dataset)
     balance = records.ledger.balance(entry.dataset)
     before = Balance(charges=tuple(c for c in balance.charges if c.study != entry.id))
@@ -73,19 +74,19 @@ def review(records: Records, requests: Requests, study: str) -> Review:
             f"It ends by {entry.expires:%Y-%m-%d %H:%M} UTC.",
         ],
     }
-    earlier = requests.find(terms.replaces) if terms.replaces else None
+    earlier = inbox.find(terms.replaces) if terms.replaces else None
     earlier = earlier if earlier and earlier.researcher == entry.researcher else None
     return Review(
         entry=entry,
         digest=request.digest.hex(),
         answers={title: [visible(line) for line in lines] for title, lines in answers.items()},
         warnings=_warnings(terms, records.email, before),
-        obstacles=[visible(p) for p in requests.problems(entry.id)]
+        obstacles=[visible(p) for p in inbox.problems(entry.id)]
         if entry.state == "pending"
         else [],
         code=visible(terms.source, lines=True),
         replaces=earlier.id if earlier else None,
-        diff=_diff(requests.request(earlier.id).terms, terms) if earlier else "",
+        diff=_diff(inbox.request(earlier.id).terms, terms) if earlier else "",
         asks_for_figures=isinstance(terms, Manifest) and terms.site_figures,
     )
 

@@ -12,5 +12,8 @@ def console(site: Site) -> Console[Site]:
         package=__name__,
         actions=[a for part in (requests, studies, datasets, diagnosis, trail) for a in part.pages],
         subject=site.acting_as,
-        everywhere=lambda: {"counts": requests.counts(site), "paused": site.records.paused},
+        everywhere=lambda: {
+            "counts": site.records.requests.counts(),
+            "paused": site.records.paused,
+        },
     )

@@ -12,9 +12,9 @@ from starlette.datastructures import UploadFile
 from starlette.responses import Response
 
 from wardsum.data.schema import Column, repeated
-from wardsum.datasite.approval.inbox import Entry
 from wardsum.datasite.console.requests import entry_of
 from wardsum.datasite.site import Site
+from wardsum.datasite.store.requests import Entry
 from wardsum.errors import WardsumError
 from wardsum.learning.task import Task
 from wardsum.text import inert

@@ -1,12 +1,11 @@
 """The inbox, the review, and the owner's decision."""
 
-from collections import Counter
 from datetime import UTC, date, datetime, time
 from typing import TYPE_CHECKING
 
-from wardsum.datasite.approval.inbox import Entry
 from wardsum.datasite.console.code import highlighted
 from wardsum.datasite.site import Site
+from wardsum.datasite.store.requests import Entry
 from wardsum.errors import WardsumError
 from wardsum.study.messages import RequestState
 from wardsum.text import visible
@@ -18,11 +17,6 @@ if TYPE_CHECKING:
 PAGE_ROWS = 50
 
 pages = Pages()
-
-
-def counts(site: Site) -> Counter[str]:
-    rows = site.records.database.execute("SELECT state, count(*) FROM studies GROUP BY state")
-    return Counter({row[0]: row[1] for row in rows})
 
 
 def entry_of(site: Site, study: str) -> Entry:

@@ -14,7 +14,6 @@ from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
-import numpy as np
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
 from wardsum.datasite.agent.anchor import Spending, treat_as_restored
@@ -22,6 +21,7 @@ from wardsum.datasite.site import Site
 from wardsum.datasite.store.audit import Audit
 from wardsum.datasite.store.database import Database
 from wardsum.datasite.store.ledger import Ledger
+from wardsum.datasite.store.populations import Pseudonyms
 from wardsum.datasite.store.records import AUDIT_HEAD, DATABASE, SECRET, Records
 from wardsum.errors import WardsumError
 from wardsum.files import locked, private_folder, replacing
@@ -205,8 +205,8 @@ class _Later:
     """What the folder being replaced still knows. It may be damaged: that is why one restores."""
 
     spending: Spending = field(default_factory=Spending)
-    populations: list[sqlite3.Row] = field(default_factory=list)
-    opt_outs: list[sqlite3.Row] = field(default_factory=list)
+    populations: dict[str, Pseudonyms] = field(default_factory=dict)
+    opt_outs: dict[str, set[int]] = field(default_factory=dict)
     head: str = ""
     warnings: list[str] = field(default_factory=list)
 
@@ -239,18 +239,18 @@ class _Later:
                 )
         secret = home / SECRET
         differs = secret.exists() and secret.read_bytes() != (site.home / SECRET).read_bytes()
-        if differs and self.opt_outs:  # Marks made under one secret match nobody under another.
+        if differs and self.opt_outs:  # Pseudonyms match only under the secret that made them.
             self.warnings.append("The replaced site had another secret: repeat its opt-outs.")
 
     def _read_database(self, database: Database, site: Site) -> None:
         log = Audit(database, site.records.key("audit"))
-        self.spending = Spending.of(database, Ledger(database, log))
-        self.populations = database.execute("SELECT name, marks FROM populations")
-        self.opt_outs = database.execute(
-            "SELECT name, mark FROM opt_outs "
-            "JOIN (SELECT account, min(name) AS name FROM populations GROUP BY account) "
-            "USING (account)"
-        )
+        ledger = Ledger(database, log)
+        self.spending, self.populations = Spending.of(ledger), ledger.populations.all()
+        self.opt_outs = {
+            name: patients
+            for name, *_ in self.spending.accounts
+            if (patients := ledger.populations.opted_out(name))
+        }
         head, shared = log.head(), site.audit.head()
         self.head = f"{head.number} {head.hash}"
         since = log.entries(limit=head.number - shared.number if log.reaches(shared) else -1)
@@ -261,12 +261,6 @@ class _Later:
 
     def carry_patients(self, records: Records) -> int:
         """Who is in which account, and who opted out. Returns how many opt-outs were new."""
-        ledger, database = records.ledger, records.database
-        for name, marks in self.populations:
-            ledger.link(name, np.frombuffer(marks, "<i8"))
-        accounts = {name: ledger.account(name) for name, _ in self.populations}
-        known = set(map(tuple, database.execute("SELECT account, mark FROM opt_outs")))
-        fresh = {(accounts[name], mark) for name, mark in self.opt_outs} - known
-        for row in fresh:
-            database.execute("INSERT INTO opt_outs VALUES (?, ?)", *row)
-        return len(fresh)
+        for name, pseudonyms in self.populations.items():
+            records.ledger.link(name, pseudonyms)
+        return sum(records.populations.opt_out(*each) for each in self.opt_outs.items())

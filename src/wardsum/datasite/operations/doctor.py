@@ -103,8 +103,7 @@ class _Doctor:
             raise WardsumError(
                 f"Other users of this machine can enter {self._home}.", "Run `chmod 700` on it."
             )
-        if (verdict := self._site.records.database.value("PRAGMA quick_check")) != "ok":
-            raise sqlite3.DatabaseError(verdict)
+        self._site.records.database.check()
         return f"{free[self._home]:,} MiB free; the folder is private and the database sound."
 
     def roster(self) -> str:
@@ -132,7 +131,7 @@ class _Doctor:
         return f"{whole}."
 
     def ledger(self) -> str:
-        if why := self._site.records.database.setting("frozen"):
+        if why := self._site.records.ledger.why_frozen:
             raise WardsumError(
                 f"It is frozen, because {why}.",
                 "Check `wardsum site budget`, then run `wardsum site reconcile`.",

@@ -1,4 +1,7 @@
-"""The record of one study's releases. Each is durable before a byte of it is sent."""
+"""The record of one study's releases. Owns `releases` and `outbox`.
+
+Each release is durable before a byte of it is sent.
+"""
 
 import hashlib
 from collections.abc import Callable
@@ -81,6 +84,28 @@ class Releases:
                 sent = self._study, input_hash, result
                 self._database.execute("REPLACE INTO outbox VALUES (?, ?, ?)", *sent)
                 self._audit.add("site", "released", self._study, **details)
+
+    def record_files(self, digest: bytes) -> None:
+        """A script's one release. The caller audits it."""
+        statement = "INSERT INTO releases VALUES (?, 0, 0, 1, 0, ?, NULL)"
+        self._database.execute(statement, self._study, digest)
+
+    def files_digest(self) -> bytes | None:
+        query = "SELECT input FROM releases WHERE study = ?"
+        digest: bytes | None = self._database.value(query, self._study)
+        return digest
+
+    def any(self) -> bool:
+        """A failed run counts too, since the researcher heard of it."""
+        query = "SELECT 1 FROM releases WHERE study = ? LIMIT 1"
+        return bool(self._database.value(query, self._study))
+
+    def count(self) -> int:
+        query = "SELECT count(*) FROM releases WHERE study = ? AND failure IS NULL"
+        return int(self._database.value(query, self._study))
+
+    def empty_outbox(self) -> None:
+        self._database.execute("DELETE FROM outbox WHERE study = ?", self._study)
 
     def _key(self, release: ReleaseId) -> tuple[str, int, int, int, int]:
         return self._study, release.fit, release.stage, release.round, release.attempt

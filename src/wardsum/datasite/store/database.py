@@ -9,6 +9,7 @@ from typing import Any
 
 from wardsum.errors import WardsumError
 
+# Only the module that owns a table runs SQL on it; this one owns `settings`.
 # Entry n takes a database from format n to n + 1.
 _MIGRATIONS = [
     """
@@ -95,6 +96,14 @@ class Database:
 
     def set(self, name: str, value: str) -> None:
         self.execute("REPLACE INTO settings VALUES (?, ?)", name, value)
+
+    def settings(self, prefix: str) -> list[str]:
+        rows = self.execute("SELECT value FROM settings WHERE name GLOB ?", f"{prefix}*")
+        return [row["value"] for row in rows]
+
+    def check(self) -> None:
+        if (verdict := self.value("PRAGMA quick_check")) != "ok":
+            raise sqlite3.DatabaseError(verdict)
 
     def copy_to(self, path: Path) -> None:
         """One consistent state, whoever else is writing."""

@@ -1,14 +1,12 @@
-"""What studies have cost each group of patients, whatever its dataset is called."""
+"""What studies have cost each group of patients, whatever its dataset is called. Owns `charges`."""
 
 import math
-import secrets
 
-import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
 from wardsum.datasite.store.audit import Audit
 from wardsum.datasite.store.database import Database
+from wardsum.datasite.store.populations import NOBODY, Populations, Pseudonyms
 from wardsum.record import Record
 from wardsum.study.policy import Policy
 
@@ -45,37 +43,19 @@ class Balance(Record):
 class Ledger:
     def __init__(self, database: Database, audit: Audit) -> None:
         self._database, self._audit = database, audit
+        self.populations = Populations(database)
 
-    def link(self, name: str, marks: NDArray[np.int64], same_as: str | None = None) -> None:
-        """Give a dataset one account with all that ever had its name or any of its `marks`."""
-        marks = np.unique(marks)
+    def link(self, name: str, pseudonyms: Pseudonyms = NOBODY, same_as: str | None = None) -> None:
+        """Give a dataset one account with all that ever had its name, or any of its pseudonyms."""
         with self._database.transaction():
-            accounts = {
-                row["account"]
-                for row in self._database.execute("SELECT * FROM populations")
-                if row["name"] in (name, same_as)
-                or np.isin(marks, np.frombuffer(row["marks"], "<i8")).any()
-            }
-            account = min(accounts, default=secrets.token_hex(8))
-            for table in ("populations", "charges", "opt_outs"):
-                for old in accounts - {account}:
-                    statement = f"UPDATE {table} SET account = ? WHERE account = ?"
-                    self._database.execute(statement, account, old)
-            earlier = self._database.value("SELECT marks FROM populations WHERE name = ?", name)
-            marks = np.union1d(marks, np.frombuffer(earlier or b"", "<i8"))
-            self._database.execute("DELETE FROM populations WHERE name = ?", name)
-            row = account, name, marks.astype("<i8").tobytes()
-            self._database.execute("INSERT INTO populations VALUES (?, ?, ?)", *row)
-
-    def account(self, dataset: str) -> str | None:
-        account: str | None = self._database.value(
-            "SELECT account FROM populations WHERE name = ?", dataset
-        )
-        return account
+            account, merged = self.populations.link(name, pseudonyms, same_as)
+            for old in merged:
+                statement = "UPDATE charges SET account = ? WHERE account = ?"
+                self._database.execute(statement, account, old)
 
     def balance(self, dataset: str) -> Balance:
         query = "SELECT entry FROM charges WHERE account = ? ORDER BY rowid"
-        rows = self._database.execute(query, self.account(dataset))
+        rows = self._database.execute(query, self.populations.account(dataset))
         return Balance(charges=tuple(Charge.model_validate_json(row[0]) for row in rows))
 
     def all_charges(self) -> tuple[Charge, ...]:
@@ -105,23 +85,27 @@ class Ledger:
     def charge(self, charge: Charge, actor: str = "site") -> None:
         """Check `problems` in the same transaction first. A study is charged once."""
         with self._database.transaction():
-            if self.account(charge.dataset) is None:
-                self.link(charge.dataset, np.empty(0, np.int64))
-            row = charge.study, self.account(charge.dataset), charge.to_bytes()
+            if self.populations.account(charge.dataset) is None:
+                self.link(charge.dataset)
+            row = charge.study, self.populations.account(charge.dataset), charge.to_bytes()
             self._database.execute("INSERT INTO charges VALUES (?, ?, ?)", *row)
             cost = {"epsilon": charge.epsilon, "delta": charge.delta}
             self._audit.add(actor, "charged", charge.study, dataset=charge.dataset, **cost)
 
-    def refund_if_unused(self, study: str) -> None:
+    def refund(self, study: str) -> None:
+        """Only for a study that released nothing. A frozen ledger cannot be sure of that."""
         with self._database.transaction():
-            used = self._database.value("SELECT 1 FROM releases WHERE study = ? LIMIT 1", study)
-            if self.is_charged(study) and not used and not self.frozen:
+            if self.is_charged(study) and not self.frozen:
                 self._database.execute("DELETE FROM charges WHERE study = ?", study)
                 self._audit.add("site", "refunded", study)
 
     @property
     def frozen(self) -> bool:
-        return bool(self._database.setting("frozen"))
+        return bool(self.why_frozen)
+
+    @property
+    def why_frozen(self) -> str:
+        return self._database.setting("frozen")
 
     def freeze(self, frozen: bool, actor: str, reason: str) -> None:
         with self._database.transaction():

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from wardsum.datasite.store.audit import Audit
 from wardsum.datasite.store.database import Database
 from wardsum.datasite.store.ledger import Ledger
+from wardsum.datasite.store.requests import Requests
 from wardsum.errors import WardsumError
 from wardsum.files import locked, private_folder, write_durably
 from wardsum.protocol.party import Party
@@ -28,6 +29,8 @@ class Records:
         self.database = Database(self.home / DATABASE)
         self.audit = Audit(self.database, self.key("audit"), self.home / AUDIT_HEAD)
         self.ledger = Ledger(self.database, self.audit)
+        self.populations = self.ledger.populations
+        self.requests = Requests(self.database)
         if not (self.home / AUDIT_HEAD).exists():
             with self.database.transaction():
                 if not self.audit.head().number:
@@ -64,6 +67,15 @@ class Records:
             self.audit.add(
                 actor, "policy set", dataset=dataset, policy=policy.model_dump(mode="json")
             )
+
+    def policies(self) -> list[str]:
+        """As they are stored, to notice a change."""
+        return self.database.settings("policy/")
+
+    def pause(self, paused: bool, actor: str) -> None:
+        with self.database.transaction():
+            self.database.set("paused", "yes" if paused else "")
+            self.audit.add(actor, "paused" if paused else "resumed")
 
     @property
     def paused(self) -> bool:

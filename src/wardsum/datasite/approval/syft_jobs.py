@@ -1,0 +1,48 @@
+"""Each request is also a job in Syft, where an owner may decide on it too."""
+
+from typing import TYPE_CHECKING, Literal
+
+from wardsum.datasite.store.records import Records
+from wardsum.datasite.store.requests import Entry
+from wardsum.study.manifest import Request
+
+if TYPE_CHECKING:
+    from wardsum.syftbox.jobs import Decision
+
+
+class SyftJobs:
+    def __init__(self, records: Records) -> None:
+        self._records = records
+
+    def file(self, request: Request) -> None:
+        terms = request.terms
+        self._records.syft_jobs.receive(
+            terms.researcher.email, request.id, _files(request), terms.name, terms.dataset
+        )
+
+    def decision(self, entry: Entry) -> "Decision":
+        return self._records.syft_jobs.decision(entry.researcher, entry.id)
+
+    def is_intact(self, request: Request) -> bool:
+        researcher = request.terms.researcher.email
+        return self._records.syft_jobs.is_intact(researcher, request.id, _files(request))
+
+    def approve(self, entry: Entry, actor: str) -> None:
+        self._records.syft_jobs.move(entry.researcher, entry.id, "approved", actor)
+
+    def close(self, entry: Entry) -> None:
+        refused = entry.state in ("denied", "revoked")
+        stage: Literal["done", "rejected", "failed"]
+        stage = "done" if entry.state == "done" else "rejected" if refused else "failed"
+        if self.decision(entry).stage != stage:
+            reason = entry.reason or entry.state
+            self._records.syft_jobs.move(
+                entry.researcher, entry.id, stage, self._records.email, reason
+            )
+
+
+def _files(request: Request) -> dict[str, bytes]:
+    files = {"manifest.json": request.signed.body}
+    if source := request.terms.source:
+        files["main.py"] = source.encode()
+    return files

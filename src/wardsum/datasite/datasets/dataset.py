@@ -1,0 +1,43 @@
+"""What a site knows of one dataset."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from wardsum.data.schema import Mapping, Schema
+from wardsum.record import Record
+
+if TYPE_CHECKING:
+    from wardsum.data.table import Table
+
+
+class Reading(Record):
+    """How the owner's file is read. An update is read the same way."""
+
+    mapping: Mapping | None = None
+    patient_id: str | None = None
+    drop: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    query: str | None = None
+    recipe: str | None = None
+
+    def load(self, source: Path | str, schema: Schema | None, labels: Path | None) -> "Table":
+        from wardsum.data.table import load_table
+
+        return load_table(source, schema=schema, labels=labels, **dict(self))
+
+
+class Dataset(Record):
+    format: Literal[1] = 1
+    name: str
+    summary: str
+    version: int
+    patients: int
+    rows: int
+    columns: Schema
+    reading: Reading
+    has_ids: bool
+    file: str
+    sha256: str
+    published_to: tuple[str, ...] = ()
+    # What reading the file came across. These count private values, so they are never offered.
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,85 @@
+"""A dataset's files in Syft: the private rows, and the public mock."""
+
+import hashlib
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wardsum.datasite.datasets.dataset import Dataset
+from wardsum.datasite.store.records import Records
+from wardsum.errors import WardsumError
+from wardsum.files import write_durably
+
+if TYPE_CHECKING:
+    from wardsum.data.table import Table
+
+MOCK_ROWS = 100
+
+_ROWS = "rows-*.safetensors"
+
+
+class DatasetFiles:
+    def __init__(self, records: Records) -> None:
+        self._records = records
+
+    def read(self, dataset: Dataset) -> "Table":
+        from wardsum.data.table import read_clean
+
+        path = self._records.syft_datasets.folders(dataset.name)[1] / dataset.file
+        if not path.is_file() or _sha256(path) != dataset.sha256:
+            raise WardsumError(
+                f"The private file of {dataset.name} is missing or was changed outside Wardsum.",
+                "Run `update-dataset` with the source file.",
+            )
+        return read_clean(path)
+
+    @contextmanager
+    def writing(
+        self, name: str, table: "Table", summary: str, *, replacing: bool
+    ) -> Iterator[tuple[str, str]]:
+        """Yields the new private file's name and SHA-256. Earlier files go when the block ends."""
+        from wardsum.data.public import table_to_csv
+        from wardsum.data.schema.mock import mock_table
+        from wardsum.data.table import write_clean
+
+        store = self._records.syft_datasets
+        # Landlock does not stop `stat`, so the file's name must not be guessable.
+        file = _ROWS.replace("*", secrets.token_hex(16))
+        with tempfile.TemporaryDirectory(dir=self._records.home, prefix=".partial-") as scratch:
+            mock, private = Path(scratch, "mock"), Path(scratch, file)
+            mock.mkdir()
+            table_to_csv(mock_table(table.schema, MOCK_ROWS), mock / "mock.csv")
+            write_durably(mock / "schema.toml", table.schema.to_toml().encode())
+            write_clean(table, private)
+            sha256 = _sha256(private)
+            if replacing:
+                mock_folder, private_folder = store.folders(name)
+                private.replace(private_folder / file)
+            else:
+                self._clear_leftover(name)
+                store.create(name, mock, private, summary)
+            yield file, sha256
+            if replacing:
+                for path in mock.iterdir():
+                    path.replace(mock_folder / path.name)
+                for path in set(private_folder.glob(_ROWS)) - {private_folder / file}:
+                    path.unlink()
+
+    def delete(self, name: str) -> None:
+        if name in self._records.syft_datasets.names():
+            self._records.syft_datasets.delete(name)
+
+    def _clear_leftover(self, name: str) -> None:
+        """An `add` or `remove` cut short leaves a Syft dataset. The owner's own must stay."""
+        store = self._records.syft_datasets
+        if name in store.names() and not any(store.folders(name)[1].glob(_ROWS)):
+            raise WardsumError(f"Syft already holds a dataset {name!r}.", "Choose another name.")
+        self.delete(name)
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
