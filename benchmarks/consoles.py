@@ -99,7 +99,7 @@ def fill(consortium: Consortium, requests: int, entries: int) -> list[str]:
             for number in range(min(missing, 5000)):
                 details = {"round": number, "kind": "train", "input": "0" * 64, "sha256": "0" * 64}
                 site.audit.add("site", "released", ids[0], **details)
-    consortium.wait_for(lambda: not site.inbox.untold())
+    consortium.wait_for(lambda: not site.records.requests.unposted())
     return ids
 
 

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 @contextmanager
-def webhook(status=lambda: 204):
+def webhook(status=lambda: 204, tls=None):
     received = queue.Queue()
 
     class Handler(BaseHTTPRequestHandler):
@@ -21,8 +21,13 @@ def webhook(status=lambda: 204):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}/secret-hook", received
+            yield (
+                f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}/secret-hook",
+                received,
+            )
         finally:
             server.shutdown()

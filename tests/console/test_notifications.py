@@ -10,15 +10,18 @@ import pytest
 import trustme
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
+from urllib3.exceptions import SSLError
 
 from tests.console.endpoints import webhook
 from wardsum.datasite.agent import notifications
 from wardsum.datasite.agent.notifications import Mail, Message, Notifier, Webhook
 from wardsum.errors import WardsumError
+from wardsum.protocol.invitation import Route
 
 ENTRY = SimpleNamespace(id="ab" * 8, researcher="group@university.example", name="Rare disease")
 CONSOLE = "https://console.example"
 LINK = f"{CONSOLE}/requests/{ENTRY.id}"
+UNJOINED = SimpleNamespace(joined=False)
 MESSAGE = Message(ENTRY.id, ENTRY.researcher, LINK)
 
 
@@ -48,7 +51,10 @@ def mail(url):
 def test_a_webhook_gets_id_researcher_and_link_and_is_tried_again(monkeypatch, caplog):
     monkeypatch.setattr(notifications, "_PAUSES", (0, 0, 0))
     statuses = iter([503, 204])
-    with webhook(statuses.__next__) as (url, received), Notifier([Webhook(url)], CONSOLE) as notify:
+    with (
+        webhook(statuses.__next__) as (url, received),
+        Notifier([Webhook(url, UNJOINED)], CONSOLE) as notify,
+    ):
         notify(ENTRY)
         first, second = received.get(timeout=60), received.get(timeout=60)
     text = f"{ENTRY.researcher} has sent request {ENTRY.id}. To review it: {LINK}"
@@ -62,7 +68,7 @@ def test_a_stuck_endpoint_holds_up_neither_the_agent_nor_the_mail():
     with (
         webhook(lambda: unstuck.wait() and 204) as (url, hooked),
         mail_server() as (server, mails),
-        Notifier([Webhook(url), mail(f"smtp+plain://{server}")], CONSOLE) as notify,
+        Notifier([Webhook(url, UNJOINED), mail(f"smtp+plain://{server}")], CONSOLE) as notify,
     ):
         for _ in range(3):
             notify(ENTRY)
@@ -70,6 +76,27 @@ def test_a_stuck_endpoint_holds_up_neither_the_agent_nor_the_mail():
         assert hooked.get(timeout=60) and hooked.empty()
         unstuck.set()
     assert LINK in sent[0].get_content() and ENTRY.name not in sent[0].as_string()
+
+
+def joined(**route):
+    return SimpleNamespace(joined=True, route=Route(url="https://127.0.0.1:1", **route))
+
+
+def test_a_webhook_goes_through_the_sites_proxy():
+    with webhook() as (url, direct), webhook() as (proxy, proxied):
+        Webhook(url, joined(proxy=proxy))(MESSAGE)
+    assert proxied.get_nowait()["id"] == ENTRY.id and direct.empty()
+
+
+def test_a_webhook_trusts_the_sites_bundle(tmp_path):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    with webhook(tls=tls) as (url, received):
+        with pytest.raises(SSLError):
+            Webhook(url, joined())(MESSAGE)
+        Webhook(url, joined(ca_bundle=str(tmp_path / "ca.pem")))(MESSAGE)
+    assert received.qsize() == 1
 
 
 def test_a_full_queue_drops_messages(caplog):

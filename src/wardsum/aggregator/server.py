@@ -19,6 +19,7 @@ from wardsum.aggregator.connection import Connection
 from wardsum.aggregator.failures import log
 from wardsum.aggregator.service import Service
 from wardsum.errors import WardsumError
+from wardsum.network import PLAIN_SERVER
 
 _SWEEP_SECONDS = 60
 
@@ -63,15 +64,10 @@ class Server(uvicorn.Server):
                 loop="uvloop",
                 http=cast(type[Connection], partial(Connection, service.limits)),
                 interface="asgi3",
-                ws="none",
-                lifespan="off",
                 ssl_context_factory=lambda *_: tls,
                 timeout_keep_alive=75,
                 timeout_graceful_shutdown=2,
-                proxy_headers=False,
-                server_header=False,
-                access_log=False,
-                log_config=None,
+                **PLAIN_SERVER,
             )
         )
         self._service = service

@@ -47,7 +47,7 @@ def serve(
 
     consoles.keep_log()
     site, address = open_site(home), None
-    channels: list[Channel] = [Webhook(webhook)] if webhook else []
+    channels: list[Channel] = [Webhook(webhook, site.party)] if webhook else []
     if smtp or mail_to:
         channels.append(Mail(smtp, site.email, names(mail_to)))
     with suppress(KeyboardInterrupt), ExitStack() as stack:

@@ -4,10 +4,12 @@ import csv
 import hashlib
 import io
 import os
+import ssl
 import tomllib
 import zipfile
 import zlib
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -79,7 +81,7 @@ class PublicSet:
         return hashlib.sha256(content).hexdigest() == self.sha256[name]
 
     def _download(self) -> None:
-        import httpx
+        from urllib3.exceptions import HTTPError
 
         try:
             archive = _fetched(self.url) if self.url.endswith(".zip") else None
@@ -88,7 +90,7 @@ class PublicSet:
                 if not self._is_whole(name, content):
                     raise ValueError(f"{name} does not have the expected SHA-256")
                 _cached(self.folder, Path(name).name, content)
-        except (httpx.HTTPError, zipfile.BadZipFile, zlib.error, ValueError, OSError) as error:
+        except (HTTPError, zipfile.BadZipFile, zlib.error, ValueError, OSError) as error:
             raise WardsumError(
                 f"Cannot download {self.name} from {self.url}: {error}.",
                 f"Put {listed(Path(name).name for name in self.sha256)} in a folder "
@@ -97,13 +99,21 @@ class PublicSet:
 
 
 def _fetched(url: str) -> io.BytesIO:
-    import httpx
+    """Through the environment's proxy, as other downloads on this machine go."""
+    from urllib.parse import urlsplit
+    from urllib.request import getproxies, proxy_bypass
 
-    download = io.BytesIO()
-    with httpx.stream("GET", url, follow_redirects=True, timeout=30) as response:
-        if not response.is_success:
-            raise ValueError(f"the server answered {response.status_code}")
-        for chunk in response.iter_bytes():
+    from wardsum.network import connections
+
+    download, address = io.BytesIO(), urlsplit(url)
+    proxy = None if proxy_bypass(address.netloc) else getproxies().get(address.scheme)
+    with (
+        connections(ssl.create_default_context(), proxy) as pool,
+        pool.request("GET", url, timeout=30, preload_content=False) as response,
+    ):
+        if response.status != HTTPStatus.OK:
+            raise ValueError(f"the server answered {response.status}")
+        for chunk in response.stream():
             download.write(chunk)
             if download.tell() > _MAX_DOWNLOAD_BYTES:
                 raise ValueError("the download is larger than the dataset")

@@ -3,13 +3,14 @@
 import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
-from urllib.parse import unquote, urlencode
+from typing import TypeVar
+from urllib.parse import urlencode
 
 import urllib3
 from pydantic import ValidationError
 
 from wardsum.errors import WardsumError
+from wardsum.network import connections
 from wardsum.protocol import wire
 from wardsum.protocol.identity import PROTOCOL, Identity
 from wardsum.protocol.invitation import Route
@@ -156,24 +157,7 @@ def _trust(route: Route) -> ssl.SSLContext:
 
 def _pool(route: Route) -> urllib3.HTTPConnectionPool:
     """The environment's proxy settings are ignored: a site dials only where it was told to."""
-    trust = _trust(route)
-    options: dict[str, Any] = {"ssl_context": trust, "maxsize": 32}
-    if route.proxy is None:
-        return urllib3.PoolManager(**options).connection_from_url(route.url)
-    try:
-        proxy = urllib3.util.parse_url(route.proxy)
-        if not proxy.host:
-            raise ValueError
-        login = urllib3.make_headers(proxy_basic_auth=proxy.auth and unquote(proxy.auth))
-        headers = {name.title(): value for name, value in login.items()}  # Some proxies mind case.
-        return urllib3.ProxyManager(
-            route.proxy, proxy_headers=headers, proxy_ssl_context=trust, **options
-        ).connection_from_url(route.url)
-    except ValueError:
-        raise WardsumError(
-            "The proxy's address is not valid.",
-            "Give it as http://[USER:PASSWORD@]HOST:PORT, or the same with https.",
-        ) from None
+    return connections(_trust(route), route.proxy).connection_from_url(route.url)
 
 
 def _malformed(why: str) -> WardsumError:

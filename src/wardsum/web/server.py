@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 import uvicorn
 
 from wardsum.errors import WardsumError
+from wardsum.network import PLAIN_SERVER
 from wardsum.protocol.party import Party
 from wardsum.web.app import App, log
 from wardsum.web.guard import host_name
@@ -53,15 +54,10 @@ def served(console: Console[Any], party: Party, listening: Listening) -> Iterato
             App(console, party, secure).guarded({*_LOOPBACK, *filter(None, names)}),
             loop="asyncio",
             http="h11",
-            ws="none",
-            lifespan="off",
             ssl_context_factory=(lambda *_: tls) if tls else None,
             limit_concurrency=256,
             timeout_graceful_shutdown=1,
-            proxy_headers=False,
-            server_header=False,
-            access_log=False,
-            log_config=None,
+            **PLAIN_SERVER,
         )
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)

@@ -11,12 +11,14 @@ from email.utils import formatdate, make_msgid
 from typing import NamedTuple, Self
 from urllib.parse import SplitResult, unquote, urlsplit
 
-import httpx
+from urllib3.exceptions import HTTPError
 
 from wardsum.datasite.approval.inbox import MAX_OPEN_REQUESTS
 from wardsum.datasite.store.requests import Entry
 from wardsum.errors import WardsumError
+from wardsum.network import connections
 from wardsum.protocol.identity import checked_email
+from wardsum.protocol.party import Party
 
 _TIMEOUT_SECONDS, _PAUSES = 10, (0, 2, 30)
 _SMTP_PORTS = {"smtp": 587, "smtps": 465, "smtp+plain": 25}
@@ -39,18 +41,29 @@ Channel = Callable[[Message], None]
 
 
 class Webhook:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, party: Party) -> None:
+        """It is called through the proxy, and with the CA bundle, that `party` joined with."""
         _checked(url, ("https", "http"), "webhook")
-        self._url = url
+        self._url, self._party = url, party
 
     def __call__(self, message: Message) -> None:
-        body, tls = {**message._asdict(), "text": message.text}, ssl.create_default_context()
-        # Streaming leaves the reply's body unread, however long or slow it is.
-        with httpx.stream(
-            "POST", self._url, json=body, timeout=_TIMEOUT_SECONDS, verify=tls
-        ) as reply:
-            if not reply.is_success:
-                raise OSError(f"it answered with status {reply.status_code}")
+        route = self._party.route if self._party.joined else None
+        trust = ssl.create_default_context()
+        if route and route.ca_bundle:
+            trust.load_verify_locations(route.ca_bundle)
+        with (
+            connections(trust, route.proxy if route else None) as pool,
+            pool.request(
+                "POST",
+                self._url,
+                json={**message._asdict(), "text": message.text},
+                timeout=_TIMEOUT_SECONDS,
+                retries=False,
+                preload_content=False,  # The reply's body stays unread, however long or slow.
+            ) as reply,
+        ):
+            if not 200 <= reply.status < 300:
+                raise OSError(f"it answered with status {reply.status}")
 
 
 class Mail:
@@ -120,7 +133,7 @@ class Notifier:
 def _sent(channel: Channel, message: Message) -> bool:
     try:
         channel(message)
-    except (OSError, ValueError, httpx.HTTPError, httpx.InvalidURL) as error:
+    except (OSError, ValueError, HTTPError, WardsumError) as error:
         log.warning("%s could not announce %s: %r", type(channel).__name__, message.id, error)
         return False
     return True

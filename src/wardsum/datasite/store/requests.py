@@ -76,7 +76,7 @@ class Requests:
 
     def counts(self) -> Counter[str]:
         rows = self._database.execute("SELECT state, count(*) FROM studies GROUP BY state")
-        return Counter({state: count for state, count in rows})
+        return Counter({row[0]: row[1] for row in rows})
 
     def count_pending(self, researcher: str) -> int:
         query = "SELECT count(*) FROM studies WHERE researcher = ? AND state = 'pending'"
