@@ -1,0 +1,69 @@
+"""The parties of 0.1.0 start again, with requests in every state."""
+
+import pytest
+
+import wardsum as ws
+from tests.aggregator.hub import eventually
+from tests.upgrade import observe
+from tests.upgrade.test_stored import assert_kept
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module", autouse=True)
+def serving(old, site_sandbox):
+    old.serve(site_sandbox)
+
+
+def states(old, study):
+    return {e.state for site in old.sites for e in site.requests() if e.id == study}
+
+
+def test_closed_requests_are_listed_as_they_were(old):
+    now = {each.name: each.model_dump() for each in old.researcher.studies()}
+    then = old.said["overviews"]
+    assert now.keys() == then.keys()
+    closed = [name for name in then if then[name]["state"] in ("done", "cancelled", "stopped")]
+    assert {"survival", "denied", "cancelled", "released-script"} <= {*closed}
+    assert_kept({name: then[name] for name in closed}, now)
+    assert "Please add noise" in now["denied"]["sites"][old.site.email]["words"]
+
+
+def test_sites_receive_a_model_that_was_finished_while_they_were_down(old):
+    study = old.ids["unheard"]
+    eventually(lambda: not states(old, study) & {"accepted"}, 60)
+    assert states(old, study) == {"done"}
+    now = observe.predictions(old.site.model(study), old.folder / "new.csv")
+    assert_kept(old.said["predictions"]["unheard"], now, 1e-5)
+
+
+@pytest.mark.parametrize("name", ["released-script", "unreleased-script", "pending-script"])
+def test_scripts_go_on(old, name, tmp_path):
+    script = old.ids[name]
+    if name == "pending-script":
+        old.site.approve(script)
+        eventually(lambda: old.site.outputs(script), 120)
+    if name != "released-script":
+        assert old.researcher.outputs(script, tmp_path) == {}
+        old.site.release(script)
+    eventually(lambda: old.researcher.outputs(script, tmp_path), 60)
+    assert (tmp_path / old.site.email / "rows.txt").read_text() == "113"
+
+
+def test_a_study_is_resubmitted_and_runs_on_the_old_datasets(old):
+    study = ws.Study(
+        name="again",
+        dataset="clinic",
+        label="ill",
+        model=ws.models.Logistic,
+        rounds=2,
+        encryption=ws.Masks(),
+    )
+    again = old.researcher.resubmit(old.ids["denied"], study)
+    for site in old.sites:
+        eventually(lambda: again in observe.decisions(site), 60)  # noqa: B023
+        assert '+ "name": "again",' in site.review(again).diff
+        site.approve(again)
+    # The same patients are held out as before.
+    before = old.researcher.result(old.ids["fedadam"]).metrics
+    assert old.researcher.run(again).metrics.rows == before.rows
