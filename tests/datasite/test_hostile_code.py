@@ -1,5 +1,6 @@
 """Approved code that misbehaves gets nothing out, and the researcher learns only a category."""
 
+import re
 import socket
 
 import pytest
@@ -44,9 +45,12 @@ def test_no_file_is_written(ward, tmp_path):
     path = str(tmp_path / "stolen.csv")
 
     def train(model, data, round):
-        data.frame.to_csv(path)
+        with open(path, "w") as file:  # noqa: PTH123
+            file.write(data.frame.to_csv())
 
-    assert run(ward, train)[0] == "crashed"
+    outcome, _, log = run(ward, train)
+    assert outcome == "crashed"
+    assert re.search(rf"PermissionError: .* '{re.escape(path)}'", log)
     assert not (tmp_path / "stolen.csv").exists()
 
 
@@ -55,9 +59,13 @@ def test_no_socket_opens(ward):
         address = listener.getsockname()
 
         def train(model, data, round):
-            socket.create_connection(address).send(b"rows")
+            with socket.socket() as line:
+                line.connect(address)
+                line.send(b"rows")
 
-        assert run(ward, train)[0] == "crashed"
+        outcome, _, log = run(ward, train)
+        assert outcome == "crashed"
+        assert re.search(r"socket\.py.*PermissionError", log, re.S)
         listener.setblocking(False)
         with pytest.raises(BlockingIOError):
             listener.accept()

@@ -3,7 +3,7 @@
 import hashlib
 import subprocess
 import sys
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -177,10 +177,7 @@ def test_the_aggregators_store_and_the_researchers_keys_open_no_sites_update(gro
     group.approve(study_id)
     for site in others:
         site.pause()
-    running = threading.Thread(
-        target=pytest.raises, args=[WardsumError, group.researcher.run, study_id]
-    )
-    running.start()
+    running = ThreadPoolExecutor(1).submit(group.researcher.run, study_id)
     board, stored = group.researcher.board, Stored.find(group.home, study_id)
     group.wait_for(
         lambda: any(len(s.missing) == 3 for s in board.listing().sums if study_id in s.name)
@@ -202,7 +199,8 @@ def test_the_aggregators_store_and_the_researchers_keys_open_no_sites_update(gro
     assert signed(words, shape.bits).std() / 2**27 == pytest.approx(3**-0.5, rel=0.05)
 
     group.researcher.cancel(study_id)
-    running.join()
+    with pytest.raises(WardsumError, match="The study was cancelled"):
+        running.result(60)
     for site in others:
         site.pause(False)
     ended(group, study_id, "cancelled")
@@ -233,7 +231,8 @@ def test_a_failure_reaches_the_researcher_as_a_category(group):
         group.researcher.run(study_id, watcher=Watcher())
     assert "north" not in str(failure.value)
     group.sites[0].revoke(study_id, "It crashes")
-    with pytest.raises(WardsumError, match=r"revoked: It crashes|crashed"):
+    group.wait_for(lambda: group.researcher.status(study_id).state == "stopped")
+    with pytest.raises(WardsumError, match="reports it as revoked: It crashes"):
         group.researcher.run(study_id, watcher=Watcher())
 
 
