@@ -59,7 +59,13 @@ def test_a_webhook_gets_id_researcher_and_link_and_is_tried_again(monkeypatch, c
         first, second = received.get(timeout=60), received.get(timeout=60)
     text = f"{ENTRY.researcher} has sent request {ENTRY.id}. To review it: {LINK}"
     assert first == second
-    assert first == {"id": ENTRY.id, "researcher": ENTRY.researcher, "link": LINK, "text": text}
+    assert first == {
+        "id": ENTRY.id,
+        "researcher": ENTRY.researcher,
+        "link": LINK,
+        "kind": "request",
+        "text": text,
+    }
     assert "503" in caplog.text and "secret-hook" not in caplog.text
 
 

@@ -17,30 +17,41 @@ def _budget(home: Path) -> tuple[dict[str, object], str]:
     site = open_site(home)
     accounts, rows = {}, []
     for name, balance in site.budget().items():
-        policy, unbounded = site.policy(name), len(balance.noiseless)
+        policy, unit = site.policy(name), site.datasets.get(name).unit
+        unbounded = ", ".join(
+            f"{counted(len(charges), 'request')} {which}"
+            for charges, which in [
+                (balance.noiseless, "without noise"),
+                (balance.breached, "ended by an alert"),
+            ]
+            if charges
+        )
         accounts[name] = {
+            "unit": unit,
             "epsilon": None if unbounded else balance.epsilon,
             "epsilon_spent": balance.epsilon,
             "delta_spent": balance.delta,
-            **policy.model_dump(include={"epsilon_budget", "delta_budget"}),
+            "epsilon_budget": policy.epsilon_budget,
             **balance.model_dump(),
         }
         rows.append(
             (
                 name,
-                f"no bound: {counted(unbounded, 'request')} without noise"
-                if unbounded
-                else f"{balance.epsilon:.3g}",
+                unit,
+                f"no bound: {unbounded}" if unbounded else f"{balance.epsilon:.3g}",
                 f"{balance.epsilon:.3g} of {policy.epsilon_budget:g}",
                 f"{balance.delta:.3g} of {policy.delta_budget:g}",
             )
         )
-    frozen = site.records.ledger.frozen
-    text = table(["Dataset", "Total ε", "ε spent", "δ spent"], rows)
-    warning = (
-        "\nThe ledger is frozen. Check it, then run `wardsum site reconcile`." if frozen else ""
-    )
-    return {"datasets": accounts, "frozen": frozen}, text + warning
+    frozen, alerts = site.records.ledger.frozen, site.alerts()
+    lines = [table(["Dataset", "For each", "Total ε", "ε spent", "δ spent"], rows)]
+    if frozen:
+        lines.append("The ledger is frozen. Check it, then run `wardsum site reconcile`.")
+    lines += [f"Alert: {alert.text}" for alert in alerts]
+    if alerts:
+        lines.append("When you have looked into it, run `wardsum site clear-alerts`.")
+    shown = {"datasets": accounts, "frozen": frozen, "alerts": [a.model_dump() for a in alerts]}
+    return shown, "\n".join(lines)
 
 
 @app.command()
@@ -51,6 +62,23 @@ def budget(home: Home = SITE_HOME, as_json: Json = False) -> None:
     Example: wardsum site budget
     """
     answer(as_json, *_budget(home))
+
+
+@app.command("clear-alerts")
+def clear_alerts(yes: Yes = False, home: Home = SITE_HOME, as_json: Json = False) -> None:
+    """Show the alerts and clear them, which lets automatic approval resume.
+
+    \b
+    Example: wardsum site clear-alerts
+    """
+    site = open_site(home)
+    if shown := site.alerts():
+        say("\n".join(alert.text for alert in shown))
+        confirm("Have you looked into each?", yes)
+    for alert in shown:
+        site.clear_alerts(alert.study)
+    cleared = [alert.study for alert in shown]
+    answer(as_json, {"cleared": cleared}, f"Cleared {counted(len(cleared), 'alert')}.")
 
 
 @app.command()

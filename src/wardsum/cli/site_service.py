@@ -58,7 +58,9 @@ def serve(
                 consoles.announced(console(site), site.party, bind, url, hosts, cert, key)
             )
         serving = {"email": site.email, "console": address}
+        notifier = stack.enter_context(Notifier(channels, address))
         site.serve(
             ready=lambda: answer(as_json, serving, f"Serving {site.email}. Ctrl-C stops."),
-            received=stack.enter_context(Notifier(channels, address)),
+            received=notifier,
+            alerted=notifier.alert,
         )

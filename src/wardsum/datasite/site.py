@@ -14,6 +14,7 @@ from wardsum.datasite.approval.review import Review, review
 from wardsum.datasite.core import Datasite
 from wardsum.datasite.datasets.dataset import Dataset, Reading
 from wardsum.datasite.release.releases import Releases
+from wardsum.datasite.store.alerts import Alert
 from wardsum.datasite.store.ledger import Balance, Charge
 from wardsum.datasite.store.requests import Entry
 from wardsum.errors import WardsumError
@@ -306,7 +307,19 @@ class Site(Datasite):
 
     def budget(self) -> dict[str, Balance]:
         """What studies have cost the patients of each dataset, by its name."""
-        return {d.name: self.records.ledger.balance(d.name) for d in self.datasets.all()}
+        return {d.name: self.records.balance(d.name) for d in self.datasets.all()}
+
+    def alerts(self) -> list[Alert]:
+        """What needs the owner's attention, such as a study with noise that broke its plan."""
+        return self.records.alerts.open()
+
+    def clear_alerts(self, study: str | None = None) -> list[Alert]:
+        """Say that alerts were dealt with, which lets automatic approval resume. Returns them.
+
+        Args:
+            study: The whole id of the study that an alert names. By default, every alert.
+        """
+        return self.records.alerts.clear(study, self.actor)
 
     def reconcile(self, spent: dict[str, tuple[float, float]] | None = None) -> None:
         """Thaw the ledger, which a restore freezes, after checking its charges.
@@ -364,6 +377,7 @@ class Site(Datasite):
         *,
         ready: Callable[[], None] = lambda: None,
         received: Callable[[Entry], None] = lambda entry: None,
+        alerted: Callable[[Alert], None] = lambda alert: None,
         sandbox: "Sandbox | None" = None,
     ) -> None:
         """Run the agent, which dials out to the aggregator and answers requests and calls.
@@ -372,6 +386,7 @@ class Site(Datasite):
             stop: Ends the agent when set. By default it runs until interrupted.
             ready: Called once, when the agent has reached the aggregator.
             received: Called with each new request.
+            alerted: Called with each alert that has not been cleared.
             sandbox: One to share among sites in a process. By default the site starts its own.
         """
         busy = WardsumError(f"An agent already serves {self.home}.", "Stop that one first.")
@@ -384,7 +399,7 @@ class Site(Datasite):
 
             self._shared.append(shared)
             try:
-                Agent(self, board, shared, received).run(stop or threading.Event(), ready)
+                Agent(self, board, shared, received, alerted).run(stop or threading.Event(), ready)
             finally:
                 self._shared.clear()
 

@@ -55,7 +55,7 @@ def epsilon(events: Sequence[Event], delta: float) -> float:
     """An upper bound on the ε of all the events together; infinite if there is none."""
     if not 0 <= delta < 1:
         raise WardsumError(f"δ is {delta}.", "Use a δ that is at least 0 and below 1, like 1e-5.")
-    return _bound(_merged(events), delta)
+    return _bound(merged(events), delta)
 
 
 @lru_cache(maxsize=1024)  # The sites of a cohort and the folds of a study mostly share one plan.
@@ -110,7 +110,7 @@ def scaled(events: Sequence[Event], factor: float) -> list[Event]:
     return [replace(event, multiplier=event.multiplier * factor) for event in events]
 
 
-def _merged(events: Sequence[Event]) -> tuple[Event, ...]:
+def merged(events: Sequence[Event]) -> tuple[Event, ...]:
     counts: Counter[Event] = Counter()
     for event in events:
         if event.count and event.rate:

@@ -9,7 +9,9 @@ from collections.abc import Callable
 from wardsum.datasite.agent.anchor import Anchor
 from wardsum.datasite.agent.serving import Serving, log
 from wardsum.datasite.core import Datasite
+from wardsum.datasite.store.alerts import Alert
 from wardsum.datasite.store.requests import Entry
+from wardsum.datasite.store.reserve import hold_back
 from wardsum.errors import WardsumError
 from wardsum.protocol.board import Board, Listing, Notice, Unreachable
 from wardsum.protocol.identity import Card, Signed
@@ -30,11 +32,17 @@ _REFRESH_SECONDS = 3600
 
 class Agent:
     def __init__(
-        self, site: Datasite, board: Board, sandbox: Sandbox, received: Callable[[Entry], None]
+        self,
+        site: Datasite,
+        board: Board,
+        sandbox: Sandbox,
+        received: Callable[[Entry], None],
+        alerted: Callable[[Alert], None],
     ) -> None:
         self._site, self._inbox, self._records = site, site.inbox, site.records
         self._board, self._sandbox, self._received = board, sandbox, received
         self._anchor = Anchor(site.records, site.inbox, board)
+        self._alerted, self._announced = alerted, set[Alert]()
         self._wake = threading.Event()
         self._listing: Listing | None = None
         self._handled: set[Notice] = set()
@@ -82,7 +90,11 @@ class Agent:
                 serving.call(notice.version)
 
     def _tick(self) -> None:
+        for alert in set(self._records.alerts.open()) - self._announced:
+            self._announced.add(alert)
+            self._alerted(alert)
         if self._is_due("refresh", _REFRESH_SECONDS):
+            hold_back(self._records.home)
             self._records.requests.post_open_again()
             self._catalogs.clear()
         if self._is_due("reconcile", _TICK_SECONDS):

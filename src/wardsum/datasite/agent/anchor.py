@@ -9,6 +9,7 @@ import time
 from typing import Literal, Self
 
 from wardsum.datasite.approval.inbox import Inbox
+from wardsum.datasite.store.alerts import breach
 from wardsum.datasite.store.audit import Head
 from wardsum.datasite.store.ledger import Charge, Ledger
 from wardsum.datasite.store.records import Records
@@ -56,6 +57,11 @@ def treat_as_restored(
                 records.ledger.link(name, same_as=names[0])
         for charge in spending.unknown_to(records):
             records.ledger.charge(charge)
+        for charge in spending.charges:
+            if charge.breached:
+                records.ledger.mark_breached(charge.study)
+                why = "it broke its plan before the site was restored"
+                records.alerts.add(breach(charge.study, charge.researcher, why))
         records.database.set(_RESTORED, str(time.time()))
 
 

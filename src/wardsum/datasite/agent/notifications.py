@@ -1,4 +1,4 @@
-"""Telling an owner of new requests. A message holds the id, the researcher and a link, no more."""
+"""Telling an owner of requests and alerts. A message holds an id, a researcher and a link."""
 
 import logging
 import queue
@@ -8,12 +8,13 @@ import threading
 from collections.abc import Callable, Sequence
 from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from urllib3.exceptions import HTTPError
 
 from wardsum.datasite.approval.inbox import MAX_OPEN_REQUESTS
+from wardsum.datasite.store.alerts import Alert
 from wardsum.datasite.store.requests import Entry
 from wardsum.errors import WardsumError
 from wardsum.network import connections
@@ -30,9 +31,13 @@ class Message(NamedTuple):
     id: str
     researcher: str
     link: str | None
+    kind: Literal["request", "alert"] = "request"
 
     @property
     def text(self) -> str:
+        if self.kind == "alert":
+            where = self.link or "wardsum site budget"
+            return f"There is an alert about {self.id}, from {self.researcher}. To read it: {where}"
         where = self.link or f"wardsum site show {self.id}"
         return f"{self.researcher} has sent request {self.id}. To review it: {where}"
 
@@ -77,7 +82,7 @@ class Mail:
 
     def __call__(self, message: Message) -> None:
         mail = EmailMessage()
-        mail["Subject"] = f"Wardsum request {message.id} from {message.researcher}"
+        mail["Subject"] = f"Wardsum {message.kind} {message.id} from {message.researcher}"
         mail["From"], mail["To"] = self._sender, ", ".join(self._recipients)
         mail["Date"] = formatdate(usegmt=True)
         mail["Message-ID"] = make_msgid(domain=self._sender.partition("@")[2])
@@ -113,11 +118,18 @@ class Notifier:
 
     def __call__(self, entry: Entry) -> None:
         link = self._console and f"{self._console}/requests/{entry.id}"
+        self._announce(Message(entry.id, entry.researcher, link))
+
+    def alert(self, alert: Alert) -> None:
+        link = self._console and f"{self._console}/budget"
+        self._announce(Message(alert.study, alert.researcher, link, "alert"))
+
+    def _announce(self, message: Message) -> None:
         for waiting in self._queues.values():
             try:
-                waiting.put_nowait(Message(entry.id, entry.researcher, link))
+                waiting.put_nowait(message)
             except queue.Full:
-                log.warning("Request %s goes unannounced: too many messages wait.", entry.id)
+                log.warning("Request %s goes unannounced: too many messages wait.", message.id)
 
     def _deliver(self, channel: Channel) -> None:
         while not self._closed.is_set():

@@ -7,9 +7,11 @@ from wardsum.datasite.approval import objections
 from wardsum.datasite.approval.syft_jobs import SyftJobs
 from wardsum.datasite.datasets.registry import Datasets
 from wardsum.datasite.release.releases import Releases
+from wardsum.datasite.store.alerts import breach
 from wardsum.datasite.store.keys import StudyKeys
 from wardsum.datasite.store.records import Records
 from wardsum.datasite.store.requests import Entry, Held
+from wardsum.datasite.store.reserve import make_room
 from wardsum.errors import WardsumError, refuse_all
 from wardsum.protocol.identity import Card, Signed
 from wardsum.study import cost
@@ -69,6 +71,7 @@ class Inbox:
             if problems:
                 self.close(request.id, "denied", "policy", "; ".join(problems))
         trusted = sender.email in self._records.policy(terms.dataset).approve_dp_sgd_from
+        trusted = trusted and not self._records.alerts.suspend_automatic_approval
         if not problems and trusted and isinstance(terms, Manifest) and terms.uses_dp_sgd:
             self.approve(request.id, "policy")
         return self.entry(request.id)
@@ -105,8 +108,21 @@ class Inbox:
             return self.close(self._in_state(study, "pending").id, "denied", actor, reason)
 
     def revoke(self, study: str, actor: str, reason: str = "") -> Entry:
+        make_room(self._records.home)
         with self._database.transaction():
             return self.close(self._in_state(study, "accepted").id, "revoked", actor, reason)
+
+    def end_as_breach(self, study: str, why: str) -> Entry:
+        """End a study with noise whose failure or lateness may have told the researcher something.
+
+        Only the owner reads `why`. Automatic approval stops until the owner clears the alert.
+        """
+        make_room(self._records.home)
+        with self._database.transaction():
+            entry = self.entry(study)
+            self._records.ledger.mark_breached(entry.id)
+            self._records.alerts.add(breach(entry.id, entry.researcher, why))
+            return self.close(entry.id, "ended", "site", "the site could not keep to the plan")
 
     def close(self, study: str, state: RequestState, actor: str, reason: str = "") -> Entry:
         """For good. The study's key goes, and its charge too if nothing was ever released."""

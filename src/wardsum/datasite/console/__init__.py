@@ -15,5 +15,6 @@ def console(site: Site) -> Console[Site]:
         everywhere=lambda: {
             "counts": site.records.requests.counts(),
             "paused": site.records.paused,
+            "alerts": site.alerts(),
         },
     )

@@ -2,7 +2,7 @@
 
 from wardsum.data.schema import describe_image
 from wardsum.datasite.site import Site
-from wardsum.web.pages import Page, PageError, Pages, Reply, Visit
+from wardsum.web.pages import Page, PageError, Pages, Redirect, Reply, Visit
 
 _MOCK_ROWS, _COLUMNS, _CHARGES = 8, 100, 20
 
@@ -36,3 +36,9 @@ def budget(site: Site, visit: Visit) -> Reply:
     accounts = [(name, balance, site.policy(name)) for name, balance in site.budget().items()]
     shown = {"accounts": accounts, "frozen": site.records.ledger.frozen, "most": _CHARGES}
     return Page("budget.html", shown)
+
+
+@pages.post("/alerts/{study}/clear")
+def clear_alert(site: Site, visit: Visit, study: str) -> Reply:
+    site.clear_alerts(study)
+    return Redirect("/budget", "You have cleared the alert.")

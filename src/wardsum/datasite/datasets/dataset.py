@@ -41,3 +41,8 @@ class Dataset(Record):
     published_to: tuple[str, ...] = ()
     # What reading the file came across. These count private values, so they are never offered.
     notes: tuple[str, ...] = ()
+
+    @property
+    def unit(self) -> Literal["patient", "row"]:
+        """What ε and the minimum sizes protect."""
+        return "patient" if self.has_ids else "row"

@@ -23,6 +23,7 @@ from wardsum.datasite.store.database import Database
 from wardsum.datasite.store.ledger import Ledger
 from wardsum.datasite.store.populations import Pseudonyms
 from wardsum.datasite.store.records import AUDIT_HEAD, DATABASE, SECRET, Records
+from wardsum.datasite.store.reserve import RESERVE
 from wardsum.errors import WardsumError
 from wardsum.files import locked, private_folder, replacing
 from wardsum.protocol.identity import Card
@@ -123,7 +124,7 @@ def _belongs(name: str) -> bool:
     """Study keys stay out: without them, no restored site can answer a round a second time."""
     parts = name.split("/")
     return not (
-        parts[0] in ("keys", f"{DATABASE}-wal", f"{DATABASE}-shm")
+        parts[0] in ("keys", RESERVE, f"{DATABASE}-wal", f"{DATABASE}-shm")
         or name.endswith(".lock")
         or any(part in ("", ".", "..") or part.startswith(_PARTIAL) for part in parts)
     )

@@ -37,7 +37,13 @@ _MIGRATIONS = [
         number INTEGER PRIMARY KEY, study TEXT, entry BLOB NOT NULL, signature BLOB NOT NULL
     );
     CREATE INDEX audit_by_study ON audit (study);
+    """,
     """
+    CREATE TABLE alerts (
+        kind TEXT, study TEXT, researcher TEXT NOT NULL, text TEXT NOT NULL,
+        cleared INTEGER NOT NULL DEFAULT 0, PRIMARY KEY (kind, study)
+    );
+    """,
 ]
 
 

@@ -1,5 +1,7 @@
 """What only the owner sees of a study: its output, and this site's own figures."""
 
+import shutil
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -8,7 +10,7 @@ from wardsum.files import write_durably
 from wardsum.learning.metrics import Metrics
 from wardsum.text import visible
 
-_LOG_BYTES = 1 << 20
+_LOG_BYTES, _SPARE_BYTES = 1 << 20, 32 << 20
 
 
 class Journal:
@@ -17,19 +19,26 @@ class Journal:
         self._log, self._figures = folder / f"{study}.log", folder / f"{study}.figures.json"
 
     def write(self, text: str) -> None:
-        """Only the latest megabyte is kept."""
-        with self._log.open("a", encoding="utf-8") as file:
-            file.write(
-                f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {visible(text, lines=True).rstrip()}\n"
-            )
-        if self._log.stat().st_size > 2 * _LOG_BYTES:
-            write_durably(self._log, self._log.read_bytes()[-_LOG_BYTES:].partition(b"\n")[2])
+        """Only the latest megabyte is kept.
+
+        Submitted code decides whether this is called, and with how much. So it never fails, and
+        never takes the last of the disk: either would show in the site's status.
+        """
+        line = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {visible(text, lines=True).rstrip()}\n"
+        with suppress(OSError):
+            if shutil.disk_usage(self._log.parent).free < _SPARE_BYTES:
+                return
+            with self._log.open("a", encoding="utf-8") as file:
+                file.write(line)
+            if self._log.stat().st_size > 2 * _LOG_BYTES:
+                write_durably(self._log, self._log.read_bytes()[-_LOG_BYTES:].partition(b"\n")[2])
 
     def read(self) -> str:
         return _content(self._log).decode(errors="replace")
 
     def keep_figures(self, metrics: Metrics) -> None:
-        write_durably(self._figures, metrics.to_bytes())
+        with suppress(OSError):  # Whether there are figures depends on the patients.
+            write_durably(self._figures, metrics.to_bytes())
 
     def figures(self) -> Metrics | None:
         """From the latest evaluation, on this site's held-out patients."""

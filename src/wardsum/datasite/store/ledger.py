@@ -1,18 +1,19 @@
 """What studies have cost each group of patients, whatever its dataset is called. Owns `charges`."""
 
-import math
+from typing import Literal, Self
 
 from pydantic import Field
 
 from wardsum.datasite.store.audit import Audit
 from wardsum.datasite.store.database import Database
 from wardsum.datasite.store.populations import NOBODY, Populations, Pseudonyms
+from wardsum.privacy.composition import ROUNDING, Cost, Loss, total
 from wardsum.record import Record
 from wardsum.study.policy import Policy
 
 
 class Charge(Record):
-    """An ε of None is a study without noise."""
+    """An ε of None is a study without noise. A charge without a `loss` adds as (ε, δ)."""
 
     study: str
     dataset: str
@@ -20,24 +21,45 @@ class Charge(Record):
     epsilon: float | None = Field(ge=0)
     delta: float = Field(ge=0)
     cohort: tuple[str, ...] = ()
+    loss: Loss | None = None
+    # What ε protects. Charges from before this was recorded have none.
+    unit: Literal["patient", "row"] | None = None
+    # The study had noise, but something may have left that its ε does not cover.
+    breached: bool = False
 
 
 class Balance(Record):
-    """The sums are over the studies with noise. After one without, no total is finite."""
+    """ε and δ are for the studies with noise. After an unbounded one, no total is finite."""
 
     charges: tuple[Charge, ...]
+    delta_budget: float = 0
 
     @property
     def epsilon(self) -> float:
-        return math.fsum(charge.epsilon or 0 for charge in self.charges)
+        return self._total().epsilon
 
     @property
     def delta(self) -> float:
-        return math.fsum(charge.delta for charge in self.charges)
+        return self._total().delta
 
     @property
     def noiseless(self) -> list[Charge]:
         return [charge for charge in self.charges if charge.epsilon is None]
+
+    @property
+    def breached(self) -> list[Charge]:
+        return [charge for charge in self.charges if charge.breached]
+
+    def without(self, study: str) -> Self:
+        others = tuple(charge for charge in self.charges if charge.study != study)
+        return self.model_copy(update={"charges": others})
+
+    def plus(self, charge: Charge) -> Self:
+        return self.model_copy(update={"charges": (*self.without(charge.study).charges, charge)})
+
+    def _total(self) -> Cost:
+        costs = [Cost(c.epsilon, c.delta, c.loss) for c in self.charges if c.epsilon is not None]
+        return total(costs, self.delta_budget)
 
 
 class Ledger:
@@ -53,14 +75,22 @@ class Ledger:
                 statement = "UPDATE charges SET account = ? WHERE account = ?"
                 self._database.execute(statement, account, old)
 
-    def balance(self, dataset: str) -> Balance:
+    def balance(self, dataset: str, policy: Policy | None = None) -> Balance:
+        """Without a policy, whose δ budget the filters need, the charges are simply added."""
         query = "SELECT entry FROM charges WHERE account = ? ORDER BY rowid"
         rows = self._database.execute(query, self.populations.account(dataset))
-        return Balance(charges=tuple(Charge.model_validate_json(row[0]) for row in rows))
+        return Balance(
+            charges=tuple(Charge.model_validate_json(row[0]) for row in rows),
+            delta_budget=policy.delta_budget if policy else 0,
+        )
 
     def all_charges(self) -> tuple[Charge, ...]:
         rows = self._database.execute("SELECT entry FROM charges ORDER BY rowid")
         return tuple(Charge.model_validate_json(row[0]) for row in rows)
+
+    def find(self, study: str) -> Charge | None:
+        entry = self._database.value("SELECT entry FROM charges WHERE study = ?", study)
+        return Charge.model_validate_json(entry) if entry else None
 
     def is_charged(self, study: str) -> bool:
         return bool(self._database.value("SELECT 1 FROM charges WHERE study = ?", study))
@@ -71,15 +101,16 @@ class Ledger:
             return ["the ledger is frozen until its owner runs `wardsum site reconcile`"]
         if charge.epsilon is None:
             return []
-        others = (c for c in self.balance(charge.dataset).charges if c.study != charge.study)
-        spent = Balance(charges=tuple(others))
+        before = self.balance(charge.dataset, policy).without(charge.study)
+        after = before.plus(charge)
         return [
-            f"it costs {name} = {cost:.3g}, and {max(budget - used, 0):.3g} of {budget:g} is left"
-            for name, cost, used, budget in [
-                ("ε", charge.epsilon, spent.epsilon, policy.epsilon_budget),
-                ("δ", charge.delta, spent.delta, policy.delta_budget),
+            f"it costs {name} = {needed - used:.3g}, "
+            f"and {max(budget - used, 0):.3g} of {budget:g} is left"
+            for name, used, needed, budget in [
+                ("ε", before.epsilon, after.epsilon, policy.epsilon_budget),
+                ("δ", before.delta, after.delta, policy.delta_budget),
             ]
-            if used + cost > budget * (1 + 1e-12)
+            if needed > budget * ROUNDING
         ]
 
     def charge(self, charge: Charge, actor: str = "site") -> None:
@@ -89,13 +120,21 @@ class Ledger:
                 self.link(charge.dataset)
             row = charge.study, self.populations.account(charge.dataset), charge.to_bytes()
             self._database.execute("INSERT INTO charges VALUES (?, ?, ?)", *row)
-            cost = {"epsilon": charge.epsilon, "delta": charge.delta}
+            cost = {"epsilon": charge.epsilon, "delta": charge.delta, "unit": charge.unit}
             self._audit.add(actor, "charged", charge.study, dataset=charge.dataset, **cost)
+
+    def mark_breached(self, study: str) -> None:
+        """For good: it is never refunded, and its patients' total is no longer finite."""
+        with self._database.transaction():
+            if (charge := self.find(study)) and not charge.breached:
+                entry = charge.model_copy(update={"breached": True}).to_bytes()
+                self._database.execute("UPDATE charges SET entry = ? WHERE study = ?", entry, study)
+                self._audit.add("site", "charged as unbounded", study)
 
     def refund(self, study: str) -> None:
         """Only for a study that released nothing. A frozen ledger cannot be sure of that."""
         with self._database.transaction():
-            if self.is_charged(study) and not self.frozen:
+            if (charge := self.find(study)) and not (charge.breached or self.frozen):
                 self._database.execute("DELETE FROM charges WHERE study = ?", study)
                 self._audit.add("site", "refunded", study)
 

@@ -6,10 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wardsum.datasite.store.alerts import Alerts
 from wardsum.datasite.store.audit import Audit
 from wardsum.datasite.store.database import Database
-from wardsum.datasite.store.ledger import Ledger
+from wardsum.datasite.store.ledger import Balance, Ledger
 from wardsum.datasite.store.requests import Requests
+from wardsum.datasite.store.reserve import make_room
 from wardsum.errors import WardsumError
 from wardsum.files import locked, private_folder, write_durably
 from wardsum.protocol.party import Party
@@ -25,11 +27,13 @@ DATABASE, SECRET, AUDIT_HEAD, SYFTBOX = "site.db", "site.secret", "audit-head.js
 class Records:
     def __init__(self, party: Party) -> None:
         self.party, self.home, self.email = party, party.home, party.card.email
+        make_room(self.home)
         self._secret = self._read_secret()
         self.database = Database(self.home / DATABASE)
         self.audit = Audit(self.database, self.key("audit"), self.home / AUDIT_HEAD)
         self.ledger = Ledger(self.database, self.audit)
         self.populations = self.ledger.populations
+        self.alerts = Alerts(self.database, self.audit)
         self.requests = Requests(self.database)
         if not (self.home / AUDIT_HEAD).exists():
             with self.database.transaction():
@@ -68,11 +72,15 @@ class Records:
                 actor, "policy set", dataset=dataset, policy=policy.model_dump(mode="json")
             )
 
+    def balance(self, dataset: str) -> Balance:
+        return self.ledger.balance(dataset, self.policy(dataset))
+
     def policies(self) -> list[str]:
         """As they are stored, to notice a change."""
         return self.database.settings("policy/")
 
     def pause(self, paused: bool, actor: str) -> None:
+        make_room(self.home)
         with self.database.transaction():
             self.database.set("paused", "yes" if paused else "")
             self.audit.add(actor, "paused" if paused else "resumed")
