@@ -5,9 +5,12 @@ import ssl
 import subprocess
 import sys
 from contextlib import ExitStack
+from datetime import datetime
 
 import pytest
 import trustme
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 
 from tests.aggregator.hub import eventually, free_port
 from wardsum.aggregator import certificate
@@ -62,7 +65,10 @@ def test_an_own_certificate_needs_an_authority_that_the_party_accepts(own_hub, i
     assert not party.joined
     assert hub.member(party=party, ca_bundle=bundle).board.listing() == Listing()
     route = party.route.model_copy(update={"url": f"https://localhost:{hub.port}"})
-    with Board(party.identity, route) as board, pytest.raises(Unreachable, match="mismatch"):
+    with (
+        Board(party.identity, route) as board,
+        pytest.raises(Unreachable, match=r"(?s)mismatch.*names this host"),
+    ):
         board.check()
 
 
@@ -72,7 +78,7 @@ def test_only_the_invitations_certificate_is_accepted(hub, tmp_path):
     for pinned in (other, None):
         with (
             Board(hub.party().identity, Route(url=hub.url, certificate=pinned)) as board,
-            pytest.raises(Unreachable, match="certificate verify failed"),
+            pytest.raises(Unreachable, match=r"(?s)verify failed.*has changed"),
         ):
             board.check()
 
@@ -83,6 +89,49 @@ def test_the_generated_certificate_passes_the_strict_checks_of_newer_pythons(hub
     plain = socket.create_connection(("127.0.0.1", hub.port))
     with trust.wrap_socket(plain, server_hostname="127.0.0.1") as line:
         assert line.version() == "TLSv1.3"
+
+
+@pytest.mark.parametrize(
+    ("issue", "reason", "remedy"),
+    [
+        ({"not_after": datetime(2020, 1, 1)}, "has expired", "in date"),
+        ({"not_before": datetime(2999, 1, 1)}, "not yet valid", "clock"),
+    ],
+)
+def test_a_certificate_out_of_date_is_named(own_hub, tmp_path, issue, reason, remedy):
+    authority, bundle, both = trustme.CA(), tmp_path / "bundle.pem", tmp_path / "both.pem"
+    authority.cert_pem.write_to_path(bundle)
+    authority.issue_cert("127.0.0.1", **issue).private_key_and_cert_chain_pem.write_to_path(both)
+    with pytest.raises(Unreachable, match=reason) as refused:
+        own_hub(cert=both, key=both).start().member(ca_bundle=bundle)
+    assert remedy in refused.value.remedy
+    assert "--ca-bundle" not in refused.value.remedy
+
+
+def test_an_authority_that_newer_pythons_refuse_is_named(own_hub, tmp_path, monkeypatch):
+    """Like one from `openssl req -x509`, it does not say what its key is for."""
+    authority = trustme.CA()
+    sound = x509.load_pem_x509_certificate(authority.cert_pem.bytes())
+    key = serialization.load_pem_private_key(authority.private_key_pem.bytes(), None)
+    lax = x509.CertificateBuilder(
+        *(sound.issuer, sound.subject, sound.public_key(), sound.serial_number),
+        *(datetime(2020, 1, 1), datetime(2999, 1, 1)),
+        [each for each in sound.extensions if not isinstance(each.value, x509.KeyUsage)],
+    ).sign(key, hashes.SHA256())
+    bundle, both = tmp_path / "bundle.pem", tmp_path / "both.pem"
+    bundle.write_bytes(lax.public_bytes(serialization.Encoding.PEM))
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(both)
+    hub, usual = own_hub(cert=both, key=both).start(), ssl.create_default_context
+
+    def as_from_python_3_13(**options):
+        trust = usual(**options)
+        trust.verify_flags |= ssl.VERIFY_X509_STRICT
+        return trust
+
+    monkeypatch.setattr(ssl, "create_default_context", as_from_python_3_13)
+    with pytest.raises(Unreachable, match="key usage") as refused:
+        hub.member(ca_bundle=bundle)
+    assert "3.13" in refused.value.remedy
 
 
 def test_a_certificate_without_its_key_is_refused_and_init_can_be_repeated(tmp_path, issued):

@@ -25,6 +25,9 @@ _PROBLEM_BYTES = 2**14
 _PATIENCE = urllib3.Timeout(connect=20, read=120)
 # urllib3 sends a body under its connect timeout, and a busy aggregator may pause a long upload.
 _UPLOAD_PATIENCE = urllib3.Timeout(120)
+# OpenSSL's X509_V_ERR codes. A new certificate under the pinned one's name fails with 7.
+_UNKNOWN_AUTHORITY, _OUT_OF_DATE, _WRONG_NAME = (2, 7, 18, 19, 20, 21), (9, 10), (62, 64)
+_STRICT_CHECKS = (78, *range(80, 94))
 
 
 class Reply:
@@ -131,15 +134,33 @@ class Channel:
             error = deeper
         reason = visible(str(error)[:300]) or type(error).__name__
         if isinstance(error, ssl.SSLCertVerificationError):
-            remedy = (
-                "If a private authority or an inspecting proxy signs its certificate, join with "
-                "--ca-bundle FILE. Otherwise ask the aggregator's operator whether it has changed."
-            )
+            remedy = _certificate_remedy(error.verify_code)
         elif self._proxied:
             remedy = "Check that it runs, and the proxy's address and password given to `join`."
         else:
             remedy = "Check that it runs. If this network needs a proxy, join with --proxy URL."
         return Unreachable(f"Cannot reach the aggregator at {self.url}: {reason}", remedy)
+
+
+def _certificate_remedy(code: int) -> str:
+    if code in _OUT_OF_DATE:
+        return (
+            "Check this machine's clock. If it is right, ask the owner of the certificate (the "
+            "aggregator's operator, an authority or a proxy) for one that is in date."
+        )
+    if code in _WRONG_NAME:
+        return "Ask the aggregator's operator for a certificate that names this host."
+    if code in _STRICT_CHECKS:
+        return (
+            "The certificate or its authority breaks RFC 5280, which Python enforces from 3.13. "
+            "Ask the authority to issue it again with that mended, or run Wardsum on Python 3.12."
+        )
+    if code in _UNKNOWN_AUTHORITY:
+        return (
+            "If a private authority or an inspecting proxy signs its certificate, join with "
+            "--ca-bundle FILE. Otherwise ask the aggregator's operator whether it has changed."
+        )
+    return "Give that reason to the aggregator's operator, or to whoever runs a proxy on the way."
 
 
 def _trust(route: Route) -> ssl.SSLContext:
