@@ -5,21 +5,22 @@ FROM ${BASE}
 ENV PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1
 
 # The dependencies come before the source, so that editing it rebuilds only the last steps.
+COPY deploy/versions.txt /source/
 # PyPI's torch brings several GB of CUDA libraries; this index has the CPU build.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
-RUN pip install --index-url "${TORCH_INDEX}" "torch>=2.13"
+RUN pip install --constraint /source/versions.txt --no-deps --index-url "${TORCH_INDEX}" torch
 
 ARG EXTRAS="images postgres"
 COPY pyproject.toml /source/
 RUN python -c "import sys, tomllib; project = tomllib.load(sys.stdin.buffer)['project']; \
 extras = (r for name in sys.argv[1:] for r in project['optional-dependencies'][name]); \
-print(*project['dependencies'], *extras, sep='\n')" ${EXTRAS} \
+print('hatchling', *project['dependencies'], *extras, sep='\n')" ${EXTRAS} \
         < /source/pyproject.toml > /source/requirements.txt \
-    && pip install --requirement /source/requirements.txt
+    && pip install --constraint /source/versions.txt --requirement /source/requirements.txt
 
 COPY . /source
 # A new volume takes the owner and the mode of the folder that it is mounted on.
-RUN pip install --no-deps /source \
+RUN pip install --no-deps --no-build-isolation /source \
     && rm -r /source \
     && useradd --uid 10001 --home-dir /data --shell /usr/sbin/nologin wardsum \
     && install -d -o wardsum -g wardsum -m 700 \

@@ -1,10 +1,13 @@
 """What the compose files promise, as far as it can be read without an engine."""
 
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
 import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[2]
 FILES = ["docker-compose.yml", "deploy/hospital/compose.yml", "deploy/aggregator/compose.yml"]
@@ -67,3 +70,18 @@ def test_the_image_is_not_root_and_gets_the_cpu_build_of_torch():
     assert re.findall(r"^USER (.*)", dockerfile, re.MULTILINE) == ["10001:10001"]
     assert "ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu" in dockerfile
     assert dockerfile.index('--index-url "${TORCH_INDEX}"') < dockerfile.index("--requirement")
+
+
+def test_the_image_installs_only_locked_versions():
+    lines = (ROOT / "deploy/versions.txt").read_text().splitlines()[1:]
+    assert all(re.fullmatch(r"[\w.-]+==[\w.]+( ; [^/]+)?", line) for line in lines)
+    pins = {line.split("==")[0]: line.split("==")[1].split()[0] for line in lines}
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    wanted = [line for name in extras.keys() - {"dev", "bench"} for line in extras[name]]
+    for needed in map(Requirement, project["dependencies"] + wanted):
+        pin = pins.get(canonicalize_name(needed.name))
+        assert pin and needed.specifier.contains(pin, True), f"Run `make lock` for {needed}"
+    for install in re.findall(r"pip install .*", (ROOT / "Dockerfile").read_text()):
+        assert "--constraint /source/versions.txt" in install or "--no-build-isolation" in install
+    assert f"torch=={pins['torch']}" in (ROOT / "Makefile").read_text()
