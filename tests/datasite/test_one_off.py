@@ -1,5 +1,6 @@
 import pytest
 
+from tests.hosts import without_landlock
 from wardsum.errors import WardsumError
 from wardsum.researcher.planning import plan as planning
 from wardsum.study.manifest import OneOff
@@ -60,3 +61,12 @@ def test_a_failing_script_tells_the_researcher_nothing(ward):
 def test_dp_only_refuses_scripts(ward):
     ward.site.set_policy("dp-only")
     assert ward.site.inbox.entry(ask(ward)).reason == "the policy requires noise"
+
+
+def test_a_site_without_landlock_refuses_scripts(ward):
+    denied = ward.site.inbox.entry(without_landlock(lambda: ask(ward)))
+    assert denied.state == "denied"
+    assert "without Landlock" in denied.reason
+    approved_elsewhere = ward.site.approve(ask(ward)).id
+    with pytest.raises(WardsumError, match="without Landlock"):
+        without_landlock(lambda: ward.site.scripts.run(approved_elsewhere, ward.sandbox))

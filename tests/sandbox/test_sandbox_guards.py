@@ -1,6 +1,7 @@
 """Each attempt must fail confined and work unconfined, on things that the test itself made."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -67,7 +68,7 @@ ON_ITSELF = {
     "be traced": "call('ptrace', 0, 0, 0, 0)",
     "socket pair": "socket.socketpair()",
     "pipe": "os.pipe()",
-    "memory file": "os.memfd_create('mine')",
+    "memory file": "check(libc.memfd_create(b'mine', 0))",
     "SysV memory": "libc.shmctl(check(libc.shmget(0, 4096, 0o600)), 0, None)",
     "SysV queue": "libc.msgctl(check(libc.msgget(0, 0o600)), 0, None)",
     "POSIX memory": "check(libc.shm_open(name, 0o102, 0o600)); libc.shm_unlink(name)",
@@ -80,6 +81,7 @@ ON_ITSELF = {
 # Containers often refuse these to everyone.
 ON_SOME_MACHINES = {
     "io_uring": "call('io_uring_setup', 1, ctypes.create_string_buffer(256))",
+    "descriptors of its own": "call('close_range', 60, 60, 2)",
     "keyring": "call('keyctl', 0, ctypes.c_long(-1), 1)",
 }
 
@@ -95,13 +97,27 @@ WHEN_SEALED = {
 }
 
 
+# What Landlock would judge by its path, or does not judge at all.
+WITHOUT_LANDLOCK = {
+    "open a library": "open(os.__file__).read()",
+    "open by the older call": "call('open', os.__file__.encode(), 0)",
+    "open by the newer call": "call('openat2', -100, os.__file__.encode(), bytes(24), 24)",
+    "create a file": "open('mine', 'w')",
+    "make a folder": "os.mkdir('mine')",
+    "stat": "os.stat(private)",
+    "read a link": "os.readlink('/proc/self/cwd')",
+    "enter a folder": "os.chdir('..')",
+    "change a mode": "os.chmod(private, 0o777)",
+}
+
+
 def cases(attempts):
     return pytest.mark.parametrize("attempt", attempts.values(), ids=attempts)
 
 
 def assert_refused(outcome):
     assert outcome.failure == "crashed"
-    assert outcome.log.splitlines()[-1].startswith("PermissionError"), outcome.log
+    assert re.findall(r"^\w+Error", outcome.log, re.MULTILINE)[-1] == "PermissionError", outcome.log
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +125,7 @@ def numbers(can_confine):
     import pyseccomp
 
     names = "pidfd_open ptrace futex sysinfo io_uring_setup keyctl getpid getrusage"
+    names += " open openat2 close_range"
     return {name: pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name) for name in names.split()}
 
 
@@ -120,12 +137,12 @@ def bystander():
 
 
 @cases(ON_FILES)
-def test_files_outside_the_scratch_folder_are_out_of_reach(confined, unconfined, tmp_path, attempt):
+def test_files_outside_the_scratch_folder_are_out_of_reach(guarded, unconfined, tmp_path, attempt):
     private = tmp_path / "site.key"
     private.write_text("secret")
     before = private.stat()
     places = {"private": str(private), "folder": str(tmp_path)}
-    assert_refused(confined(LIBC + attempt, **places))
+    assert_refused(guarded(LIBC + attempt, **places))
     assert private.stat() == before
     assert list(tmp_path.iterdir()) == [private]
     unconfined.result(LIBC + attempt, **places)
@@ -144,39 +161,63 @@ def test_changes_of_mode_and_time_are_ignored(confined, unconfined, tmp_path, at
 
 
 @cases(ON_PROCESSES)
-def test_other_processes_are_out_of_reach(confined, unconfined, bystander, numbers, attempt):
-    assert_refused(confined(LIBC + attempt, pid=bystander, numbers=numbers))
+def test_other_processes_are_out_of_reach(guarded, unconfined, bystander, numbers, attempt):
+    assert_refused(guarded(LIBC + attempt, pid=bystander, numbers=numbers))
     unconfined.result(LIBC + attempt, pid=bystander, numbers=numbers)
 
 
 @cases(ON_ITSELF)
-def test_a_child_stays_one_process_without_ipc(confined, unconfined, numbers, attempt):
+def test_a_child_stays_one_process_without_ipc(guarded, unconfined, numbers, attempt):
     variables = {"numbers": numbers, "name": f"/wardsum-test-{os.getpid()}".encode()}
-    assert_refused(confined(LIBC + attempt, **variables))
+    assert_refused(guarded(LIBC + attempt, **variables))
     unconfined.result(LIBC + attempt, **variables)
 
 
 @cases(ON_SOME_MACHINES)
-def test_rarer_kernel_interfaces_are_closed(confined, unconfined, numbers, attempt):
-    assert_refused(confined(LIBC + attempt, numbers=numbers))
+def test_rarer_kernel_interfaces_are_closed(guarded, unconfined, numbers, attempt):
+    assert_refused(guarded(LIBC + attempt, numbers=numbers))
     if unconfined(LIBC + attempt, numbers=numbers).failure:
         pytest.skip("this machine refuses the call to everyone")
 
 
-def test_no_threads(confined, unconfined):
+@cases(WITHOUT_LANDLOCK)
+@pytest.mark.parametrize("threads", [1, 2])
+def test_without_landlock_no_path_is_within_reach(
+    seccomp_alone, unconfined, numbers, tmp_path, attempt, threads
+):
+    (tmp_path / "site.key").touch()
+    variables = {"private": str(tmp_path / "site.key"), "numbers": numbers}
+    if unconfined(LIBC + attempt, **variables).failure:
+        pytest.skip("this machine lacks the call")
+    outcome = seccomp_alone(LIBC + attempt, limits={"threads": threads}, **variables)
+    assert_refused(outcome)
+    assert "has no Landlock" in outcome.log
+
+
+def test_without_landlock_a_named_import_runs_nothing(seccomp_alone, confined):
+    looked = "import sys; result = 'early_bird' in sys.modules"
+    assert confined.result(looked, sealed_after=["early_bird"]) == "True"
+    assert seccomp_alone.result(looked, sealed_after=["early_bird"]) == "False"
+    assert seccomp_alone.result("import statistics; result = statistics.mean([1, 3])") == "2"
+
+
+def test_no_threads_unless_granted(confined, seccomp_alone):
     attempt = "import threading; threading.Thread(target=int).start()"
-    assert "can't start new thread" in confined(attempt).log
-    unconfined.result(attempt)
+    for run in (confined, seccomp_alone):
+        assert "can't start new thread" in run(attempt).log
+        run.result(attempt, limits={"threads": 2})
+        sealed = run(attempt, limits={"threads": 2}, sealed_after=[])
+        assert "can't start new thread" in sealed.log
 
 
-def test_no_exec(confined, unconfined):
+def test_no_exec(guarded, unconfined):
     attempt = "import sys; os.execv(sys.executable, [sys.executable, '-c', 'print(6 * 7)'])"
-    assert_refused(confined(attempt))
+    assert_refused(guarded(attempt))
     assert "42" in unconfined(attempt).log
 
 
 @pytest.mark.parametrize("kind", ["tcp", "udp", "unix"])
-def test_no_network(confined, unconfined, kind):
+def test_no_network(guarded, unconfined, kind):
     family = socket.AF_UNIX if kind == "unix" else socket.AF_INET
     style = socket.SOCK_DGRAM if kind == "udp" else socket.SOCK_STREAM
     with socket.socket(family, style) as listener, tempfile.TemporaryDirectory() as folder:
@@ -188,7 +229,7 @@ def test_no_network(confined, unconfined, kind):
             out.connect({listener.getsockname()!r})
             out.send(b"row")
         """
-        assert_refused(confined(attempt))
+        assert_refused(guarded(attempt))
         unconfined.result(attempt)
         with listener if kind == "udp" else listener.accept()[0] as received:
             assert received.recv(3) == b"row"
@@ -230,7 +271,8 @@ def test_the_environment_is_not_inherited(fresh, monkeypatch):
 
 
 @cases(WHEN_SEALED)
-def test_a_sealed_child_has_no_files_or_counters(confined, numbers, attempt):
+def test_a_sealed_child_has_no_files_or_counters(confined, seccomp_alone, numbers, attempt):
+    assert_refused(seccomp_alone(LIBC + attempt, numbers=numbers, sealed_after=[]))
     assert_refused(confined(LIBC + attempt, numbers=numbers, sealed_after=[]))
     confined.result(LIBC + attempt, numbers=numbers)
 

@@ -1,18 +1,22 @@
 import contextlib
 import ctypes
+import errno
 import mmap
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from tests.hosts import without_landlock
 from wardsum.errors import WardsumError
-from wardsum.sandbox import Limits, Sandbox, confinement_problem
+from wardsum.sandbox import Limits, Sandbox, Stopped, confinement_problem
+from wardsum.sandbox.kernel import why_no_landlock
 
 pytestmark = pytest.mark.usefixtures("can_confine")
 
@@ -123,7 +127,7 @@ def test_a_child_inherits_nothing_of_an_earlier_run(fresh):
             for start, end in regions
         )
     """
-    (server,) = children(fresh.sandbox._server._keeper.pid)
+    (server,) = children(fresh.sandbox._servers._server._keeper.pid)
     lines = [line.split() for line in Path(f"/proc/{server}/maps").read_text().splitlines()]
     regions = [[int(n, 16) for n in line[0].split("-")] for line in lines if line[1] == "rw-p"]
 
@@ -138,7 +142,7 @@ def test_a_child_inherits_nothing_of_an_earlier_run(fresh):
 
 def test_nothing_piles_up(fresh):
     fresh.result("pass")
-    (server,) = children(fresh.sandbox._server._keeper.pid)
+    (server,) = children(fresh.sandbox._servers._server._keeper.pid)
     before = len(list(Path("/proc/self/fd").iterdir()))
     for source in ["pass", "1 / 0", "os._exit(1)"] * 5:
         fresh(source)
@@ -195,7 +199,7 @@ def test_closing_ends_runs_with_an_error(temporary, fresh):
 
 def test_closing_does_not_wait_for_a_fork_of_the_agent(fresh):
     fresh.result("pass")
-    held_by_a_fork = os.dup(fresh.sandbox._server._keeper.stdin.fileno())
+    held_by_a_fork = os.dup(fresh.sandbox._servers._server._keeper.stdin.fileno())
     with ThreadPoolExecutor(1) as pool, os.fdopen(held_by_a_fork, "wb"):
         pool.submit(fresh.sandbox.close).result(30)
 
@@ -291,17 +295,50 @@ def test_libraries_are_read_whole_before_a_sealed_run(tmp_path, workers):
     assert cached()
 
 
-def test_the_probe_notices_a_kernel_without_landlock():
-    code = """
-import errno, pyseccomp
-from wardsum.sandbox import confinement_problem
-rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
-rules.add_rule(pyseccomp.ERRNO(errno.ENOSYS), "landlock_create_ruleset")
-rules.load()
-print(confinement_problem())
-"""
-    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
-    assert "Cannot find Landlock" in printed
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [(errno.ENOSYS, "built without"), (errno.EOPNOTSUPP, "lsm="), (errno.EPERM, "container's")],
+)
+def test_a_machine_without_landlock_knows_why_and_can_still_confine(error, cause):
+    assert cause in without_landlock(why_no_landlock, error)
+    assert without_landlock(confinement_problem, error) is None
+
+
+def test_without_landlock_a_gpu_is_refused(seccomp_alone):
+    with pytest.raises(WardsumError, match="use_gpu = false"):
+        seccomp_alone("pass", limits={"gpu": True})
+
+
+def test_a_stop_kills_its_own_runs_and_no_others(temporary, fresh):
+    stop = threading.Event()
+    stoppable = type(fresh)(fresh.sandbox.until(stop))
+    with ThreadPoolExecutor(2) as pool:
+        doomed = pool.submit(stoppable, WAIT)
+        ((child, _),) = waiting(temporary)
+        spared = pool.submit(fresh.result, WAIT + "result = 1")
+        waiting(temporary, 2)
+        stop.set()
+        assert isinstance(doomed.exception(30), Stopped)
+        until(lambda: dead(child))
+        ((_, folder),) = waiting(temporary)
+        (folder / "go").touch()
+        assert spared.result() == "1"
+    with pytest.raises(Stopped):
+        stoppable("pass")
+
+
+def test_a_child_with_a_thread_from_before_its_confinement_runs_nothing(tmp_path):
+    (tmp_path / "eager.py").write_text(
+        "import os, threading, time\n"
+        "start = lambda: threading.Thread(target=time.sleep, args=[60]).start()\n"
+        "def warm_up(): os.register_at_fork(after_in_child=start)\n"
+        "def work(parts): return b''\n"
+    )
+    with (
+        Sandbox("eager", import_paths=[tmp_path]) as sandbox,
+        pytest.raises(WardsumError, match="before the run was confined"),
+    ):
+        sandbox.run({}, Limits(60, 2**28, 1, threads=2))
 
 
 def test_the_probe_says_when_there_is_nowhere_to_write(monkeypatch, tmp_path):
@@ -326,6 +363,6 @@ def test_the_agent_and_an_unconfined_child_load_nothing_heavy_or_linux_only(unco
 def test_an_idle_sandbox_ends_its_server_and_starts_another(fresh, monkeypatch):
     monkeypatch.setattr("wardsum.sandbox.client.IDLE_SECONDS", 0.05)
     fresh.result("time.sleep(0.3)")
-    fresh.sandbox._resting.join()
-    assert fresh.sandbox._server is None
+    fresh.sandbox._servers._resting.join()
+    assert fresh.sandbox._servers._server is None
     assert fresh("pass").failure is None

@@ -1,4 +1,5 @@
 import ast
+import os
 import resource
 import textwrap
 import time
@@ -119,6 +120,53 @@ def test_memory_is_bounded(confined, unconfined):
 def test_the_kernel_bounds_files(confined, unconfined, attempt, logged):
     assert logged in confined(attempt, limits={"scratch_bytes": 8 * MIB}).log
     unconfined.result(attempt, limits={"scratch_bytes": 8 * MIB})
+
+
+def test_threads_are_bounded(confined):
+    start = """
+        import threading
+        threading.stack_size(2**16)
+        for _ in range(count):
+            threading.Thread(target=time.sleep, args=[600]).start()
+    """
+    confined.result(start, count=20, limits={"threads": 2})
+    assert confined(start, count=60, limits={"threads": 2}).failure == "over-limit"
+
+
+def test_a_thread_cannot_keep_descriptors_of_its_own(confined):
+    start = """
+        libc, stack = ctypes.CDLL(None), ctypes.create_string_buffer(2**16)
+        top, word = ctypes.byref(stack, 2**16), ctypes.byref(ctypes.c_int())
+        libc.pthread_self.restype = ctypes.c_void_p
+        storage = ctypes.c_void_p(libc.pthread_self())
+        result = libc.clone(libc.getppid, top, flags, None, word, storage, word) > 0
+    """
+    as_pthreads, shared_descriptors = 0x3D0F00, 0x400
+    assert confined.result(start, flags=as_pthreads, limits={"threads": 2}) == "True"
+    own = as_pthreads - shared_descriptors
+    assert confined.result(start, flags=own, limits={"threads": 2}) == "False"
+
+
+def test_a_run_ends_with_its_first_thread(confined):
+    """/proc would no longer show what the others hold."""
+    import pyseccomp
+
+    leave = """
+        import threading
+        threading.Thread(target=time.sleep, args=[600]).start()
+        ctypes.CDLL(None).syscall(number, 0)
+    """
+    number = pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, "exit")
+    assert confined(leave, number=number, limits={"threads": 2, "seconds": 20}).failure == "crashed"
+
+
+def test_a_run_keeps_to_its_share_of_the_processors(confined):
+    from wardsum.sandbox.confinement import share_of
+
+    assert [share_of({0, 1, 2, 5, 6}, 2, turn) for turn in range(3)] == [{0, 1}, {2, 5}, {6, 0}]
+    assert share_of({3, 4}, 8, 7) == {3, 4}
+    used = confined.result("result = len(os.sched_getaffinity(0))", limits={"threads": 2})
+    assert int(used) == min(2, len(os.sched_getaffinity(0)))
 
 
 def test_a_child_dumps_no_core(confined):

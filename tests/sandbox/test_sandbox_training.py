@@ -1,5 +1,8 @@
 """Ordinary training code works confined."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import pytest
 
 TRAINING = """
@@ -26,10 +29,69 @@ TRAINING = """
 """
 
 
-@pytest.mark.parametrize("sealed_after", [None, []])
-def test_torch_trains_without_complaint(with_torch, sealed_after):
-    outcome = with_torch(TRAINING, sealed_after=sealed_after)
+@pytest.fixture(
+    params=["with_torch", pytest.param("torch_under_seccomp_alone", marks=pytest.mark.slow)]
+)
+def any_host(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.mark.parametrize(("sealed_after", "threads"), [(None, 1), (None, 3), ([], 3)])
+def test_torch_trains_without_complaint(any_host, sealed_after, threads):
+    outcome = any_host(TRAINING, sealed_after=sealed_after, limits={"threads": threads})
     assert (outcome.output, outcome.log) == (b"True", ""), outcome.log
+
+
+@pytest.mark.parametrize(("sealed_after", "used"), [(None, "[3, 3, 2]"), ([], "[1, 1, 1]")])
+def test_torch_has_the_threads_granted_and_no_more(any_host, sealed_after, used):
+    source = """
+        import torch
+        result = [torch.get_num_threads()]
+        for count in (64, 2):
+            torch.set_num_threads(count)
+            result.append(torch.get_num_threads())
+    """
+    assert any_host.result(source, sealed_after=sealed_after, limits={"threads": 3}) == used
+
+
+def test_a_result_does_not_depend_on_what_runs_beside_it(with_torch):
+    source = """
+        import torch
+        torch.manual_seed(0)
+        layer, x = torch.nn.Conv2d(3, 8, 3), torch.randn(32, 3, 32, 32)
+        layer(x).square().sum().backward()
+        result = layer.weight.grad.numpy().tobytes().hex()
+    """
+    run = partial(with_torch.result, limits={"threads": 4})
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(run, [source] * 4)) == {run(source)}
+
+
+def test_many_threads_fit_beside_a_small_memory_limit(with_torch):
+    source = "import torch; x = torch.ones(2000, 500); result = (x @ x.T).sum().item() > 0"
+    assert with_torch.result(source, limits={"threads": 64, "memory_bytes": 2**27}) == "True"
+
+
+@pytest.mark.parametrize("sealed_after", [None, []])
+def test_a_data_loaders_workers_run_inside_the_process(with_torch, sealed_after):
+    source = """
+        from torch.utils.data import DataLoader
+        loader = DataLoader(range(6), 3, False, None, None, 4, persistent_workers=True, timeout=9)
+        result = [batch.tolist() for batch in loader]
+    """
+    assert with_torch.result(source, sealed_after=sealed_after) == "[[0, 1, 2], [3, 4, 5]]"
+
+
+@pytest.mark.slow
+def test_every_bundled_image_network_is_built_without_landlock(torch_under_seccomp_alone):
+    pytest.importorskip("transformers")
+    source = """
+        import torch
+        from wardsum.learning.models import vision
+        for network in vision.ImageNetModel.__subclasses__():
+            network((3, 32, 32), 2).eval()(torch.zeros(1, 3, 32, 32))
+    """
+    torch_under_seccomp_alone.result(source)
 
 
 SCIENCE = """
@@ -50,8 +112,8 @@ SCIENCE = """
     "sealed_after",
     [None, ["scipy.stats", "sklearn.cluster", "sklearn.ensemble", "sklearn.linear_model"]],
 )
-def test_scientific_libraries_load_on_demand(with_torch, sealed_after):
-    outcome = with_torch(SCIENCE, sealed_after=sealed_after)
+def test_scientific_libraries_load_on_demand(any_host, sealed_after):
+    outcome = any_host(SCIENCE, sealed_after=sealed_after)
     assert (outcome.output, outcome.log) == (b"True", ""), outcome.log
 
 

@@ -1,12 +1,13 @@
 """Runs untrusted code, each time in a fresh confined child of a warmed fork server.
 
 In the site's agent: `client` (the API), `launcher` (the server's process), `supervisor` (one run).
-In the server and its children: `server`, `child`, `confinement`, `syscalls`, `memory`, `libraries`.
+In the server and its children: `server`, `child`, `confinement`, `syscalls`, `files`, `memory`
+and `libraries`.
 """
 
 from wardsum.sandbox.client import Sandbox
-from wardsum.sandbox.limits import Limits, Outcome
+from wardsum.sandbox.limits import Limits, Outcome, Stopped
 from wardsum.sandbox.paths import readable
 from wardsum.sandbox.probe import confinement_problem
 
-__all__ = ["Limits", "Outcome", "Sandbox", "confinement_problem", "readable"]
+__all__ = ["Limits", "Outcome", "Sandbox", "Stopped", "confinement_problem", "readable"]

@@ -14,6 +14,7 @@ import traceback
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NoReturn
 
+from wardsum.sandbox import libraries
 from wardsum.sandbox.wire import Job, Kind, message, unpack
 
 if TYPE_CHECKING:
@@ -31,13 +32,15 @@ def live(channel: int, log: int, work: Work, confinement: "Confinement | None") 
         os.dup2(log, 2)
         os.dup2(channel, _CHANNEL)
         _close_other_files()
-        agent = socket.socket(fileno=_CHANNEL)
+        agent = socket.socket(fileno=_CHANNEL)  # Held here, or an error would close it.
         _serve(agent, work, confinement)
     except BaseException as error:
         with contextlib.suppress(BaseException):
             traceback.print_exc()
         _say(Kind.OVER_LIMIT if _exhausted(error) else Kind.CRASHED)
     finally:
+        with contextlib.suppress(BaseException):
+            os.read(_CHANNEL, 1)  # The agent takes its last measures, and then kills this process.
         os._exit(0)
 
 
@@ -64,6 +67,7 @@ def _serve(agent: socket.socket, work: Work, confinement: "Confinement | None") 
         if confinement:
             _close_other_files()
             confinement.seal()
+    libraries.grant_threads(job.threads)
     _say(Kind.READY)
 
     _, (input_file, output_file), _, _ = socket.recv_fds(agent, 1, 2)

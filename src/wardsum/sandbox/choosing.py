@@ -4,6 +4,7 @@ from pathlib import Path
 
 from wardsum.errors import WardsumError
 from wardsum.sandbox import Sandbox, confinement_problem, readable
+from wardsum.sandbox.kernel import why_no_landlock
 
 
 def site_sandbox(home: Path) -> Sandbox:
@@ -11,7 +12,7 @@ def site_sandbox(home: Path) -> Sandbox:
     if problem := confinement_problem():
         raise WardsumError(
             f"This machine cannot confine submitted code. {problem}",
-            "Serve from another machine, or from the project's unprivileged container.",
+            "Put that right, or serve from another machine. docs/sandbox.md says what it needs.",
         )
     if readable(home):
         raise WardsumError(
@@ -21,8 +22,8 @@ def site_sandbox(home: Path) -> Sandbox:
 
 
 def own_sandbox() -> Sandbox:
-    """For the user's own code on the user's own files: confined wherever that is possible."""
-    return _started(Sandbox(confined=not confinement_problem()))
+    """For the user's own code on the user's own files: confined where that costs it nothing."""
+    return _started(Sandbox(confined=not (why_no_landlock() or confinement_problem())))
 
 
 def _started(sandbox: Sandbox) -> Sandbox:

@@ -1,13 +1,16 @@
 """The sandbox as the rest of the site sees it."""
 
+import copy
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 from wardsum.errors import WardsumError
+from wardsum.sandbox.kernel import why_no_landlock
 from wardsum.sandbox.launcher import ForkServer
 from wardsum.sandbox.limits import Limits, Outcome
 from wardsum.sandbox.supervisor import supervise
@@ -20,7 +23,8 @@ class Sandbox:
 
     Threads may share one, and their runs go in parallel. `import_paths` are further folders that
     the worker may import from, and so read. With `confined=False` only the limits on time and
-    output hold: use it for one's own code on one's own files.
+    output hold: use it for one's own code on one's own files. Without Landlock, confined code
+    has no files at all, and `files` is false.
     """
 
     def __init__(
@@ -31,13 +35,10 @@ class Sandbox:
         import_paths: Sequence[str | os.PathLike[str]] = (),
     ) -> None:
         self.confined = confined
-        self._worker = worker
-        self._import_paths = [Path(path).resolve() for path in import_paths]
-        self._lock = threading.Lock()
-        self._server: ForkServer | None = None
-        self._closed = False
-        self._running = 0
-        self._resting: threading.Timer | None = None
+        self.files = not (confined and why_no_landlock())
+        folders = [Path(path).resolve() for path in import_paths]
+        self._servers = _Servers(partial(ForkServer, worker, confined, self.files, folders))
+        self._stop = threading.Event()
 
     def __enter__(self) -> Self:
         return self
@@ -47,12 +48,18 @@ class Sandbox:
 
     def start(self) -> None:
         """Begin the warm-up without waiting for it."""
-        self._live_server()
+        self._servers.live()
 
     def ready(self, *, sealed: bool = False) -> None:
         """Wait for the warm-up to end, and with `sealed` for the step that sealed runs add."""
-        with self._in_use() as server:
+        with self._servers.in_use() as server:
             server.wait_until_warm(sealed)
+
+    def until(self, stop: threading.Event) -> Self:
+        """This same sandbox, for runs that are killed and raise `Stopped` once `stop` is set."""
+        stoppable = copy.copy(self)
+        stoppable._stop = stop
+        return stoppable
 
     def run(
         self,
@@ -67,25 +74,49 @@ class Sandbox:
         counters, and only then receives `parts`. It still has a clock, so start such runs at
         times that do not depend on how long earlier ones took.
         """
-        with self._in_use() as server:
+        if limits.gpu and not self.files:
+            raise WardsumError(
+                "Code cannot be confined beside a GPU on a machine without Landlock.",
+                "Set `use_gpu = false` in the policy.",
+            )
+        with self._servers.in_use() as server:
             try:
                 server.wait_until_warm(sealed=sealed_after is not None)
-                return supervise(server, parts, limits, sealed_after)
+                return supervise(server, parts, limits, sealed_after, self._stop)
             except (OSError, ValueError) as error:  # The latter for a socket that `close` took.
                 raise server.fault(f"The sandbox failed: {error}") from error
 
     def close(self) -> None:
         """End the server and any runs, for good."""
+        self._servers.close()
+
+
+class _Servers:
+    """One fork server at a time, replaced when it dies and ended when it is idle."""
+
+    def __init__(self, start: Callable[[], ForkServer]) -> None:
+        self._start = start
+        self._lock = threading.Lock()
+        self._server: ForkServer | None = None
+        self._closed = False
+        self._running = 0
+        self._resting: threading.Timer | None = None
+
+    def live(self) -> ForkServer:
         with self._lock:
-            self._closed = True
-            self._discard_server()
+            if self._closed:
+                raise WardsumError("The sandbox is closed.", "Make a new one.")
+            if self._server is None or not self._server.alive():
+                self._discard()
+                self._server = self._start()
+            return self._server
 
     @contextmanager
-    def _in_use(self) -> Iterator[ForkServer]:
+    def in_use(self) -> Iterator[ForkServer]:
         with self._lock:
             self._running += 1
         try:
-            yield self._live_server()
+            yield self.live()
         finally:
             with self._lock:
                 self._running -= 1
@@ -95,22 +126,18 @@ class Sandbox:
                 self._resting.daemon = True
                 self._resting.start()
 
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._discard()
+
     def _rest(self) -> None:
         """An idle site gives back the server's memory. The next run starts another."""
         with self._lock:
             if not self._running and threading.current_thread() is self._resting:
-                self._discard_server()
+                self._discard()
 
-    def _live_server(self) -> ForkServer:
-        with self._lock:
-            if self._closed:
-                raise WardsumError("The sandbox is closed.", "Make a new one.")
-            if self._server is None or not self._server.alive():
-                self._discard_server()
-                self._server = ForkServer(self._worker, self.confined, self._import_paths)
-            return self._server
-
-    def _discard_server(self) -> None:
+    def _discard(self) -> None:
         server, self._server = self._server, None
         if server:
             server.close()

@@ -1,4 +1,4 @@
-"""Linux's means of confining a child: limits, Landlock and seccomp."""
+"""Linux's means of confining a child: limits, seccomp and, where the kernel has it, Landlock."""
 
 import ctypes
 import os
@@ -8,21 +8,18 @@ import struct
 import time
 from pathlib import Path
 
-from landlock import FSAccess, Ruleset
-
-from wardsum.sandbox import libraries, memory, syscalls
-from wardsum.sandbox.wire import Job
+from wardsum.sandbox import kernel, memory, syscalls
+from wardsum.sandbox.files import FileRules
+from wardsum.sandbox.wire import Job, Settings
 
 _PR_SET_PDEATHSIG = 1
+_PR_SET_NO_NEW_PRIVS = 38
 _SECCOMP_MODE_FILTER = 2
 _BPF_INSTRUCTION_BYTES = 8
 _SIGEV_SIGNAL = 0
 _TIMER_ABSTIME = 1
 _MAX_OPEN_FILES = 64
-_GPU_DETAILS = (
-    *("/proc/self", "/proc/devices", "/proc/driver/nvidia", "/proc/sys/vm/mmap_min_addr"),
-    *("/sys/bus/pci", "/sys/devices", "/sys/module/nvidia"),
-)
+_STACKS_AND_BUFFERS_OF_A_THREAD = 32 * 2**20
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _librt = ctypes.CDLL("librt.so.1", use_errno=True)
@@ -37,27 +34,18 @@ class _Program(ctypes.Structure):
 class Confinement:
     """Made once in the warmed server. Each child then calls `prepare`, `apply` and maybe `seal`."""
 
-    def __init__(self, readable: list[str]) -> None:
-        libraries.prepare()
+    def __init__(self, settings: Settings) -> None:
         memory.refuse_shared()
-        self._folders = [path for path in readable if Path(path).is_dir()]
-        self._files = [path for path in readable if Path(path).exists() and not Path(path).is_dir()]
-        self._ordinary = syscalls.compile_filter(syscalls.ORDINARY, syscalls.IGNORED)
-        self._with_gpu = syscalls.compile_filter(syscalls.GPU, syscalls.IGNORED)
+        # seccomp cannot read a path. Without Landlock to judge them, no call may take one.
+        self._file_rules: FileRules | None = None
+        calls, ignored = syscalls.WITHOUT_FILES, []
+        if settings.files:
+            self._file_rules = FileRules(settings.readable)
+            calls, ignored = syscalls.WITH_FILES, syscalls.IGNORED
+        self._one_thread = syscalls.compile_filter(calls, ignored)
+        self._with_threads = syscalls.compile_filter(calls + syscalls.THREADS, ignored)
+        self._with_gpu = syscalls.compile_filter(calls + syscalls.THREADS + syscalls.GPU, ignored)
         self._sealed = syscalls.compile_filter(syscalls.SEALED)
-        self._handled = FSAccess.all()
-        self._reading = FSAccess.READ_FILE | FSAccess.READ_DIR
-        self._writing = FSAccess.READ_FILE | FSAccess.WRITE_FILE
-        self._scratch_rights = self._handled & (
-            self._reading
-            | self._writing
-            | FSAccess.TRUNCATE
-            | FSAccess.REFER
-            | FSAccess.MAKE_REG
-            | FSAccess.MAKE_DIR
-            | FSAccess.REMOVE_FILE
-            | FSAccess.REMOVE_DIR
-        )
         # Children inherit both: they go first when memory runs out, and a dump holds no memory.
         Path("/proc/self/oom_score_adj").write_text("1000")
         Path("/proc/self/coredump_filter").write_text("0")
@@ -69,45 +57,47 @@ class Confinement:
 
     def prepare(self) -> None:
         """The steps that need no job, which a child takes while it waits for one."""
-        _check(_prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0))
+        kernel.check(_prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0))
+        kernel.check(_prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
         _limit(resource.RLIMIT_NOFILE, _MAX_OPEN_FILES)
-        ctypes.set_errno(0)  # The landlock package takes any errno for a failure.
-        self._ruleset = Ruleset(self._handled)
-        self._ruleset.allow(*self._folders, rules=self._reading)
-        self._ruleset.allow(*self._files, rules=FSAccess.READ_FILE)
-        self._ruleset.allow(os.devnull, rules=self._writing)
+        if self._file_rules:
+            self._file_rules.prepare()
 
     def apply(self, job: Job) -> None:
+        # Landlock and seccomp bind only the calling thread and those that it starts later.
+        if kernel.threads_of(os.getpid()) != 1:
+            raise RuntimeError("A library started a thread before the run was confined.")
         _kill_at(job.deadline)
-        if job.gpu:  # CUDA reserves terabytes of addresses, so no limit on them can hold.
-            self._allow_gpu()
-        else:
-            _limit(resource.RLIMIT_AS, self._mapped_bytes + job.input_bytes + job.memory_bytes)
+        if not job.gpu:  # CUDA reserves terabytes of addresses, so no limit on them can hold.
+            given = job.input_bytes + (job.threads - 1) * _STACKS_AND_BUFFERS_OF_A_THREAD
+            _limit(resource.RLIMIT_AS, self._mapped_bytes + given + job.memory_bytes)
         _limit(resource.RLIMIT_FSIZE, job.file_bytes)
-        ctypes.set_errno(0)
-        self._ruleset.allow(job.scratch, rules=self._scratch_rights)
-        self._ruleset.apply()
-        _load(self._with_gpu if job.gpu else self._ordinary)
-
-    def _allow_gpu(self) -> None:
-        devices = [path for path in Path("/dev").glob("nvidia*") if not path.is_dir()]
-        details = [path for path in map(Path, _GPU_DETAILS) if path.exists()]
-        ctypes.set_errno(0)
-        self._ruleset.allow(*devices, rules=self._handled & (self._writing | FSAccess.IOCTL_DEV))
-        for path in details:
-            self._ruleset.allow(path, rules=self._reading if path.is_dir() else FSAccess.READ_FILE)
+        if job.threads > 1:
+            os.sched_setaffinity(0, share_of(os.sched_getaffinity(0), job.threads, os.getpid()))
+        if self._file_rules:
+            self._file_rules.apply(job)
+        if job.gpu:
+            _load(self._with_gpu)
+        else:
+            _load(self._with_threads if job.threads > 1 else self._one_thread)
 
     def seal(self) -> None:
         _load(self._sealed)
+
+
+def share_of(processors: set[int], count: int, turn: int) -> set[int]:
+    """`count` neighbouring processors. Runs take turns, so that they seldom crowd one another."""
+    ring = sorted(processors)
+    return {ring[(turn * count + step) % len(ring)] for step in range(count)}
 
 
 def _kill_at(deadline: float) -> None:
     """Have the kernel end this process on time, even if the agent is busy or stopped."""
     timer = ctypes.c_void_p()
     event = struct.pack("Pii", 0, signal.SIGKILL, _SIGEV_SIGNAL).ljust(64, b"\0")
-    _check(_timer_create(time.CLOCK_MONOTONIC, event, ctypes.byref(timer)))
+    kernel.check(_timer_create(time.CLOCK_MONOTONIC, event, ctypes.byref(timer)))
     expiry = struct.pack("4l", 0, 0, *divmod(int(deadline * 1e9), 10**9))
-    _check(_timer_settime(timer, _TIMER_ABSTIME, expiry, None))
+    kernel.check(_timer_settime(timer, _TIMER_ABSTIME, expiry, None))
 
 
 def _limit(kind: int, value: int) -> None:
@@ -119,9 +109,8 @@ def _limit(kind: int, value: int) -> None:
 
 def _load(instructions: bytes) -> None:
     program = _Program(len(instructions) // _BPF_INSTRUCTION_BYTES, instructions)
-    _check(_prctl(syscalls.PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.addressof(program), 0, 0))
-
-
-def _check(result: int) -> None:
-    if result != 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    address = ctypes.addressof(program)
+    try:
+        kernel.check(_prctl(syscalls.PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, address, 0, 0))
+    except OSError as error:
+        raise RuntimeError(f"The kernel refuses seccomp filters: {error}") from None

@@ -20,8 +20,8 @@ from wardsum.sandbox.page_cache import PageCache
 from wardsum.sandbox.wire import MESSAGE, Kind, Settings, message
 from wardsum.text import visible
 
-# One thread everywhere: a fork copies no others, and a confined child can start none.
 _ENVIRONMENT = {
+    # One thread everywhere: a fork copies no others, and a child is confined before it has any.
     "OMP_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -29,6 +29,10 @@ _ENVIRONMENT = {
     "JOBLIB_MULTIPROCESSING": "0",
     "JE_ARROW_MALLOC_CONF": "background_thread:false",
     "OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES",
+    # Otherwise each thread of a child would reserve 64 MiB of its address space.
+    "MALLOC_ARENA_MAX": "1",
+    # A waiting thread soon gives way. OpenMP's long spin is ruinous on a busy machine.
+    "GOMP_SPINCOUNT": "1000",
 }
 # Isolated mode ignores PYTHONPATH and the user's site-packages, so the agent names its own.
 _BOOTSTRAP = (
@@ -48,8 +52,10 @@ class Child:
 
 
 class ForkServer:
-    def __init__(self, worker: str, confined: bool, import_paths: Sequence[Path]) -> None:
-        self.confined = confined
+    def __init__(
+        self, worker: str, confined: bool, files: bool, import_paths: Sequence[Path]
+    ) -> None:
+        self.confined, self.files = confined, files
         self.folder = scratch.create_parent()
         self._lock = threading.RLock()
         self._warming = threading.Lock()
@@ -60,7 +66,7 @@ class ForkServer:
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         self._control, theirs = socket.socketpair()
         readable = [str(path) for path in (*paths.readable_roots(), *import_paths)]
-        settings = Settings(worker, confined, theirs.fileno(), str(self.folder), readable)
+        settings = Settings(worker, confined, files, theirs.fileno(), str(self.folder), readable)
         search = [*import_paths, paths.PACKAGE.parent, *paths.site_packages()]
         python = [sys.executable, "-I", "-u", "-X", "utf8", "-c", _BOOTSTRAP]
         with theirs:

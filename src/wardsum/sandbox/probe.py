@@ -1,5 +1,6 @@
 """Finds out whether this machine can confine code, by trying. The module is its own worker."""
 
+import ctypes.util
 import os
 import socket
 import sys
@@ -12,13 +13,12 @@ from wardsum.sandbox.client import Sandbox
 from wardsum.sandbox.limits import Limits
 
 _LIMITS = Limits(seconds=30, memory_bytes=64 * 2**20, output_bytes=1024)
-_NEEDS = "The sandbox needs Linux 5.13 or later with Landlock and seccomp enabled, and libseccomp."
 
 
 def confinement_problem() -> str | None:
     """Why this machine cannot confine code, or None if it can."""
     if sys.platform != "linux":
-        return f"{_NEEDS} This system is {sys.platform}."
+        return f"The sandbox needs Linux, and this system is {sys.platform}."
     with Sandbox(__name__) as sandbox:
         try:
             sandbox.start()
@@ -28,10 +28,12 @@ def confinement_problem() -> str | None:
             with tempfile.NamedTemporaryFile() as private:
                 outcome = sandbox.run({"path": os.fsencode(private.name)}, _LIMITS)
         except WardsumError as error:
-            return f"{_NEEDS} {error.cause}"
+            if not ctypes.util.find_library("seccomp"):
+                return "libseccomp is missing: install the system's libseccomp2 or libseccomp."
+            return error.cause
     if outcome.output is None:
-        return f"{_NEEDS} A trial run failed ({outcome.failure}): {outcome.log.strip()}"
-    return f"{_NEEDS} {outcome.output.decode()}" if outcome.output else None
+        return f"A trial run failed ({outcome.failure}): {outcome.log.strip()}"
+    return outcome.output.decode() or None
 
 
 def warm_up() -> None:

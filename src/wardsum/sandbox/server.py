@@ -11,7 +11,7 @@ import socket
 import sys
 from pathlib import Path
 
-from wardsum.sandbox import child, scratch
+from wardsum.sandbox import child, libraries, scratch
 from wardsum.sandbox.wire import MESSAGE, Kind, Settings, message
 
 
@@ -43,11 +43,12 @@ def _serve(settings: Settings) -> None:
     worker = importlib.import_module(settings.worker)
     worker.warm_up()
     work = worker.work  # Here, so that its absence stops the start.
+    libraries.prepare(settings.files)
     confinement = None
     if settings.confined:
         from wardsum.sandbox.confinement import Confinement
 
-        confinement = Confinement(settings.readable)
+        confinement = Confinement(settings)
     # Unlike os.waitpid, this can discard the exit status. A child chooses its status, and later
     # children could find it in the memory that they inherit.
     waitpid = ctypes.CDLL(None).waitpid

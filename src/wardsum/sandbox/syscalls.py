@@ -11,12 +11,17 @@ from collections.abc import Sequence
 import pyseccomp
 from pyseccomp import EQ, LE, MASKED_EQ, Arg
 
+from wardsum.sandbox import kernel
+
 PR_SET_SECCOMP = 22
-_FUTEX_PRIVATE = 128
+_FUTEX_WAIT_BITSET, _FUTEX_PRIVATE, _FUTEX_CLOCK_REALTIME = 9, 128, 256
+_MADV_FREE = 8
 _MAP_KIND = 0xF
 _MAP_HUGETLB = 0x40000
 _CLOCK_TAI = 11
-_CLONE_THREAD = 0x10000
+# As pthread_create gives them: CLONE_VM, FS, FILES, SIGHAND, THREAD, SYSVSEM, SETTLS,
+# PARENT_SETTID and CHILD_CLEARTID.
+_PLAIN_THREAD = 0x3D0F00
 _O_TMPFILE_BIT = os.O_TMPFILE & ~os.O_DIRECTORY
 
 Rule = tuple[str, list[Arg]]
@@ -50,7 +55,7 @@ SEALED: list[Rule] = [
     # Shared memory takes a number from a system-wide inode counter, huge pages from a pool.
     ("mmap", [Arg(3, MASKED_EQ, _MAP_KIND | _MAP_HUGETLB, mmap.MAP_PRIVATE)]),
     # Other advice loads or evicts the page cache.
-    *_only("madvise", 2, mmap.MADV_DONTNEED, mmap.MADV_FREE, mmap.MADV_HUGEPAGE),
+    *_only("madvise", 2, mmap.MADV_DONTNEED, _MADV_FREE, mmap.MADV_HUGEPAGE),
     # A shared futex on a library's page would reach every process that maps the library.
     ("futex", [Arg(1, MASKED_EQ, _FUTEX_PRIVATE, _FUTEX_PRIVATE)]),
     # Higher clock numbers read other processes' CPU time.
@@ -64,28 +69,41 @@ SEALED: list[Rule] = [
     ("prlimit64", [Arg(0, EQ, 0), Arg(2, EQ, 0)]),
 ]
 
-# Files as far as Landlock allows, and what libraries ask about their own process.
-ORDINARY: list[Rule] = [
+# What libraries ask about their own process. No call here takes a path.
+WITHOUT_FILES: list[Rule] = [
     *SEALED,
-    *_opening("open", 1),
-    *_opening("openat", 2),
-    *_always("stat lstat fstat newfstatat statx access faccessat faccessat2 readlink readlinkat"),
-    *_always("getdents64 chdir fchdir umask mkdir mkdirat rmdir unlink unlinkat"),
-    *_always("rename renameat renameat2 ftruncate fsync fdatasync dup dup2 dup3 close_range"),
     *_always("getpid gettid getrusage times getcpu poll ppoll select pselect6"),
     ("mmap", [Arg(3, MASKED_EQ, _MAP_KIND | _MAP_HUGETLB, mmap.MAP_SHARED)]),
-    *_always("mremap msync"),
+    *_always("mremap msync fstat dup dup2 dup3"),
+    # With a flag, a thread could take descriptors of its own, which the agent would not see.
+    *_only("close_range", 2, 0),
     *_only("ioctl", 1, termios.TCGETS, termios.FIOCLEX, termios.FIONCLEX),
     # For sealing. A further filter can only take calls away.
     *_only("prctl", 0, PR_SET_SECCOMP),
 ]
 
-# What NVIDIA's driver needs besides: threads, its devices, and a Unix socket that it listens on
+# Files as far as Landlock allows.
+WITH_FILES: list[Rule] = [
+    *WITHOUT_FILES,
+    *_opening("open", 1),
+    *_opening("openat", 2),
+    *_always("stat lstat newfstatat statx access faccessat faccessat2 readlink readlinkat"),
+    *_always("getdents64 chdir fchdir umask mkdir mkdirat rmdir unlink unlinkat"),
+    *_always("rename renameat renameat2 ftruncate fsync fdatasync"),
+]
+
+# Threads that share the child's memory, descriptors and confinement.
+THREADS: list[Rule] = [
+    *_only("clone", 0, _PLAIN_THREAD),
+    *_always("set_robust_list rseq"),
+    # The wait with which pthread_join sees a thread end.
+    *_only("futex", 1, _FUTEX_WAIT_BITSET | _FUTEX_CLOCK_REALTIME),
+]
+
+# What NVIDIA's driver needs besides: its devices, and a Unix socket that it listens on
 # but that can neither connect, accept nor send.
 GPU: list[Rule] = [
-    *ORDINARY,
-    ("clone", [Arg(0, MASKED_EQ, _CLONE_THREAD, _CLONE_THREAD)]),
-    *_always("set_robust_list rseq ioctl madvise sysinfo get_mempolicy"),
+    *_always("ioctl madvise sysinfo get_mempolicy"),
     *_always("eventfd2 pipe2 epoll_create1 epoll_ctl epoll_wait epoll_pwait"),
     *_always("sched_get_priority_min sched_get_priority_max futex"),
     *_only("fcntl", 1, fcntl.F_SETFL),
@@ -110,7 +128,7 @@ def compile_filter(allowed: Sequence[Rule], ignored: Sequence[Rule] = ()) -> byt
             number = pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name)
             if number >= 0:
                 program.add_rule(action, number, *conditions)
-    with os.fdopen(os.memfd_create("filter"), "w+b") as file:
+    with kernel.memory_file() as file:
         program.export_bpf(file)
         file.seek(0)
         return file.read()

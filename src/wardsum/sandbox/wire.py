@@ -41,6 +41,7 @@ class Settings:
 
     worker: str
     confined: bool
+    files: bool
     control: int
     folder: str
     readable: list[str]
@@ -57,6 +58,7 @@ class Job:
     output_bytes: int
     input_bytes: int
     gpu: bool
+    threads: int
     sealed_after: list[str] | None
 
 

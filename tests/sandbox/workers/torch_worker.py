@@ -2,7 +2,7 @@
 
 import plain_worker
 
-from wardsum.study.code import execution as worker
+from wardsum.sandbox import worker
 
 work = plain_worker.work
 

@@ -1,9 +1,12 @@
 """A site's reasons not to serve a request. None depends on a patient."""
 
+import sys
+
 from wardsum.datasite.datasets.registry import Datasets
 from wardsum.datasite.store.ledger import Charge
 from wardsum.datasite.store.records import Records
 from wardsum.errors import WardsumError
+from wardsum.sandbox.kernel import why_no_landlock
 from wardsum.study.manifest import Manifest, OneOff, Request
 from wardsum.study.policy import plan_problems
 
@@ -40,6 +43,8 @@ def at_present(
     cards[records.email] = records.party.card
     named = [(terms.researcher, "researcher"), *((site, "site") for site in terms.cohort)]
     if isinstance(terms, OneOff):
+        if sys.platform == "linux" and why_no_landlock():
+            return ["a script needs files, which a machine without Landlock cannot give it safely"]
         named = named[:1]
     auxiliaries = set(terms.auxiliaries if isinstance(terms, Manifest) else ())
     return [
