@@ -31,11 +31,16 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             Path(file.name).replace(path)
         finally:
             Path(file.name).unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
+    flush(path.parent)
+
+
+def flush(path: Path) -> None:
+    """Put a file's content, or a folder's list of names, on disk."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(folder)
+        os.fsync(descriptor)
     finally:
-        os.close(folder)
+        os.close(descriptor)
 
 
 def write_durably(path: Path, content: bytes) -> None:

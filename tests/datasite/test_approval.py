@@ -203,6 +203,12 @@ def test_an_approval_ends_on_its_date(ward, monkeypatch):
     with pytest.raises(Held, match="expired"):
         study.gate()
     ward.site.inbox.reconcile()
+    with monkeypatch.context() as corrected:  # A clock that was briefly wrong ends nothing.
+        corrected.setattr("wardsum.datasite.approval.inbox.datetime", datetime)
+        ward.site.inbox.reconcile()
+        assert study.gate()
+    monkeypatch.setattr("wardsum.datasite.approval.inbox.EXPIRY_GRACE_SECONDS", 0)
+    ward.site.inbox.reconcile()
     assert ward.site.inbox.entry(study.id).state == "expired"
 
 
@@ -269,7 +275,7 @@ def test_an_update_ends_open_studies_and_keeps_the_declared_size(ward):
 def test_an_opt_out_takes_effect_at_once_and_follows_the_patient(ward):
     study = ward.approved()
     gate = study.gate()
-    assert ward.site.opt_out("clinic", ["P0-1", "P0-2", "unknown"]) == (3, 2)
+    assert ward.site.opt_out("clinic", ["P0-1", "P0-2", "unknown"], allow_absent=True) == (3, 2)
     with pytest.raises(Held):
         gate.release(study.call())
     assert study.gate().release(study.call())

@@ -8,7 +8,7 @@ from wardsum.datasite.agent.anchor import Anchor
 from wardsum.datasite.operations import doctor
 from wardsum.protocol import board
 
-CHECKS = ["network", "clock", "sandbox", "disk", "roster", "audit", "ledger"]
+CHECKS = ["network", "clock", "sandbox", "disk", "datasets", "roster", "audit", "ledger"]
 
 
 @pytest.fixture
@@ -72,7 +72,7 @@ def test_a_damaged_database(member, failures):
     member.records.database.close()
     (member.home / "site.db").write_bytes(b"junk" * 1000)
     found = failures()
-    assert found.keys() == {"disk", "audit", "ledger"}
+    assert found.keys() == {"disk", "datasets", "audit", "ledger"}
     assert "database is damaged" in found["disk"]
 
 

@@ -33,6 +33,10 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The dataset's name.")
 Source = Annotated[
     str, typer.Argument(metavar="SOURCE", help="A file, a folder or a database URL.")
 ]
+IndependentRows = Annotated[
+    bool,
+    typer.Option("--independent-rows", help="Each row is another patient, though an id repeats."),
+]
 ForDataset = Annotated[str | None, typer.Option(metavar="NAME", help="For this dataset only.")]
 
 
@@ -42,8 +46,18 @@ def _described(dataset: "Dataset") -> dict[str, object]:
 
 def _public_part(dataset: "Dataset") -> str:
     size = f"about {counted(dataset.patients, 'patient')} and {counted(dataset.rows, 'row')}"
-    heading = f"{dataset.name}, version {dataset.version}: {size}"
+    heading = f"{dataset.name}, version {dataset.version}: {size}; ε protects each {dataset.unit}"
     return "\n  ".join([heading, *dataset.columns.describe().splitlines()])
+
+
+def _fit_to_publish(dataset: "Dataset", yes: bool) -> bool:
+    from wardsum.data.schema.mock import mock_table
+
+    mock = mock_table(dataset.columns, 3).frame
+    say(f"{_public_part(dataset)}\n\nMock rows, made from that schema alone:")
+    say(table(list(mock.columns[:10]), mock.iloc[:, :10].itertuples(index=False)))
+    confirm("Are these bounds, levels and sizes fit to be public?", yes)
+    return True
 
 
 def _stored(dataset: "Dataset", as_json: bool, then: str) -> None:
@@ -57,6 +71,7 @@ def add_dataset(
     schema: options.SchemaFile = None,
     mapping: options.MappingFile = None,
     patient_id: options.PatientId = None,
+    independent_rows: IndependentRows = False,
     drop: options.Drop = None,
     keep: Annotated[
         list[str] | None,
@@ -87,6 +102,7 @@ def add_dataset(
         schema=schema,
         mapping=mapping,
         patient_id=patient_id,
+        independent_rows=independent_rows,
         drop=names(drop),
         keep=names(keep),
         labels=labels,
@@ -117,10 +133,7 @@ def publish(
     Example: wardsum site publish heart --to heart@university.example
     """
     site = open_site(home)
-    mock = site.datasets.mock(name, 3).frame
-    say(f"{_public_part(site.datasets.get(name))}\n\nMock rows, made from that schema alone:")
-    say(table(list(mock.columns[:10]), mock.iloc[:, :10].itertuples(index=False)))
-    confirm("Are these bounds, levels and sizes fit to be public?", yes)
+    _fit_to_publish(site.datasets.get(name), yes)
     dataset = site.publish(name, names(to))
     answer(
         as_json,
@@ -167,6 +180,8 @@ def update_dataset(
     schema: options.SchemaFile = None,
     mapping: options.MappingFile = None,
     labels: options.LabelsFile = None,
+    patient_id: options.PatientId = None,
+    independent_rows: IndependentRows = False,
     yes: Yes = False,
     home: Home = SITE_HOME,
     as_json: Json = False,
@@ -179,7 +194,16 @@ def update_dataset(
     site = open_site(home)
     if count := sum(entry.dataset == name for entry in site.requests("pending", "accepted")):
         confirm(f"This ends {counted(count, 'open request')}. Go on?", yes)
-    dataset = site.update_dataset(name, source, schema=schema, mapping=mapping, labels=labels)
+    dataset = site.update_dataset(
+        name,
+        source,
+        schema=schema,
+        mapping=mapping,
+        labels=labels,
+        patient_id=patient_id,
+        independent_rows=independent_rows,
+        confirm=lambda new: _fit_to_publish(new, yes),
+    )
     _stored(dataset, as_json, "Updated.")
 
 
@@ -202,17 +226,20 @@ def remove_dataset(
 def opt_out(
     name: Name,
     patients: Annotated[Path, typer.Option(metavar="FILE", help="Patient ids, one to a line.")],
+    allow_absent: Annotated[
+        bool, typer.Option("--allow-absent", help="The list also names patients who are not here.")
+    ] = False,
     home: Home = SITE_HOME,
     as_json: Json = False,
 ) -> None:
-    """Leave patients out of every study from its next round on, and out of later versions.
+    """Leave patients out of every study and later version. Begun studies without noise end.
 
     \b
     Example: wardsum site opt-out heart --patients withdrawn.txt
     """
-    named, held = open_site(home).opt_out(name, patients)
+    named, held = open_site(home).opt_out(name, patients, allow_absent=allow_absent)
     rest = (
-        f" The other {named - held} are not in it now; check their spelling."
+        f" The other {named - held} are not in it now, and stay out of later versions."
         if held < named
         else ""
     )

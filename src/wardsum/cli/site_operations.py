@@ -69,7 +69,7 @@ def restore(
 
 @app.command()
 def doctor(home: Home = SITE_HOME, as_json: Json = False) -> None:
-    """Check the network, clock, sandbox, disk, roster, audit log and ledger.
+    """Check the network, clock, sandbox, disk, datasets, roster, audit log and ledger.
 
     \b
     Example: wardsum site doctor

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from wardsum.datasite.approval.inbox import Inbox
 from wardsum.datasite.approval.outputs import Scripts
+from wardsum.datasite.approval.withdrawals import end_affected
 from wardsum.datasite.datasets.registry import Datasets
 from wardsum.datasite.store.journal import Journal
 from wardsum.datasite.store.records import Records
@@ -18,8 +19,8 @@ class Datasite:
         self.actor = actor or _account()
         self.records = records = Records(self.party)
         self.audit, self.email, self.home = records.audit, records.email, records.home
-        self.datasets = Datasets(records)
-        self.inbox = Inbox(records, self.datasets)
+        self.datasets = Datasets(records, lambda change: end_affected(records, self.inbox, change))
+        self.inbox: Inbox = Inbox(records, self.datasets)
         self.scripts = Scripts(records, self.datasets, self.inbox)
         # Held while a release is made. Sites that share a process, as in the demo, take turns.
         self.turn: AbstractContextManager[object] = nullcontext()

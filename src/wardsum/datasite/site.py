@@ -82,6 +82,7 @@ class Site(Datasite):
         schema: PathLike | None = None,
         mapping: PathLike | None = None,
         patient_id: str | None = None,
+        independent_rows: bool = False,
         drop: Collection[str] = (),
         keep: Collection[str] = (),
         labels: PathLike | None = None,
@@ -98,6 +99,8 @@ class Site(Datasite):
             schema: The agreed columns, as a TOML file. Without it, one is drafted from the data.
             mapping: A TOML file that turns local names, codes and units into the schema's.
             patient_id: The column that identifies a patient. It never leaves the site.
+            independent_rows: Each row is another patient, although an id seems to repeat.
+                Without it or `patient_id`, such a file is refused.
             drop: Columns to leave out.
             keep: Columns to keep although they look like identifiers.
             labels: For images, the table that gives each file's label.
@@ -111,6 +114,7 @@ class Site(Datasite):
         reading = Reading(
             mapping=Mapping.load(mapping) if mapping else None,
             patient_id=patient_id,
+            independent_rows=independent_rows,
             drop=tuple(drop),
             keep=tuple(keep),
             query=query,
@@ -127,6 +131,9 @@ class Site(Datasite):
         schema: PathLike | None = None,
         mapping: PathLike | None = None,
         labels: PathLike | None = None,
+        patient_id: str | None = None,
+        independent_rows: bool = False,
+        confirm: Callable[[Dataset], bool] = lambda dataset: False,
     ) -> Dataset:
         """Store a new version, read as the first was. The dataset's open studies end.
 
@@ -136,26 +143,33 @@ class Site(Datasite):
             schema: Another schema. By default the present one stays.
             mapping: Another mapping. By default the present one stays.
             labels: For images, the table that gives each file's label.
+            patient_id: The column that identifies a patient, if that is new.
+            independent_rows: Each row is another patient, although an id seems to repeat.
+            confirm: Given the new version if it would publish another schema, size or unit.
+                Unless it returns True, nothing is changed.
         """
         earlier = self.datasets.get(name)
         reading = earlier.reading
         if mapping:
             reading = reading.model_copy(update={"mapping": Mapping.load(mapping)})
+        if patient_id:
+            reading = reading.model_copy(update={"patient_id": patient_id})
+        if independent_rows:
+            reading = reading.model_copy(update={"independent_rows": True})
         table = reading.load(
             source, Schema.load(schema) if schema else earlier.columns, _path(labels)
         )
-        dataset = self.datasets.update(name, table, reading, self.actor)
-        self.inbox.end_all("the dataset was updated", self.actor, name)
-        return dataset
+        return self.datasets.update(name, table, reading, self.actor, confirm)
 
     def remove_dataset(self, name: str) -> None:
-        """Delete a dataset's rows and end its open studies. Its charges stay in the ledger.
+        """Delete a dataset, its scripts' files and its logs. Open studies end; charges stay.
 
         Args:
             name: The dataset's name.
         """
+        self.inbox.end_all("the dataset was removed", self.actor, self.datasets.get(name).name)
+        self.scripts.erase(name)
         self.datasets.remove(name, self.actor)
-        self.inbox.end_all("the dataset was removed", self.actor, name)
 
     def publish(self, name: str, to: Collection[str] = ()) -> Dataset:
         """Show researchers a dataset's schema, declared size and policy.
@@ -167,22 +181,24 @@ class Site(Datasite):
         readers = [to] if isinstance(to, str) else to
         return self.datasets.publish(name, [checked_email(r) for r in readers] or ["*"], self.actor)
 
-    def opt_out(self, name: str, patients: Iterable[str] | PathLike) -> tuple[int, int]:
+    def opt_out(
+        self, name: str, patients: Iterable[str] | PathLike, *, allow_absent: bool = False
+    ) -> tuple[int, int]:
         """Leave patients out of every study from now on. Returns how many were named, and held.
+
+        Studies with noise go on without them. Those without noise end if they have begun.
 
         Args:
             name: A dataset that holds them. Others with the same patients follow.
-            patients: Their ids, or a file of them.
+            patients: Their ids, or a file: one id a line, or a table with the dataset's id column.
+            allow_absent: Accept ids that the dataset lacks, and keep them for later versions.
+                By default one such id refuses the whole list.
         """
+        from wardsum.datasite.datasets.opt_outs import read_list
+
         if isinstance(patients, Path | str):
-            try:
-                lines = Path(patients).read_text(encoding="utf-8-sig").splitlines()
-            except UnicodeError:
-                raise WardsumError(
-                    f"{patients} is not UTF-8 text.", "Save it so, one id a line."
-                ) from None
-            patients = filter(None, (line.strip().strip('"') for line in lines))
-        return self.datasets.opt_out(name, patients, self.actor)
+            patients = read_list(Path(patients), self.datasets.get(name).reading.patient_id)
+        return self.datasets.opt_out(name, patients, self.actor, allow_absent)
 
     def policy(self, dataset: str | None = None) -> Policy:
         """The policy in force.

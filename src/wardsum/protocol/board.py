@@ -49,6 +49,11 @@ class Board:
     def close(self) -> None:
         self._channel.close()
 
+    def redial(self, identity: Identity, route: Route) -> None:
+        """Calls under way on the old route may fail as `Unreachable`."""
+        old, self._channel, self._identity = self._channel, Channel(identity, route), identity
+        old.close()
+
     def enrol(self, token: bytes) -> None:
         request = wire.Enrolment(audience=self._channel.url, token=token, card=self._identity.card)
         signed = self._identity.sign(wire.ENROLMENT, request.to_bytes())

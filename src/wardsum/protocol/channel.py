@@ -20,6 +20,7 @@ from wardsum.text import visible
 
 R = TypeVar("R", bound=Record)
 
+_LASTING: dict[int, type[WardsumError]] = {401: wire.NotAdmitted, 410: Gone}
 _PROBLEM_BYTES = 2**14
 # A contribution is answered once it is added, and it may have to wait for the whole cohort's.
 _PATIENCE = urllib3.Timeout(connect=20, read=120)
@@ -124,7 +125,7 @@ class Channel:
             raise WardsumError(problem.cause, problem.remedy)
         if status >= 300:
             problem = reply.record(wire.Problem)
-            kind = Unreachable if passing else Gone if status == 410 else WardsumError
+            kind = Unreachable if passing else _LASTING.get(status, WardsumError)
             raise kind(
                 *(visible(text[:1000], lines=True) for text in (problem.cause, problem.remedy))
             )

@@ -32,7 +32,7 @@ class Party:
     def __init__(self, home: Path) -> None:
         self.home = home
         self.roster = Roster(home / "roster.json")
-        self._load()
+        self.reload()
 
     @classmethod
     def create(cls, home: Path, *, name: str, email: str, role: str) -> Self:
@@ -72,6 +72,11 @@ class Party:
     @property
     def joined(self) -> bool:
         return (self.home / _ROUTE).exists()
+
+    @property
+    def joining(self) -> int | None:
+        """Changes with every `join`."""
+        return (self.home / _ROUTE).stat().st_mtime_ns if self.joined else None
 
     @property
     def route(self) -> Route:
@@ -120,17 +125,18 @@ class Party:
     def replace_key(self) -> None:
         """Make new keys. The party must then join by a fresh invitation and be pinned anew."""
         with locked(self.home / "identity.lock"):
-            self._load()
+            self.reload()
             old = self.card
             new = Identity.generate(old.email, old.name, old.role)
             stored = _Stored(card=new.card, seed=new.seed, former_cards=(*self.former_cards, old))
             (self.home / _ROUTE).unlink(missing_ok=True)
             write_durably(self.home / _IDENTITY, stored.to_bytes())
-            self._load()
+            self.reload()
         if pinned := self.roster.cards().get(old.email):
             self.roster.pin([self.card], replacing=[pinned])
 
-    def _load(self) -> None:
+    def reload(self) -> None:
+        """Another process may have replaced the keys."""
         with explained(str(self.home / _IDENTITY), _RESTORE):
             stored = _Stored.model_validate_json((self.home / _IDENTITY).read_bytes())
         card = stored.card

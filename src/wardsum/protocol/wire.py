@@ -34,6 +34,10 @@ class Unreachable(WardsumError):  # noqa: N818
     """The aggregator cannot serve now. Every call is safe to repeat."""
 
 
+class NotAdmitted(WardsumError):  # noqa: N818
+    """The aggregator does not accept this party's key, or its clock. The call was not looked at."""
+
+
 class Gone(WardsumError):  # noqa: N818
     """The aggregator holds no such thing, or none that this party may see."""
 

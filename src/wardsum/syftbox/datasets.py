@@ -4,10 +4,18 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from syft_datasets.dataset_manager import SyftDatasetManager
-from syft_permissions import AccessLevel, ACLRequest, ACLService, User
+from syft_permissions import (
+    PERMISSION_FILE_NAME,
+    AccessLevel,
+    ACLRequest,
+    ACLService,
+    RuleSet,
+    User,
+)
 from syft_perms import SyftPermContext
 
 from wardsum.errors import WardsumError
+from wardsum.files import flush
 
 
 class DatasetStore:
@@ -15,9 +23,11 @@ class DatasetStore:
         self._owner, self._datasite = owner, box / owner
         self._datasite.mkdir(parents=True, exist_ok=True)
         self._manager = SyftDatasetManager(box, owner)
+        self._storage, self._home = self._manager.storage, box.parent
 
     def names(self) -> list[str]:
-        return [dataset.name for dataset in self._manager.get_all(self._owner)]
+        """Of damaged datasets too."""
+        return [ref.name for ref in self._storage.iter_dataset_refs(self._owner)]
 
     def create(self, name: str, mock: Path, private: Path, summary: str = "") -> None:
         """Copy both halves in. Nobody else may see either."""
@@ -25,30 +35,43 @@ class DatasetStore:
             self._manager.create(name, mock, private, summary=summary)
         except ValueError as error:
             raise WardsumError(f"Syft refuses {name!r}: {error}", "Choose another name.") from None
+        self._flush(name)
 
     def delete(self, name: str) -> None:
-        self._manager.delete(name, require_confirmation=False)
+        self._storage.delete_dataset(self._owner, name)
 
     def folders(self, name: str) -> tuple[Path, Path]:
         """The mock half and the private half."""
         try:
-            dataset = self._manager.get(name)
-        except FileNotFoundError:
-            raise WardsumError(
-                f"Syft has no dataset {name!r}.", "Run `remove-dataset`, then add it again."
-            ) from None
-        return Path(dataset.mock_dir), Path(dataset.private_dir)
+            dataset = self._storage.read_dataset(self._storage.find_dataset_ref(self._owner, name))
+            return Path(dataset.mock_dir), Path(dataset.private_dir)
+        except Exception as error:  # Syft lets through what YAML, pydantic or the disk raise.
+            raise _damaged(name) from error
+
+    def private_files(self, name: str) -> list[Path]:
+        """Even if what Syft says of the dataset cannot be read."""
+        ref = self._storage.find_dataset_ref(self._owner, name)
+        return list(self._storage.private_dataset_dir(ref).glob("*"))
 
     def share(self, name: str, readers: Iterable[str]) -> None:
         """ "*" is everyone."""
         folder = SyftPermContext(datasite=self._datasite).open(f"{self._mock_path(name)}/")
         for reader in readers:
             folder.grant_read_access(reader)
+        self._flush(name)
 
     def readers(self, name: str, candidates: Iterable[str]) -> list[str]:
-        service = ACLService(owner=self._owner)
-        service.load_permissions_from_filesystem(self._datasite)
-        path = f"{self._mock_path(name)}/dataset.yaml"
+        """Only the rules on this dataset's path are read, so another's damage does not matter."""
+        service, folder = ACLService(owner=self._owner), Path(self._mock_path(name))
+        for level in reversed([folder, *folder.parents]):
+            if (file := self._datasite / level / PERMISSION_FILE_NAME).exists():
+                try:
+                    rules = RuleSet.load(file)
+                except Exception as error:
+                    raise _damaged(name) from error
+                rules.path = "/".join(level.parts)
+                service.add_ruleset(rules)
+        path = f"{folder}/dataset.yaml"
         return [
             email
             for email in candidates
@@ -57,5 +80,20 @@ class DatasetStore:
             )
         ]
 
+    def _flush(self, name: str) -> None:
+        """Syft does not, and a power cut would leave its files empty."""
+        for half in self.folders(name):
+            above = [folder for folder in half.parents if folder.is_relative_to(self._home)]
+            rules = [folder / PERMISSION_FILE_NAME for folder in above]
+            for path in [*half.rglob("*"), half, *filter(Path.exists, rules), *above]:
+                flush(path)
+
     def _mock_path(self, name: str) -> str:
         return self.folders(name)[0].resolve().relative_to(self._datasite.resolve()).as_posix()
+
+
+def _damaged(name: str) -> WardsumError:
+    return WardsumError(
+        f"Syft's files for the dataset {name} are missing or damaged.",
+        f"Run `wardsum site remove-dataset {name}`, then add and publish it again.",
+    )

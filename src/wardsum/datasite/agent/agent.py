@@ -15,6 +15,7 @@ from wardsum.datasite.store.reserve import hold_back
 from wardsum.errors import WardsumError
 from wardsum.protocol.board import Board, Listing, Notice, Unreachable
 from wardsum.protocol.identity import Card, Signed
+from wardsum.protocol.wire import NotAdmitted
 from wardsum.record import explained
 from wardsum.sandbox import Sandbox
 from wardsum.study.manifest import MAX_REQUEST_BYTES
@@ -43,6 +44,7 @@ class Agent:
         self._board, self._sandbox, self._received = board, sandbox, received
         self._anchor = Anchor(site.records, site.inbox, board)
         self._alerted, self._announced = alerted, set[Alert]()
+        self._joining = site.party.joining
         self._wake = threading.Event()
         self._listing: Listing | None = None
         self._handled: set[Notice] = set()
@@ -68,6 +70,7 @@ class Agent:
                 serving.end()
 
     def _begin(self) -> None:
+        self._follow_joining()
         self._anchor.update()
         self._inbox.settle_all()
         self._tick()
@@ -93,6 +96,7 @@ class Agent:
         for alert in set(self._records.alerts.open()) - self._announced:
             self._announced.add(alert)
             self._alerted(alert)
+        self._follow_joining()
         if self._is_due("refresh", _REFRESH_SECONDS):
             hold_back(self._records.home)
             self._records.requests.post_open_again()
@@ -123,6 +127,17 @@ class Agent:
             self._due[task] = time.monotonic() + seconds
         return due
 
+    def _follow_joining(self) -> None:
+        """After a new `join`, dial by its route and post everything again."""
+        party = self._site.party
+        if (joining := party.joining) not in (None, self._joining):
+            party.reload()
+            self._board.redial(party.identity, party.route)
+            self._joining, self._listing = joining, None
+            self._anchor.forget()
+            self._due.clear()
+            log.info("Joined %s anew", party.route.url)
+
     def _follow_roster(self) -> None:
         cards = self._site.party.roster.cards()
         if cards != self._cards:
@@ -140,7 +155,7 @@ class Agent:
                 continue
             try:
                 (self._take_request if kind == "request" else self._take_closing)(sender, study)
-            except (Unreachable, OSError, sqlite3.Error):
+            except (Unreachable, NotAdmitted, OSError, sqlite3.Error):
                 raise
             except Exception as error:  # No one message may keep the site from all the others.
                 cause = error.cause if isinstance(error, WardsumError) else "It cannot be read."
@@ -198,6 +213,8 @@ class Agent:
             if entry.state == "accepted" and not self._inbox.has_key(entry.id):
                 entry = self._inbox.close(entry.id, "ended", "site", "the study's key is gone")
             if entry.kind == "one-off" and (outputs := self._site.scripts.released(entry.id)):
+                if self._records.paused:
+                    return
                 self._board.post(f"outputs/{entry.id}", [researcher], outputs.to_bytes())
             self._board.post(
                 f"status/{entry.id}", [researcher], self._inbox.status(entry).to_bytes()

@@ -96,6 +96,10 @@ class Anchor:
             self._board.post(_SLOT, [records.party.card], note.to_bytes())
             self._kept = note.head
 
+    def forget(self) -> None:
+        """Another aggregator may hold another note, or none."""
+        self._kept = None
+
     def keep(self) -> None:
         """Before a recorded release is sent: it may go only if the note covers it."""
         self.update()

@@ -1,6 +1,7 @@
 """A request's life at a site: intake, the owner's decision, and the permit for each run."""
 
 import math
+import time
 from datetime import UTC, datetime
 
 from wardsum.datasite.approval import objections
@@ -27,6 +28,8 @@ from wardsum.study.messages import (
 )
 
 MAX_OPEN_REQUESTS = 1000
+# Nothing runs past its date, but it is closed only if the clock keeps saying so for this long.
+EXPIRY_GRACE_SECONDS = 300
 
 
 class Inbox:
@@ -36,6 +39,7 @@ class Inbox:
         self._keys, self._jobs = StudyKeys(records), SyftJobs(records)
         self.entries, self.find, self.entry = filed.entries, filed.find, filed.entry
         self.request, self.key = filed.request, self._keys.read
+        self._overdue: dict[str, float] = {}
 
     def receive(self, signed: Signed, sender: Card) -> Entry:
         """File a pinned researcher's request. None of its code runs."""
@@ -147,11 +151,14 @@ class Inbox:
 
     def reconcile(self) -> None:
         """Act on decisions made with Syft's own tools, and on the passing of time."""
+        overdue = {}
         for entry in reversed(self.entries(*OPEN)):
             study, state, decision = entry.id, entry.state, self._jobs.decision(entry)
             actor = f"{decision.by} (in Syft)"
             if entry.expires < datetime.now(UTC):
-                self.close(study, "expired", "site")
+                overdue[study] = self._overdue.get(study, time.monotonic())
+                if time.monotonic() - overdue[study] >= EXPIRY_GRACE_SECONDS:
+                    self.close(study, "expired", "site")
             elif decision.stage in ("rejected", "done", "failed"):
                 self.close(
                     study, "denied" if state == "pending" else "revoked", actor, decision.reason
@@ -164,6 +171,7 @@ class Inbox:
                         self.close(study, "denied", "policy", "; ".join(problems))
                     else:
                         self._accept(study, actor)
+        self._overdue = overdue
 
     def end_all(self, reason: str, actor: str, dataset: str | None = None) -> None:
         for entry in self.entries(*OPEN):

@@ -1,6 +1,7 @@
 """One-off requests: a script runs once, and its files wait for the owner to release them."""
 
 import hashlib
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
     from wardsum.sandbox import Sandbox
 
 
+log = logging.getLogger("wardsum.site")
+
+
 class Scripts:
     def __init__(self, records: Records, datasets: Datasets, inbox: Inbox) -> None:
         self._records, self._datasets, self._inbox = records, datasets, inbox
@@ -29,12 +33,21 @@ class Scripts:
         assert isinstance(terms, OneOff)
         if not self._file(study).exists():
             self._inbox.permit(study)
-            table, log = self._datasets.table(terms.dataset), Journal(records, study).write
-            outputs = run_script(
-                terms, records.email, table, sandbox, records.policy(terms.dataset), log
-            )
-            write_durably(self._file(study), (outputs or Outputs(files={})).to_bytes())
-            records.audit.add("site", "script ran" if outputs else "script failed", study)
+            table, printed = self._datasets.table(terms.dataset), list[str]()
+            policy = records.policy(terms.dataset)
+            outputs = run_script(terms, records.email, table, sandbox, policy, printed.append)
+            with records.database.transaction():
+                # Its dataset may have been removed meanwhile, and nothing of it may come back.
+                if self._inbox.entry(study).state == "accepted":
+                    Journal(records, study).write("\n".join(printed))
+                    self._keep(study, outputs)
+
+    def erase(self, dataset: str) -> None:
+        """Delete what scripts wrote, and what any code printed, from a dataset's records."""
+        for entry in self._inbox.entries():
+            if entry.dataset == dataset:
+                self._file(entry.id).unlink(missing_ok=True)
+                Journal(self._records, entry.id).erase()
 
     def outputs(self, study: str) -> Outputs | None:
         """None until the script has run."""
@@ -63,6 +76,17 @@ class Scripts:
         digest = self._releases(study).files_digest()
         outputs = self.outputs(study)
         return outputs if outputs and _digest(outputs) == digest else None
+
+    def _keep(self, study: str, outputs: Outputs | None) -> None:
+        """The script chose their size, so files that do not fit count as its own failure."""
+        try:
+            write_durably(self._file(study), (outputs or Outputs(files={})).to_bytes())
+        except OSError as error:
+            if not (outputs and outputs.files):
+                raise
+            log.warning("%s: the script's files could not be kept: %s", study, error)
+            return self._keep(study, None)
+        return self._records.audit.add("site", "script ran" if outputs else "script failed", study)
 
     def _releases(self, study: str) -> Releases:
         return Releases(self._records.database, self._records.audit, study)

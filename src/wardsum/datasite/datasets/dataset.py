@@ -15,6 +15,7 @@ class Reading(Record):
 
     mapping: Mapping | None = None
     patient_id: str | None = None
+    independent_rows: bool = False
     drop: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     query: str | None = None
@@ -41,6 +42,11 @@ class Dataset(Record):
     published_to: tuple[str, ...] = ()
     # What reading the file came across. These count private values, so they are never offered.
     notes: tuple[str, ...] = ()
+
+    def looks_like(self, other: "Dataset") -> bool:
+        """To researchers, who see only its schema, declared size and unit."""
+        shown = {"columns", "patients", "rows", "has_ids"}
+        return self.model_dump(include=shown) == other.model_dump(include=shown)
 
     @property
     def unit(self) -> Literal["patient", "row"]:

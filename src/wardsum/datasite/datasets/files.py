@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from wardsum.datasite.datasets.dataset import Dataset
 from wardsum.datasite.store.records import Records
 from wardsum.errors import WardsumError
-from wardsum.files import write_durably
+from wardsum.files import flush, write_durably
 
 if TYPE_CHECKING:
     from wardsum.data.table import Table
@@ -28,13 +28,16 @@ class DatasetFiles:
     def read(self, dataset: Dataset) -> "Table":
         from wardsum.data.table import read_clean
 
+        return read_clean(self.checked_path(dataset))
+
+    def checked_path(self, dataset: Dataset) -> Path:
         path = self._records.syft_datasets.folders(dataset.name)[1] / dataset.file
         if not path.is_file() or _sha256(path) != dataset.sha256:
             raise WardsumError(
                 f"The private file of {dataset.name} is missing or was changed outside Wardsum.",
                 "Run `update-dataset` with the source file.",
             )
-        return read_clean(path)
+        return path
 
     @contextmanager
     def writing(
@@ -58,12 +61,14 @@ class DatasetFiles:
             if replacing:
                 mock_folder, private_folder = store.folders(name)
                 private.replace(private_folder / file)
+                flush(private_folder)
             else:
                 self._clear_leftover(name)
                 store.create(name, mock, private, summary)
             yield file, sha256
             if replacing:
                 for path in mock.iterdir():
+                    flush(path)
                     path.replace(mock_folder / path.name)
                 for path in set(private_folder.glob(_ROWS)) - {private_folder / file}:
                     path.unlink()
@@ -75,7 +80,8 @@ class DatasetFiles:
     def _clear_leftover(self, name: str) -> None:
         """An `add` or `remove` cut short leaves a Syft dataset. The owner's own must stay."""
         store = self._records.syft_datasets
-        if name in store.names() and not any(store.folders(name)[1].glob(_ROWS)):
+        held = store.private_files(name) if name in store.names() else None
+        if held is not None and not any(path.match(_ROWS) for path in held):
             raise WardsumError(f"Syft already holds a dataset {name!r}.", "Choose another name.")
         self.delete(name)
 

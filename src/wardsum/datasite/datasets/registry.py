@@ -1,14 +1,17 @@
 """A site's datasets: adding, publishing, updating and withdrawing them. Owns `datasets`."""
 
+import logging
 import re
-from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from wardsum.datasite.datasets.dataset import Dataset, Reading
 from wardsum.datasite.datasets.files import MOCK_ROWS, DatasetFiles
 from wardsum.datasite.store.records import Records
+from wardsum.datasite.store.reserve import make_room
 from wardsum.errors import WardsumError
 from wardsum.files import locked
 from wardsum.study.messages import Catalog, Offer
@@ -20,10 +23,24 @@ if TYPE_CHECKING:
 _DRIFT = 1.5
 
 
+log = logging.getLogger("wardsum.site")
+
+
+class Change(NamedTuple):
+    """A dataset's rows were `replaced` or removed as a whole, or else it lost some patients."""
+
+    dataset: str
+    reason: str
+    actor: str
+    replaced: bool
+
+
 class Datasets:
-    def __init__(self, records: Records) -> None:
-        self._records, self._database = records, records.database
-        self._files = DatasetFiles(records)
+    def __init__(self, records: Records, changed: Callable[[Change], None]) -> None:
+        """`changed` is called inside the transaction, so no release can slip in between."""
+        self._records, self._database, self._changed = records, records.database, changed
+        self._files, self._populations = DatasetFiles(records), records.populations
+        self._damaged: set[str] = set()
 
     def all(self) -> list[Dataset]:
         rows = self._database.execute("SELECT entry FROM datasets ORDER BY name")
@@ -48,13 +65,14 @@ class Datasets:
         same_patients_as: str | None = None,
     ) -> Dataset:
         self.require_free(name)
-        if same_patients_as and not self._records.populations.account(same_patients_as):
+        if same_patients_as and not self._populations.account(same_patients_as):
             raise WardsumError(
                 f"There never was a dataset {same_patients_as!r}.", "Check its name."
             )
         with locked(self._records.home / "datasets.lock"):
             self.require_free(name)
-            return self._store(name, table, reading, summary[:2000], None, actor, same_patients_as)
+            dataset = self._describe(name, table, reading, summary[:2000], None)
+            return self._store(dataset, table, actor, same_as=same_patients_as)
 
     def require_free(self, name: str) -> None:
         if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name):
@@ -66,10 +84,30 @@ class Datasets:
                 f"There is a dataset {name!r}.", "Use `update-dataset` to change it."
             )
 
-    def update(self, name: str, table: "Table", reading: Reading, actor: str) -> Dataset:
+    def update(
+        self,
+        name: str,
+        table: "Table",
+        reading: Reading,
+        actor: str,
+        confirm: Callable[[Dataset], bool],
+    ) -> Dataset:
+        """`confirm` is asked if researchers would see another schema, size or unit."""
+
+        earlier = self.get(name)
+        dataset = self._describe(name, table, reading, earlier.summary, earlier)
+        # Syft's own tools can publish it too.
+        pinned = self._records.party.roster.cards().keys() - {self._records.email}
+        is_public = earlier.published_to or self._readers(name, pinned)
+        if is_public and not dataset.looks_like(earlier) and not confirm(dataset):
+            raise WardsumError(
+                f"The update would publish another schema or size of {name}, and is not confirmed.",
+                "Nothing was changed. Check the new ones, and confirm them.",
+            )
         with locked(self._records.home / "datasets.lock"):
-            earlier = self.get(name)
-            return self._store(name, table, reading, earlier.summary, earlier, actor, None)
+            if self.get(name) != earlier:
+                raise WardsumError(f"{name} was changed meanwhile.", "Update it again.")
+            return self._store(dataset, table, actor, replacing=True)
 
     def remove(self, name: str, actor: str) -> None:
         """The rows go. What studies have cost their patients stays in the ledger."""
@@ -78,6 +116,7 @@ class Datasets:
             with self._database.transaction():
                 self._database.execute("DELETE FROM datasets WHERE name = ?", name)
                 self._records.audit.add(actor, "dataset removed", dataset=name)
+                self._changed(Change(name, "the dataset was removed", actor, replaced=True))
             self._files.delete(name)
 
     def publish(self, name: str, readers: Collection[str], actor: str) -> Dataset:
@@ -91,7 +130,17 @@ class Datasets:
         return dataset
 
     def is_offered(self, name: str, researcher: str) -> bool:
-        return bool(self.find(name) and self._records.syft_datasets.readers(name, [researcher]))
+        return bool(self.find(name) and self._readers(name, [researcher]))
+
+    def check(self, dataset: Dataset) -> None:
+        """Raise if its files are damaged."""
+        self._files.checked_path(dataset)
+        readers = ["anyone@example.org" if to == "*" else to for to in dataset.published_to]
+        if readers and not self._records.syft_datasets.readers(dataset.name, readers):
+            raise WardsumError(
+                f"{dataset.name} was published, but Syft's permissions let no researcher see it.",
+                f"Run `wardsum site publish {dataset.name}` again.",
+            )
 
     def revision(self) -> tuple[object, ...]:
         """Changes whenever a dataset or a policy does."""
@@ -105,7 +154,7 @@ class Datasets:
             offer = Offer(
                 **shown, columns=dataset.columns, policy=self._records.policy(dataset.name)
             )
-            for reader in self._records.syft_datasets.readers(dataset.name, researchers):
+            for reader in self._readers(dataset.name, researchers):
                 offers[reader].append(offer)
         return {reader: Catalog(offers=tuple(own)) for reader, own in offers.items()}
 
@@ -114,81 +163,120 @@ class Datasets:
 
         return mock_table(self.get(name).columns, rows)
 
-    def opt_out(self, name: str, patients: Iterable[str], actor: str) -> tuple[int, int]:
-        """Leave these patients out from the next round on, here and in every later version.
+    def opt_out(
+        self, name: str, patients: Iterable[str], actor: str, allow_absent: bool
+    ) -> tuple[int, int]:
+        """Returns how many were named, and how many of them the dataset holds."""
+        from wardsum.data.rows.pseudonyms import id_pseudonyms
+        from wardsum.datasite.datasets.opt_outs import match
 
-        Returns how many were named, and how many of them the dataset holds.
-        """
-        from wardsum.data.rows.pseudonyms import id_pseudonyms, patient_pseudonyms
-        from wardsum.data.schema.identifiers import normalise_patient_ids
-
-        dataset, key = self.get(name), self._records.key("patients")
-        if not dataset.has_ids:
+        ids = self._files.read(self.get(name)).patient_ids
+        if ids is None:
             raise WardsumError(
                 f"{name} has no patient ids.",
                 "Delete their rows from the file and run `update-dataset`.",
             )
-        named = np.unique(id_pseudonyms(normalise_patient_ids(list(patients)), key))
-        held = int(np.isin(named, patient_pseudonyms(self._files.read(dataset), key)).sum())
-        with self._database.transaction():
-            self._records.populations.opt_out(name, named.tolist())
-            self._records.audit.add(actor, "patients opted out", dataset=name, patients=len(named))
-        return len(named), held
+        found = match(patients, ids, allow_absent)
+        pseudonyms = id_pseudonyms(found.spellings, self._records.key("patients"))
+        make_room(self._records.home)
+        with self._noticing_opt_outs(actor):
+            self._populations.opt_out(name, pseudonyms.tolist())
+            self._records.audit.add(
+                actor, "patients opted out", dataset=name, patients=found.named, found=found.held
+            )
+        return found.named, found.held
 
     def opt_outs(self, name: str) -> int:
         """A count that changes whenever the rows that studies may see do."""
-        return self._records.populations.count_opt_outs(name)
+        return self._populations.count_opt_outs(name)
 
     def table(self, name: str) -> "Table":
         """The private rows, without the patients who opted out."""
         from wardsum.data.rows.pseudonyms import patient_pseudonyms
 
         table = self._files.read(self.get(name))
-        out = list(self._records.populations.opted_out(name))
+        out = list(self._populations.opted_out(name))
         if not out:
             return table
         return table.take(~np.isin(patient_pseudonyms(table, self._records.key("patients")), out))
 
+    def _readers(self, name: str, researchers: Collection[str]) -> list[str]:
+        """A damaged dataset is offered to nobody, and stops no other."""
+        try:
+            return self._records.syft_datasets.readers(name, researchers)
+        except WardsumError as error:
+            if name not in self._damaged:
+                log.warning("%s", error)
+            self._damaged.add(name)
+            return []
+
+    def _describe(
+        self, name: str, table: "Table", reading: Reading, summary: str, earlier: Dataset | None
+    ) -> Dataset:
+        """All but its file."""
+        ids = table.patient_ids
+        patients = len(table) if ids is None else len(set(ids))
+        return Dataset(
+            name=name,
+            summary=summary,
+            version=int(self._database.setting(f"version/{name}") or 0) + 1,
+            patients=_declared(patients, earlier.patients if earlier else 0),
+            rows=_declared(len(table), earlier.rows if earlier else 0),
+            columns=table.schema,
+            reading=reading,
+            has_ids=ids is not None,
+            file="",
+            sha256="",
+            published_to=earlier.published_to if earlier else (),
+            notes=table.notes,
+        )
+
     def _store(
         self,
-        name: str,
+        dataset: Dataset,
         table: "Table",
-        reading: Reading,
-        summary: str,
-        earlier: Dataset | None,
         actor: str,
-        same_as: str | None,
+        *,
+        replacing: bool = False,
+        same_as: str | None = None,
     ) -> Dataset:
         from wardsum.data.rows.pseudonyms import patient_pseudonyms, row_pseudonyms
 
-        records, key = self._records, self._records.key("patients")
-        patients = patient_pseudonyms(table, key)
-        count = len(table) if table.patient_ids is None else len(np.unique(patients))
+        records, name, key = self._records, dataset.name, self._records.key("patients")
+        pseudonyms = np.append(patient_pseudonyms(table, key), row_pseudonyms(table, key))
         with (
-            self._files.writing(name, table, summary, replacing=bool(earlier)) as (file, sha256),
-            self._database.transaction(),
+            self._files.writing(name, table, dataset.summary, replacing=replacing) as (
+                file,
+                digest,
+            ),
+            self._noticing_opt_outs(actor),  # Joining two accounts joins their opt-outs.
         ):
-            last = int(self._database.setting(f"version/{name}") or 0)
-            dataset = Dataset(
-                name=name,
-                summary=summary,
-                version=last + 1,
-                patients=_declared(count, earlier.patients if earlier else 0),
-                rows=_declared(len(table), earlier.rows if earlier else 0),
-                columns=table.schema,
-                reading=reading,
-                has_ids=table.patient_ids is not None,
-                file=file,
-                sha256=sha256,
-                published_to=earlier.published_to if earlier else (),
-                notes=table.notes,
-            )
+            dataset = dataset.model_copy(update={"file": file, "sha256": digest})
             self._database.set(f"version/{name}", str(dataset.version))
             self._save(dataset)
-            records.ledger.link(name, np.append(patients, row_pseudonyms(table, key)), same_as)
-            action = "dataset updated" if earlier else "dataset added"
+            records.ledger.link(name, pseudonyms, same_as)
+            action = "dataset updated" if replacing else "dataset added"
             records.audit.add(actor, action, dataset=name, version=dataset.version)
+            if replacing:
+                self._changed(Change(name, "the dataset was updated", actor, replaced=True))
+                ever_held = self._populations.all()
+                dropped = np.setdiff1d(ever_held.pop(name), pseudonyms)
+                for other, held in ever_held.items():
+                    if np.isin(dropped, held).any():
+                        reason = "a dataset with the same patients was updated"
+                        self._changed(Change(other, reason, actor, replaced=False))
         return dataset
+
+    @contextmanager
+    def _noticing_opt_outs(self, actor: str) -> Iterator[None]:
+        """A transaction, at whose end each dataset that has lost a patient is reported."""
+        with self._database.transaction():
+            before = {each.name: self._populations.opted_out(each.name) for each in self.all()}
+            yield
+            ever_held = self._populations.all()
+            for name, earlier in before.items():
+                if np.isin([*self._populations.opted_out(name) - earlier], ever_held[name]).any():
+                    self._changed(Change(name, "its patients have changed", actor, replaced=False))
 
     def _save(self, dataset: Dataset) -> None:
         self._database.execute(

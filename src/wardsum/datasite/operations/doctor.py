@@ -34,8 +34,8 @@ class Finding(Record):
 def examine(home: Path | str) -> list[Finding]:
     """The agent may be serving meanwhile."""
     with closing(_Doctor(Party.open(Path(home).expanduser(), "site"))) as it:
-        checks = it.network, it.clock, it.sandbox, it.disk, it.roster, it.audit, it.ledger
-        return [_finding(check) for check in checks]
+        checks = it.network, it.clock, it.sandbox, it.disk, it.datasets, it.roster
+        return [_finding(check) for check in (*checks, it.audit, it.ledger)]
 
 
 def _finding(check: Callable[[], str]) -> Finding:
@@ -105,6 +105,20 @@ class _Doctor:
             )
         self._site.records.database.check()
         return f"{free[self._home]:,} MiB free; the folder is private and the database sound."
+
+    def datasets(self) -> str:
+        held, problems = self._site.datasets.all(), []
+        for dataset in held:
+            try:
+                self._site.datasets.check(dataset)
+            except WardsumError as error:
+                problems.append(error)
+        if problems:
+            raise WardsumError(
+                " ".join(problem.cause for problem in problems),
+                " ".join(dict.fromkeys(problem.remedy for problem in problems)),
+            )
+        return f"{counted(len(held), 'dataset')}, with every file whole."
 
     def roster(self) -> str:
         own, cards = self._party.card, self._party.roster.cards()

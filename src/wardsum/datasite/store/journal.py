@@ -36,6 +36,9 @@ class Journal:
     def read(self) -> str:
         return _content(self._log).decode(errors="replace")
 
+    def erase(self) -> None:
+        self._log.unlink(missing_ok=True)
+
     def keep_figures(self, metrics: Metrics) -> None:
         with suppress(OSError):  # Whether there are figures depends on the patients.
             write_durably(self._figures, metrics.to_bytes())

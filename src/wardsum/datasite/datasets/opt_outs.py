@@ -1,0 +1,82 @@
+"""A list of patients who opt out, as people save it. It withdraws them, or it is refused."""
+
+import csv
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from wardsum.data.schema.identifiers import normalise_patient_ids
+from wardsum.errors import WardsumError
+from wardsum.text import counted
+
+_ROUNDED = re.compile(r"\d([.,]\d+)?e\+\d+", re.IGNORECASE)
+_GROUPING = re.compile(r"[\s-]")
+
+
+class Matches(NamedTuple):
+    spellings: set[str]
+    named: int
+    held: int
+
+
+def read_list(path: Path, id_column: str | None) -> list[str]:
+    """One id a line, or a table with the dataset's own id column."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+        delimiter = next((mark for mark in "\t;" if lines and mark in lines[0]), ",")
+        rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter)]
+    except (UnicodeError, csv.Error):
+        raise WardsumError(f"{path} is not UTF-8 text.", "Save it so, one id a line.") from None
+    rows = [row for row in rows if any(row)]
+    heading = [cell.casefold() for cell in rows[0]] if rows else []
+    if id_column and id_column.casefold() in heading:
+        place = heading.index(id_column.casefold())
+        rows = [row[place : place + 1] for row in rows[1:]]
+    cells = [[cell for cell in row if cell] for row in rows]
+    if any(len(row) != 1 for row in cells):
+        raise WardsumError(
+            f"{path} does not have exactly one id on each line.",
+            f"Give one id a line, or a table whose column {id_column or 'of ids'} is filled in.",
+        )
+    return [row[0] for row in cells]
+
+
+def match(listed: Iterable[str], held: Iterable[str], allow_absent: bool) -> Matches:
+    """An id may be grouped differently from the dataset's, as 999 000 0011 or 999-000-0011."""
+    given, exact = list(map(str, listed)), set(held)
+    if not given:
+        raise WardsumError("The list names no patient.", "Give one id a line.")
+    if rounded := [text for text in given if _ROUNDED.fullmatch(text.strip())]:
+        raise WardsumError(
+            f"A spreadsheet has rounded ids in the list, such as {rounded[0]}.",
+            "Export it again with that column formatted as text. Nobody was withdrawn.",
+        )
+    by_ungrouped = defaultdict[str, list[str]](list)
+    for patient, ungrouped in zip(exact, _ungrouped(exact), strict=True):
+        by_ungrouped[ungrouped].append(patient)
+    found, absent = set[str](), dict[str, str]()
+    for patient, ungrouped in zip(normalise_patient_ids(given), _ungrouped(given), strict=True):
+        alike = [patient] if patient in exact else by_ungrouped.get(ungrouped, [])
+        if len(alike) > 1:
+            raise WardsumError(
+                f"{patient!r} could be any of {len(alike)} patients.",
+                "Spell it exactly as the dataset does. Nobody was withdrawn.",
+            )
+        found.update(alike)
+        if not alike:
+            absent[patient] = ungrouped
+    named = len(found) + len(absent)
+    if absent and not allow_absent:
+        raise WardsumError(
+            f"The dataset lacks {len(absent):,} of the list's {counted(named, 'id')}, "
+            f"such as {next(iter(absent))!r}. Nobody was withdrawn.",
+            "Correct them. If the list rightly names other patients too, give --allow-absent.",
+        )
+    # A later version may hold an absent patient, in either spelling.
+    return Matches({*found, *absent, *absent.values()}, named, len(found))
+
+
+def _ungrouped(ids: Iterable[str]) -> list[str]:
+    return normalise_patient_ids([_GROUPING.sub("", patient) for patient in ids])
