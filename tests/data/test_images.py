@@ -1,3 +1,5 @@
+import shutil
+
 import nibabel
 import numpy as np
 import pydicom
@@ -34,7 +36,7 @@ def save_dicom(path, pixels=RAMP, kind="MONOCHROME2", **tags):
 
 def save_nifti(path, reoriented=None):
     volume = np.zeros((8, 6, 4), np.int16)
-    volume[..., 2] = np.rot90(RAMP, -1)
+    volume[..., 2] = RAMP[::-1, ::-1].T  # NIfTI's axes run to the right and the front
     image = nibabel.Nifti1Image(volume, np.eye(4))
     image.header["descrip"] = SECRET
     nibabel.save(image.as_reoriented(reoriented) if reoriented else image, path)
@@ -78,7 +80,7 @@ def test_dicom_is_shown_in_its_own_window(place):
     tags = {"RescaleSlope": 2, "RescaleIntercept": -100, "WindowCenter": 0, "WindowWidth": 200}
     save_dicom(place("ill/a.dcm"), **tags, BurnedInAnnotation="YES")
     table = load_table(place("ill"), schema=GREY, labels=labels_for(place, "a.dcm"))
-    np.testing.assert_allclose(table.images[0, 0], (RAMP * 2.55).clip(0, 255), atol=1)
+    np.testing.assert_allclose(table.images[0, 0], (RAMP * (510 / 199)).clip(0, 255), atol=0.5)
     assert any("text in their pixels" in note for note in table.notes)
 
 
@@ -113,8 +115,104 @@ def test_folders_named_after_patients_are_not_drafted_as_labels(place, tmp_path)
     for number in range(24):
         name = (SECRET, "Hansen")[number % 2]
         save_dicom(place(f"{name}/{number}.dcm"), PatientID=name)
-    with pytest.raises(WardsumError, match=r"(?s)of one patient.*Dropped 'label'"):
+    with pytest.raises(WardsumError, match="Each folder is of one patient"):
         load_table(tmp_path / "scans")
+
+
+def load_folders(place, folders, each=10, **options):
+    for number, folder in enumerate(folders * each):
+        save_picture(place(f"{folder}/{number}.png"), np.full((6, 8), number, np.uint8))
+    return load_table(place("any").parent, **options)
+
+
+@pytest.mark.parametrize(
+    "layout", ["{0}/{1}", "train/{0}/{1}/CT", "{0}/images/{1}", "all/Train/{0}/{1}", "{1}/{0}"]
+)
+def test_patients_folders_give_the_patient_and_never_the_label(layout, place):
+    people = [("ill", "Patient_One"), ("ill", "Patient_Two"), ("well", "Patient_Three")]
+    keep = ["label"] if layout == "{1}/{0}" else []
+    table = load_folders(place, [layout.format(*person) for person in people], keep=keep)
+    assert table.schema == GREY
+    pairs = set(zip(table.frame["label"], table.patient_ids, strict=True))
+    assert pairs == {(label, name.lower()) for label, name in people}
+
+
+def test_a_class_of_folders_with_any_names_needs_ten_patients(place):
+    people = [f"{label}/{SECRET}{label}{name}" for label in LABEL.levels for name in "abcdefghij"]
+    table = load_folders(place, people, each=2)
+    assert table.schema == GREY
+    assert len(set(table.patient_ids)) == 20
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ["Patient_One", "Patient_Two"],
+        ["TCGA-CS-4941", "TCGA-DU-5849"],
+        ["P01/2020-01-01", "P02/2021-01-01"],
+        ["ill/Nordmann", "ill/Hansen"],
+        ["Nordmann/left", "Nordmann/right", "Hansen/left", "Hansen/right"],
+    ],
+)
+def test_folders_that_may_be_patients_are_not_published_even_if_kept(folders, place):
+    with pytest.raises(WardsumError, match="give a labels file"):
+        load_folders(place, folders)
+    with pytest.raises(WardsumError, match="no column 'label'"):
+        load_folders(place, folders, keep=["label"])
+
+
+def test_a_schema_settles_which_folders_are_classes(place):
+    table = load_folders(place, ["a/ill", "a/well", "b/ill", "b/well"], each=1, schema=GREY)
+    assert table.frame["label"].tolist() == ["ill", "well"] * 2
+
+
+def test_one_patients_dicom_folders_are_one_patient(place):
+    for folder, patient in [("ill/a", "1"), ("ill/b", "1"), ("well/c", "2"), ("well/d", "3")]:
+        save_dicom(place(f"{folder}/scan.dcm"), PatientID=patient)
+    assert load_table(place("ill").parent).patient_ids.tolist() == ["a", "a", "c", "d"]
+
+
+def test_slices_of_one_patient_are_not_several_patients(place):
+    for name, patient in [("ill/a", "7"), ("ill/b", "7"), ("well/c", "8"), ("well/d", "9")]:
+        save_dicom(place(f"{name}.dcm"), PatientID=patient)
+    assert load_table(place("ill").parent, schema=GREY).patient_ids.tolist() == list("7789")
+
+
+@pytest.mark.parametrize(
+    "layout", ["{0}/{1}", "{0}ing/{1}", "xrays/{0}/{1}", "{1}/{0}", "{0}_set/{1}"]
+)
+def test_the_test_folder_is_held_out_however_it_is_spelled(layout, place):
+    folders = [layout.format(split, label) for split in ("Train", "Test") for label in LABEL.levels]
+    table = load_folders(place, folders, each=5)
+    assert table.schema == GREY
+    assert table.held_out.tolist() == ["Test" in name for name in table.row_names]
+    assert table.held_out.sum() == 10
+
+
+def test_the_test_folder_is_held_out_with_a_labels_file(place):
+    labels = labels_for(place, "0.png", "1.png")
+    table = load_folders(place, ["TEST", "train"], each=1, schema=GREY, labels=labels)
+    assert table.held_out.tolist() == [True, False]
+
+
+@pytest.mark.parametrize("name", ["test-SR", "rtplan", "rtdose", "waveform_ecg", "liver_1frame"])
+def test_dicom_objects_that_are_no_scans_are_skipped(name, place):
+    shutil.copy(get_testdata_file(f"{name}.dcm", download=False), place("ill/other.dcm"))
+    with pytest.raises(WardsumError, match="holds no scan"):
+        load_table(place("ill").parent, schema=GREY)
+    save_dicom(place("ill/scan.dcm"))
+    table = load_table(place("ill").parent, schema=GREY)
+    assert table.row_names.tolist() == ["ill/scan.dcm"]
+    assert any("Skipped 1 DICOM file" in note for note in table.notes)
+
+
+def test_a_scan_that_lost_its_pixels_is_refused_and_not_skipped(place):
+    save_dicom(path := place("ill/scan.dcm"))
+    data = pydicom.dcmread(path)
+    del data.PixelData, data.Rows, data.PhotometricInterpretation
+    data.save_as(path)
+    with pytest.raises(WardsumError, match="Cannot read the image"):
+        load_table(place("ill").parent, schema=GREY)
 
 
 def test_a_labels_file_orders_the_rows_and_names_the_patients(place, write, tmp_path):

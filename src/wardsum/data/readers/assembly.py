@@ -175,7 +175,7 @@ def _patients(assemblies: list[Assembly]) -> Patients:
         elif ids := next(likely, None):
             parts.append(ids.texts.to_numpy(zero_copy_only=False)[ids.codes])
         else:
-            parts.append(sheet.image_owners)
+            parts.append(None)
     if all(part is None for part in parts):
         return None
     numbers = [

@@ -7,17 +7,27 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from wardsum.data.readers.cells import among, tidy
+from wardsum.data.readers.cells import matches, tidy
+from wardsum.data.readers.display import Decoded, Pixels
 from wardsum.data.readers.files import from_rows
-from wardsum.data.readers.pixels import Decoded, Pixels, decode, fitted, is_image
+from wardsum.data.readers.folders import SPLIT, Folders, held_out, read_folders
+from wardsum.data.readers.pixels import decode, fitted, is_image, patient_of
 from wardsum.data.readers.sheet import Sheet
 from wardsum.data.rows.digests import digest_of
-from wardsum.data.schema import ImageShape, Mapping, describe_image, find_name, listed, repeated
+from wardsum.data.schema import (
+    Column,
+    ImageShape,
+    Mapping,
+    describe_image,
+    find_name,
+    listed,
+    repeated,
+)
 from wardsum.data.schema.identifiers import holds_patient_ids
 from wardsum.errors import WardsumError
+from wardsum.record import explained
 from wardsum.text import counted, visible
 
 _MAX_DRAFT_SIDE = 128
@@ -38,23 +48,50 @@ def image_files(source: Path) -> list[Path]:
 def read_images(
     source: Path, files: list[Path], labels: Sheet | None, shape: ImageShape | None
 ) -> Sheet:
-    """Rows follow `labels`; without them, the files' order, labelled by the folder they are in."""
-    root = source if source.is_dir() else source.parent
-    names = [path.relative_to(root) for path in files]
-    if labels:
-        sheet, names = labels, _labelled(labels, names)
-        split = sheet.columns.get(find_name("split", sheet.columns) or "")
-        if split and among(split.text, _SPLITS).all():
-            sheet.held_out = among(sheet.columns.pop(split.name).text, ["test"])
-    else:
-        classes = ["" if n.parent.name in _SPLITS else n.parent.name for n in names]
-        sheet = _labels(
-            visible(source.name), np.array(classes) if any(classes) else None, len(names)
+    """Rows follow `labels`; without them, the files' order, labelled by their folders."""
+    root, origin = source if source.is_dir() else source.parent, visible(source.name)
+    found = {path.relative_to(root): patient_of(path) for path in files}
+    owners = {name: owner for name, owner in found.items() if owner is not None}
+    if not owners:
+        raise WardsumError(
+            f"{origin} holds no scan, only DICOM objects such as reports and plans.",
+            "Export the images themselves.",
         )
-        held_out = np.array([name.parts[0] == "test" for name in names])
-        sheet.held_out = held_out if held_out.any() else None
+    names = _labelled(labels, list(owners)) if labels else list(owners)
+    patients = [owners[name] for name in names]
+    sheet = labels or _by_folder(origin, read_folders(names, patients, drafting=not shape), names)
+    split = sheet.columns.get(find_name("split", sheet.columns) or "")
+    if split and matches(split.text, SPLIT).all():
+        sheet.held_out = matches(sheet.columns.pop(split.name).text, "(?i)^test")
+    else:
+        sheet.held_out = held_out(names)
+    if skipped := len(found) - len(owners):
+        sheet.notes.append(f"Skipped {counted(skipped, 'DICOM file')} that held no scan.")
+    several = len(set(patients) - {""}) > 1  # anonymisers give all one id
+    if repeated(filter(None, patients)) and not any(map(holds_patient_ids, sheet.columns)):
+        if several:
+            sheet = _with_patients(sheet, [owners[name] or name.as_posix() for name in names])
+            sheet.notes.append("Some files are of one patient, so DICOM's patient id is used.")
+        else:
+            sheet.notes.append("The files have one DICOM patient id, yet each counts as a patient.")
     sheet.row_names = [name.as_posix() for name in names]
     return _with_images(sheet, (decode(root / name) for name in names), shape)
+
+
+def _by_folder(origin: str, folders: Folders, names: list[Path]) -> Sheet:
+    sheet = _labels(origin, np.array(folders.classes) if folders.classes else None, len(names))
+    if folders.classes and folders.classes_are_sure:
+        levels = tuple(sorted({tidy(name) for name in folders.classes} - {""}))
+        with explained(f"The list of classes in {origin}", "Give a labels file."):
+            sheet.declared["label"] = Column(name="label", kind="category", levels=levels)
+    if folders.note:
+        sheet.notes.append(folders.note)
+    return _with_patients(sheet, folders.patients) if folders.patients else sheet
+
+
+def _with_patients(sheet: Sheet, ids: list[Any]) -> Sheet:
+    column = from_rows(sheet.origin, ["patient_id"], [[id_] for id_ in ids], Mapping()).columns
+    return replace(sheet, columns=sheet.columns | column, patient_id="patient_id")
 
 
 def _labelled(labels: Sheet, names: list[Path]) -> list[Path]:
@@ -110,10 +147,9 @@ def read_npz(path: Path, labels: Sheet | None, shape: ImageShape | None) -> Shee
             "and `test_labels`, with numpy.savez.",
         ) from None
     if ids is not None:
-        column = from_rows(origin, ["patient_id"], ids[:, None].tolist(), Mapping()).columns
-        sheet = replace(sheet, columns=sheet.columns | column, patient_id="patient_id")
-    held_out = np.concatenate([np.full(len(images), "test" in key) for key, images, _ in parts])
-    sheet.held_out = held_out if held_out.any() else None
+        sheet = _with_patients(sheet, ids.tolist())
+    tests = np.concatenate([np.full(len(images), "test" in key) for key, images, _ in parts])
+    sheet.held_out = tests if tests.any() else None
     return _with_images(sheet, (Decoded(p) for _, images, _ in parts for p in images), shape)
 
 
@@ -143,11 +179,10 @@ def _labels(origin: str, values: NDArray[Any] | None, length: int) -> Sheet:
 
 
 def _with_images(sheet: Sheet, decoded: Iterable[Decoded], shape: ImageShape | None) -> Sheet:
-    kept, digests, sizes, patients = [], [], set(), list[str | int]()
-    for pixels, caveats, patient in decoded:
+    kept, digests, sizes = [], [], set()
+    for pixels, caveats in decoded:
         digests.append(digest_of(pixels.tobytes()))
         sizes.add(pixels.shape[:2])
-        patients.append(patient or len(patients))
         sheet.notes += [caveat for caveat in caveats if caveat not in sheet.notes]
         if shape or max(pixels.shape[:2]) > _MAX_DRAFT_SIDE:  # shrink now, to bound the memory
             size = shape or (1 if pixels.ndim == 2 else 3, _DRAFT_SIDE, _DRAFT_SIDE)
@@ -159,10 +194,6 @@ def _with_images(sheet: Sheet, decoded: Iterable[Decoded], shape: ImageShape | N
         shape = cast(ImageShape, (3 if any(p.ndim == 3 for p in kept) else 1, height, width))
     if sizes != {shape[1:]}:
         sheet.notes.append(f"Images are resized to {describe_image(shape)}.")
-    owners, distinct = pd.factorize(np.array(patients, dtype=object))
-    if len(distinct) < len(owners) and not any(map(holds_patient_ids, sheet.columns)):
-        sheet.notes.append("Some DICOM files are of one patient: give the labels a patient id.")
-        sheet.image_owners = owners if len(distinct) > 1 else None  # anonymisers give all one id
     sheet.images = np.stack([fitted(pixels, *shape) for pixels in kept])
     sheet.image_digests = np.array(digests, dtype=np.uint64)
     return sheet

@@ -1,28 +1,24 @@
-"""One image file as bare pixels. Nothing else of the file, and so no header tag, is returned."""
+"""One image file as bare pixels, with no header tag."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.lib.recfunctions import structured_to_unstructured
 
+from wardsum.data.readers.display import Decoded, Pixels, check_size, stretched, upright
 from wardsum.errors import WardsumError
 from wardsum.text import visible
-
-Pixels = NDArray[np.uint8]  # height and width, then 3 if in colour
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
 _DICOM = (".dcm", ".dicom", ".ima")
 _NIFTI = (".nii", ".nii.gz")
-_MAX_PIXELS = 80_000_000
+_TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
+_NIFTI_TO_DICOM_AXES = np.diag([-1, -1, 1])
 NEEDS_EXTRA = "Install the image readers: pip install 'wardsum[images]'."
-
-
-class Decoded(NamedTuple):
-    pixels: Pixels
-    caveats: tuple[str, ...] = ()
-    patient: str = ""  # only to tell that patients repeat; never kept
 
 
 def is_image(path: Path) -> bool:
@@ -35,12 +31,32 @@ def is_image(path: Path) -> bool:
         return file.read(132)[128:] == b"DICM"
 
 
+def patient_of(path: Path) -> str | None:
+    """DICOM's patient id, or empty if the file names none; None if it is no scan."""
+    if path.name.lower().endswith((*_PICTURES, *_NIFTI)):
+        return ""
+    with _reading(path):
+        from wardsum.data.readers.dicom import patient_of_scan
+
+        return patient_of_scan(path)
+
+
 def decode(path: Path) -> Decoded:
-    name = path.name.lower()
-    reader = _picture if name.endswith(_PICTURES) else _nifti if name.endswith(_NIFTI) else _dicom
+    with _reading(path):
+        if path.name.lower().endswith(_PICTURES):
+            return _picture(path)
+        if path.name.lower().endswith(_NIFTI):
+            return _nifti(path)
+        from wardsum.data.readers.dicom import read_dicom
+
+        return read_dicom(path)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):  # they quote header values
-            return reader(path)
+            yield
     except ImportError:
         raise WardsumError(f"Cannot read {visible(path.name)}.", NEEDS_EXTRA) from None
     except Exception as error:  # each decoder has its own errors for a damaged file
@@ -62,73 +78,41 @@ def fitted(pixels: Pixels, channels: int, height: int, width: int) -> Pixels:
     return pixels[None] if channels == 1 else pixels.transpose(2, 0, 1)
 
 
-def _check_size(*sides: int) -> None:
-    if np.prod(sides, dtype=float) > _MAX_PIXELS:
-        raise ValueError(f"it has more than {_MAX_PIXELS:,} pixels")
-
-
-def _stretched(values: NDArray[Any], window: tuple[float, float] | None = None) -> Pixels:
-    """By the image's own range or window, never by that of other patients' images."""
-    values = np.nan_to_num(np.asarray(values, dtype=np.float64), posinf=0, neginf=0)
-    low, high = window or (values.min(), values.max())
-    scaled = (values - low) * (255 / ((high - low) or 1))
-    return np.asarray(scaled.clip(0, 255).round(), dtype=np.uint8)
-
-
 def _picture(path: Path) -> Decoded:
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, TiffImagePlugin
 
+    caveats, white_is_zero = [], False
     with Image.open(path, formats=["PNG", "JPEG", "BMP", "TIFF"]) as stored:
-        _check_size(*stored.size)
+        check_size(*stored.size)
+        if isinstance(stored, TiffImagePlugin.TiffImageFile):
+            white_is_zero = stored.tag_v2.get(_TIFF_PHOTOMETRIC) == _WHITE_IS_ZERO
+            if stored.is_animated:
+                caveats.append("Of a TIFF file with several pages, only the first is used.")
         image = ImageOps.exif_transpose(stored)
-    if image.mode.startswith(("I", "F")):
-        return Decoded(_stretched(np.asarray(image)))
+    if image.mode.startswith(("I", "F")):  # Pillow inverts only the depths up to 8 bits itself
+        pixels = stretched(np.asarray(image))
+        return Decoded(~pixels if white_is_zero else pixels, tuple(caveats))
     pixels = np.asarray(image.convert("L" if image.mode in ("1", "L", "LA") else "RGB"))
     grey = pixels.ndim == 3 and (pixels == pixels[..., :1]).all()
-    return Decoded(pixels[..., 0] if grey else pixels)
-
-
-def _dicom(path: Path) -> Decoded:
-    import pydicom
-    from pydicom.pixels import processing, utils
-
-    tags = pydicom.dcmread(path, stop_before_pixels=True)
-    _check_size(tags.Rows, tags.Columns)
-    frames = int(tags.get("NumberOfFrames") or 1)
-    values = utils.pixel_array(path, index=frames // 2)
-    if tags.PhotometricInterpretation == "PALETTE COLOR":
-        values = processing.apply_color_lut(values, tags)[..., :3]
-    if values.ndim == 3:
-        pixels = values if values.dtype == np.uint8 else _stretched(values)
-    else:
-        window = None
-        if tags.get("WindowCenter") is not None and tags.get("WindowWidth"):
-            centre, width = (float(np.ravel(v)[0]) for v in (tags.WindowCenter, tags.WindowWidth))
-            window = centre - width / 2, centre + width / 2
-        pixels = _stretched(processing.apply_modality_lut(values, tags), window)
-        if tags.PhotometricInterpretation == "MONOCHROME1":  # 0 is white
-            pixels = ~pixels
-    caveats = ["Of a file with several frames, only the middle one is used."] * (frames > 1)
-    if tags.get("BurnedInAnnotation") == "YES":
-        caveats.append("Some images declare text in their pixels, which may name the patient.")
-    return Decoded(pixels, tuple(caveats), str(tags.get("PatientID") or ""))
+    return Decoded(pixels[..., 0] if grey else pixels, tuple(caveats))
 
 
 def _nifti(path: Path) -> Decoded:
     import nibabel
 
     volume: Any = nibabel.load(path)
-    _check_size(*volume.shape[:2])
-    if len(volume.shape) == 2:
-        return Decoded(_stretched(np.rot90(volume.dataobj[...])))
+    sides = (*volume.shape, 1)[:3]
+    axes, signs = nibabel.io_orientation(volume.affine).T  # type: ignore[no-untyped-call]
+    cut = sides.index(1) if 1 in sides else list(axes).index(2)
+    check_size(*np.delete(sides, cut))
     # Slicing the file's own axes reads one slice, where reorienting would read the volume.
-    axes, directions = nibabel.io_orientation(volume.affine).T  # type: ignore[no-untyped-call]
-    place: list[int | slice] = [slice(None, None, int(direction)) for direction in directions]
-    upward = list(axes).index(2)
-    size = volume.shape[upward]
-    _check_size(*np.delete(volume.shape[:3], upward))
-    place[upward] = size // 2 if directions[upward] > 0 else size - 1 - size // 2
-    plane = volume.dataobj[(*place, *[0] * (len(volume.shape) - 3))]
-    plane = plane if np.delete(axes, upward)[0] == 0 else plane.T
+    place: list[int | slice] = [slice(None)] * 3 + [0] * len(volume.shape)
+    place[cut] = sides[cut] // 2 if signs[cut] > 0 else (sides[cut] - 1) // 2
+    plane = volume.dataobj[tuple(place[: len(volume.shape)])]
+    pixels = structured_to_unstructured(plane)[..., :3] if plane.dtype.names else stretched(plane)
+    steps = np.delete((_NIFTI_TO_DICOM_AXES @ volume.affine[:3, :3]).T, cut, axis=0)
+    pixels = upright(pixels, *steps / np.linalg.norm(steps, axis=1, keepdims=True))
+    if plane.size == np.prod(volume.shape):
+        return Decoded(pixels)
     caveat = "Of a volume, only the middle axial slice (at the first time point) is used."
-    return Decoded(_stretched(np.rot90(plane)), (caveat,))
+    return Decoded(pixels, (caveat,))

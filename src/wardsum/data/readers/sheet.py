@@ -42,7 +42,6 @@ class Sheet:
     named: bool = True  # False if the file has no header and nothing gave one
     images: NDArray[np.uint8] | None = None
     image_digests: NDArray[np.uint64] | None = None
-    image_owners: NDArray[np.intp] | None = None  # DICOM's patients, numbered, for the draft alone
     held_out: NDArray[np.bool_] | None = None
     row_names: list[str] | None = None
     patient_id: str | None = None  # the column that a recipe knows to be the patient
