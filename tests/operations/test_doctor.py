@@ -1,9 +1,11 @@
 import shutil
 import socket
 import time
+from types import SimpleNamespace
 
 import pytest
 
+from tests.hosts import without_landlock
 from wardsum.datasite.agent.anchor import Anchor
 from wardsum.datasite.operations import doctor
 from wardsum.protocol import board
@@ -86,3 +88,29 @@ def test_a_tail_cut_together_with_its_head_file(member, failures, tmp_path):
     )
     shutil.copy(earlier, member.home)
     assert "rolled back" in failures()["audit"]
+
+
+@pytest.mark.parametrize(
+    ("mounts", "named"),
+    [
+        ([("above", "nfs4")], "nfs4"),
+        ([("home", "autofs"), ("home", "fuse.sshfs")], "sshfs"),
+        ([("home", "ext4"), ("above", "cifs")], None),
+        ([("beside", "nfs")], None),
+    ],
+)
+def test_a_home_on_a_network_file_system(member, failures, monkeypatch, mounts, named):
+    places = {"home": member.home, "above": member.home.parent, "beside": str(member.home)[:-1]}
+    table = [SimpleNamespace(mountpoint=str(places[place]), fstype=kind) for place, kind in mounts]
+    monkeypatch.setattr("psutil.disk_partitions", lambda all: table)
+    found = failures()
+    assert f"network file system ({named})" in found["disk"] if named else not found
+
+
+@pytest.mark.slow
+def test_a_machine_without_landlock_passes_and_is_told_what_it_lacks(member):
+    findings = {
+        found.check: found for found in without_landlock(lambda: doctor.examine(member.home))
+    }
+    assert all(found.ok for found in findings.values())
+    assert "scripts are refused" in findings["sandbox"].detail

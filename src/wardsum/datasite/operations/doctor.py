@@ -8,6 +8,8 @@ from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 
+import psutil
+
 from wardsum.datasite.agent.anchor import Anchor
 from wardsum.datasite.site import Site
 from wardsum.errors import WardsumError
@@ -16,12 +18,19 @@ from wardsum.protocol.party import Party
 from wardsum.protocol.wire import CLOCK_SKEW
 from wardsum.record import Record
 from wardsum.sandbox.choosing import site_sandbox
+from wardsum.sandbox.kernel import why_no_landlock
 from wardsum.text import counted
 
 # What one sandboxed run may write, and room for a large model's release.
 NEEDED_MIB = 256
 
 _RESTORE = "Run `wardsum site restore` with the latest backup."
+# SQLite's write-ahead log and the site's locks need a local disk. 9p is how WSL reaches Windows's.
+_NETWORK_FILE_SYSTEMS = (
+    *("9p", "afpfs", "afs", "beegfs", "ceph", "ceph-fuse", "cifs", "davfs", "gcsfuse"),
+    *("glusterfs", "gpfs", "juicefs", "lustre", "nfs", "nfs4", "rclone", "s3fs", "smb3", "smbfs"),
+    *("sshfs", "webdav"),
+)
 
 
 class Finding(Record):
@@ -48,6 +57,13 @@ def _finding(check: Callable[[], str]) -> Finding:
     except sqlite3.DatabaseError as error:
         cause, remedy = f"The database is damaged: {error}.", _RESTORE
     return Finding(check=check.__name__, ok=False, detail=cause, remedy=remedy)
+
+
+def _file_system(folder: Path) -> str:
+    """The kind that holds `folder`. Of two mounts in one place, the later hides the earlier."""
+    mounts = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
+    kinds = (mounts[place] for place in (folder, *folder.parents) if place in mounts)
+    return str(next(kinds, "")).removeprefix("fuse.")
 
 
 class _Doctor:
@@ -88,9 +104,21 @@ class _Doctor:
     def sandbox(self) -> str:
         with site_sandbox(self._home) as sandbox:
             sandbox.ready()
-        return "It starts, and a trial run could neither read a file nor open a socket."
+        sound = "It starts, and a trial run could neither read a file nor open a socket."
+        if not (why := why_no_landlock()):
+            return sound
+        return (
+            f"{sound} It has seccomp alone, so scripts are refused, and code has no files, no GPU "
+            f"and a fixed list of modules: {why}."
+        )
 
     def disk(self) -> str:
+        if (kind := _file_system(self._home.resolve())) in _NETWORK_FILE_SYSTEMS:
+            raise WardsumError(
+                f"{self._home} is on a network file system ({kind}), where the database and its "
+                "locks are not safe.",
+                "Stop the site, move the folder to a local disk, and name it with --home.",
+            )
         free = {}
         for folder in (self._home, Path(tempfile.gettempdir())):
             free[folder] = shutil.disk_usage(folder).free >> 20
