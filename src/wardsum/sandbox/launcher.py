@@ -32,7 +32,7 @@ _ENVIRONMENT = {
     # Otherwise each thread of a child would reserve 64 MiB of its address space.
     "MALLOC_ARENA_MAX": "1",
     # A waiting thread soon gives way. OpenMP's long spin is ruinous on a busy machine.
-    "GOMP_SPINCOUNT": "1000",
+    "GOMP_SPINCOUNT": "300",
 }
 # Isolated mode ignores PYTHONPATH and the user's site-packages, so the agent names its own.
 _BOOTSTRAP = (
