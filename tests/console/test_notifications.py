@@ -59,7 +59,16 @@ def test_a_webhook_gets_id_researcher_and_link_and_is_tried_again(monkeypatch, c
         first, second = received.get(timeout=60), received.get(timeout=60)
     text = f"{ENTRY.researcher} has sent request {ENTRY.id}. To review it: {LINK}"
     assert first == second
+    (attachment,) = first.pop("attachments")
+    assert attachment["contentType"] == "application/vnd.microsoft.card.adaptive"
+    assert attachment["content"] == {
+        "type": "AdaptiveCard",
+        "version": "1.2",
+        "body": [{"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": text}]}],
+        "actions": [{"type": "Action.OpenUrl", "title": "Open the console", "url": LINK}],
+    }
     assert first == {
+        "type": "message",
         "id": ENTRY.id,
         "researcher": ENTRY.researcher,
         "link": LINK,
@@ -67,6 +76,11 @@ def test_a_webhook_gets_id_researcher_and_link_and_is_tried_again(monkeypatch, c
         "text": text,
     }
     assert "503" in caplog.text and "secret-hook" not in caplog.text
+
+
+def test_slack_is_sent_no_card():
+    body = notifications._body(MESSAGE, "https://hooks.slack.com/services/T/B/X")
+    assert body == {**MESSAGE._asdict(), "text": MESSAGE.text}
 
 
 def test_a_stuck_endpoint_holds_up_neither_the_agent_nor_the_mail():

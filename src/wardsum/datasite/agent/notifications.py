@@ -23,6 +23,7 @@ from wardsum.protocol.party import Party
 
 _TIMEOUT_SECONDS, _PAUSES = 10, (0, 2, 30)
 _SMTP_PORTS = {"smtp": 587, "smtps": 465, "smtp+plain": 25}
+_SLACK_HOSTS = ("hooks.slack.com", "hooks.slack-gov.com")
 
 log = logging.getLogger("wardsum.notifications")
 
@@ -61,7 +62,7 @@ class Webhook:
             pool.request(
                 "POST",
                 self._url,
-                json={**message._asdict(), "text": message.text},
+                json=_body(message, self._url),
                 timeout=_TIMEOUT_SECONDS,
                 retries=False,
                 preload_content=False,  # The reply's body stays unread, however long or slow.
@@ -69,6 +70,24 @@ class Webhook:
         ):
             if not 200 <= reply.status < 300:
                 raise OSError(f"it answered with status {reply.status}")
+
+
+def _body(message: Message, url: str) -> dict[str, object]:
+    """Teams shows only a card. Its hosts keep changing, so all but Slack's are sent one."""
+    body: dict[str, object] = {**message._asdict(), "text": message.text}
+    if urlsplit(url).hostname in _SLACK_HOSTS:  # It has its own meaning for "attachments".
+        return body
+    # Unlike a TextBlock, a TextRun is never read as Markdown.
+    text = {"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": message.text}]}
+    button = {"type": "Action.OpenUrl", "title": "Open the console", "url": message.link}
+    card = {
+        "type": "AdaptiveCard",
+        "version": "1.2",
+        "body": [text],
+        "actions": [button] if message.link else [],
+    }
+    attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "content": card}
+    return body | {"type": "message", "attachments": [attachment]}
 
 
 class Mail:
