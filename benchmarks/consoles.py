@@ -14,14 +14,13 @@ from typing import Any
 
 import psutil
 from playwright.sync_api import Page, sync_playwright
+from wardsum.researcher.running.state import State
 
 from wardsum.demo.consortium import Consortium
 from wardsum.demo.owner import Owner
 from wardsum.demo.scenario import Scenario
-from wardsum.researcher.running.state import State
 from wardsum.researcher.running.store import Stored
-from wardsum.study.manifest import Request
-from wardsum.study.messages import REQUEST
+from wardsum.study.request import REQUEST, Request
 from wardsum.study.settings import Masks
 
 

@@ -16,7 +16,7 @@ from wardsum.crypto import ckks
 from wardsum.crypto.carriers import Integers
 from wardsum.crypto.fixed_point import signed, word_type
 from wardsum.crypto.masks import StudyKey
-from wardsum.study.layout import Layout
+from wardsum.study.stages import Layout
 
 SITES, IMAGES = 3, 1200
 

@@ -128,11 +128,11 @@ def flower(
     import torch
 
     from wardsum.bundled import bundled
-    from wardsum.learning.encoding import encode_features, encode_labels
-    from wardsum.learning.scaling import standardise
+    from wardsum.learning.encoding import encode_features
+    from wardsum.learning.methods.prepare.scaling import standardise
 
     x = np.concatenate([encode_features(task, table) for table in tables])
-    y = np.concatenate([encode_labels(task, table) for table in tables])
+    y = np.concatenate([task.outcome.encode(table.frame) for table in tables])
     held_out = np.concatenate([table.held_out for table in tables])
     sites = np.repeat(range(len(tables)), [len(table) for table in tables])
     x = standardise(x, np.nanmean(x[~held_out], 0), np.nanstd(x[~held_out], 0))

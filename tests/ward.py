@@ -1,5 +1,6 @@
 """Real sites in one process, with the test in the place of the researcher and the network."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import reduce
 
@@ -7,17 +8,19 @@ import numpy as np
 import pandas as pd
 
 import wardsum as ws
-from wardsum.datasite.agent.serving import open_gate
+from wardsum.crypto.fixed_point import signed
+from wardsum.crypto.masks import StudyKey
+from wardsum.datasite.agent.opening import open_gate
 from wardsum.datasite.site import Site
+from wardsum.learning.tensors import frame, unframe, unpack
 from wardsum.protocol.identity import Identity
 from wardsum.researcher.planning import plan as planning
 from wardsum.researcher.reporting.results import Result
-from wardsum.researcher.running.progress import Progress
+from wardsum.researcher.running.checkpoint import Checkpoint
 from wardsum.researcher.running.rounds import RoundLoop
-from wardsum.researcher.running.state import State
-from wardsum.study.manifest import Request
-from wardsum.study.messages import REQUEST, Call, ReleaseId
-from wardsum.study.tensors import frame
+from wardsum.study.acceptance import Acceptance
+from wardsum.study.messages import ReleaseId
+from wardsum.study.request import Request
 
 SCHEMA = """version = 1
 [columns.age]
@@ -89,10 +92,10 @@ class Ward:
         wanted = study(**changes)
         offers = self.offers(wanted.dataset)
         offers = {site: offers[site] for site in wanted.sites or offers}
-        return planning.plan(wanted, offers, self.researcher.card, self.cards)
+        return planning.plan(wanted, offers, self.researcher, self.cards)
 
     def file(self, terms):
-        request = Request.read(self.researcher.sign(REQUEST, terms.to_bytes()))
+        request = Request.sign(self.researcher, terms)
         for site in self.sites:
             if site.email in terms.members:
                 site.inbox.receive(request.signed, self.researcher.card)
@@ -118,28 +121,61 @@ class Submitted:
     def __post_init__(self):
         self.id, self.manifest = self.request.id, self.request.manifest
         self.sites = [site for site in self.ward.sites if site.email in self.manifest.members]
-        self.state = State.starting(self.manifest, self.plan.weights)
+        start = Checkpoint.starting(self.request, self.plan.weights)
+        self.loop = RoundLoop(start, self.plan.keys, self, lambda checkpoint: None)
+        self.seen = []  # each stage, with all that the researcher's keys open of its sum
 
     def acceptances(self):
         statuses = {s.email: s.inbox.status(s.inbox.entry(self.id)) for s in self.sites}
         return {email: status.acceptance for email, status in statuses.items() if status.acceptance}
 
-    def call(self, stage=0, round=1, attempt=0, fit=0, tensors=(), **changes):
-        release = ReleaseId(fit=fit, stage=stage, round=round, attempt=attempt)
-        usual = {"digest": self.request.digest, "cohort": tuple(self.acceptances().values())}
-        return frame(Call(release=release, **usual | changes), self.state.inputs() | dict(tensors))
+    def ready(self, method=None, part="sums"):
+        """Run it honestly until that method, by default the main one, is next."""
+        wanted = method or self.manifest.main.name, part
+        while (self.stage.method.name, self.stage.part) != wanted:
+            self.loop.attempt()
+        return self
+
+    @property
+    def stage(self):
+        return self.loop.checkpoint.course.stage
+
+    def call(self, tensors=(), **changes):
+        """The next call as the researcher's client would send it, but for the changes."""
+        checkpoint = self.loop.checkpoint
+        if not checkpoint.progress.cohort:
+            checkpoint = checkpoint.changed(cohort=tuple(self.acceptances().values()))
+            self.loop.checkpoint = checkpoint
+        release = {**checkpoint.course.next._asdict(), "attempt": checkpoint.progress.attempt}
+        release |= {name: changes.pop(name) for name in release if name in changes}
+        call, body = checkpoint.call(ReleaseId(**release))
+        return frame(call.changed(**changes), unpack(unframe(body)[1]) | dict(tensors))
+
+    def relayed(self):
+        """The tensors of the next call."""
+        return unpack(unframe(self.call())[1])
 
     def gate(self, site=None):
         return open_gate(site or self.ward.site, self.id, self.ward.sandbox)
 
-    def exchange(self, call, body, adder, size, patient):
+    def exchange(self, call, body, adder, size, last_try):
         called = [site for site in self.sites if site.email in {s.signer for s in call.cohort}]
-        return reduce(adder.add, [self.gate(site).release(body) for site in called])
+        payloads = [self.gate(site).release(body) for site in called]
+        self.seen.append((self.stage, self.opened(payloads, body, called)))
+        return reduce(adder.add, payloads)
+
+    def opened(self, payloads, body, sites):
+        """What the researcher's own keys make of these answers to the next call, without tags."""
+        keys, stage, accepted = self.plan.keys, self.stage, self.acceptances()
+        carrier = self.manifest.carriage.carrier(keys.carrier_secret)
+        words = carrier.unload(reduce(carrier.adder(stage.shape).add, payloads), stage.shape)
+        peers = [Acceptance.model_validate_json(accepted[site.email].body).key for site in sites]
+        StudyKey(keys.mask_secret).mask(words, peers, hashlib.sha256(body).digest())
+        return signed(words, stage.shape.bits)[: stage.headcount + 1]
 
     def forget(self, call):
         pass
 
     def run(self):
-        loop = RoundLoop(self.request, self.plan.keys, self, Progress(), self.state, lambda *_: 0)
-        loop.run()
-        return Result.of(self.request, loop.progress, self.state)
+        self.loop.run()
+        return Result.of(self.loop.checkpoint)

@@ -19,11 +19,11 @@ from wardsum.datasite.store.audit import Head
 from wardsum.datasite.store.records import AUDIT_HEAD
 from wardsum.demo.consortium import Hospital
 from wardsum.demo.scenario import Scenario
+from wardsum.learning.tensors import pack
 from wardsum.protocol.board import Unreachable
 from wardsum.protocol.identity import Signed
 from wardsum.protocol.wire import Receipt
 from wardsum.study.messages import ReleaseId
-from wardsum.study.tensors import pack
 
 from .machines import HUB, Machine, make_hub
 from .proxy import PORT, Message, Proxy, Reply

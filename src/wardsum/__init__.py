@@ -8,6 +8,14 @@ if TYPE_CHECKING:
     from wardsum.datasite.site import Site as Site
     from wardsum.errors import WardsumError as WardsumError
     from wardsum.learning import models as models
+    from wardsum.learning.methods.statistics.logistic import (
+        LogisticRegression as LogisticRegression,
+    )
+    from wardsum.learning.methods.statistics.survival import Survival as Survival
+    from wardsum.learning.methods.statistics.table_one import TableOne as TableOne
+    from wardsum.learning.methods.train.strategies import FedAdam as FedAdam
+    from wardsum.learning.methods.train.strategies import FedAvg as FedAvg
+    from wardsum.learning.methods.train.strategies import FedProx as FedProx
     from wardsum.learning.training import Data as Data
     from wardsum.learning.training import Round as Round
     from wardsum.learning.training import fit as fit
@@ -16,15 +24,9 @@ if TYPE_CHECKING:
     from wardsum.study.definition import training_function as training_function
     from wardsum.study.settings import CKKS as CKKS
     from wardsum.study.settings import DPSGD as DPSGD
-    from wardsum.study.settings import FedAdam as FedAdam
-    from wardsum.study.settings import FedAvg as FedAvg
-    from wardsum.study.settings import FedProx as FedProx
-    from wardsum.study.settings import LogisticRegression as LogisticRegression
     from wardsum.study.settings import Masks as Masks
     from wardsum.study.settings import Paillier as Paillier
     from wardsum.study.settings import Shares as Shares
-    from wardsum.study.settings import Survival as Survival
-    from wardsum.study.settings import TableOne as TableOne
     from wardsum.study.settings import UpdateNoise as UpdateNoise
     from wardsum.study.trained import TrainedModel as TrainedModel
 
@@ -40,16 +42,14 @@ _HOMES = {
         "CKKS",
         "Shares",
         "DPSGD",
-        "FedAdam",
-        "FedAvg",
-        "FedProx",
         "Masks",
         "Paillier",
         "UpdateNoise",
-        "LogisticRegression",
-        "Survival",
-        "TableOne",
     ],
+    "learning.methods.statistics.logistic": ["LogisticRegression"],
+    "learning.methods.statistics.survival": ["Survival"],
+    "learning.methods.statistics.table_one": ["TableOne"],
+    "learning.methods.train.strategies": ["FedAdam", "FedAvg", "FedProx"],
     "study.trained": ["TrainedModel"],
 }
 __all__ = ["models", *(name for names in _HOMES.values() for name in names)]

@@ -13,7 +13,7 @@ from wardsum.data import public
 from wardsum.data.public import PUBLIC_SETS, public_set, table_to_csv
 from wardsum.data.table import load_table
 from wardsum.errors import WardsumError
-from wardsum.learning.encoding import encode_features, encode_labels
+from wardsum.learning.encoding import encode_features
 from wardsum.learning.task import resolve_task
 
 # Rows at each site and in each class, as the publishers count them.
@@ -37,7 +37,7 @@ def test_each_set_loads_and_encodes(name, request, tmp_path):
         request.getfixturevalue("public_data")
     tables = chosen.load()
     task = resolve_task({"site": tables[0].schema}, chosen.label)
-    labels = np.concatenate([encode_labels(task, table) for table in tables])
+    labels = np.concatenate([task.outcome.encode(table.frame) for table in tables])
     assert (list(map(len, tables)), np.bincount(labels).tolist()) == COUNTS[name]
     some = tables[-1].take(range(50))
     assert encode_features(task, some).shape == (50, *task.input_shape)

@@ -6,11 +6,11 @@ import pytest
 
 from wardsum.data import table as table_module
 from wardsum.data.public import table_to_csv
+from wardsum.data.rows.frames import frame_from_bytes, frame_to_bytes
 from wardsum.data.schema import Column, Schema
 from wardsum.data.schema.mock import mock_table
 from wardsum.data.table import load_table, read_clean, write_clean
 from wardsum.errors import WardsumError
-from wardsum.learning.encoding import frame_from_bytes, frame_to_bytes
 
 
 @pytest.fixture

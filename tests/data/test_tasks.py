@@ -7,7 +7,6 @@ from wardsum.data.table import load_table
 from wardsum.errors import WardsumError
 from wardsum.learning.encoding import (
     encode_features,
-    encode_labels,
     load_for_prediction,
     passes_filter,
     select_rows,
@@ -53,7 +52,7 @@ def test_inputs_come_from_the_schema_and_each_row_alone(table):
 )
 def test_an_unknown_outcome_is_never_a_class(label, labels, table):
     task = task_of(label)
-    assert encode_labels(task, table).tolist() == labels
+    assert task.outcome.encode(table.frame).tolist() == labels
     assert select_rows(task, table).tolist() == [label >= 0 for label in labels]
     assert task.outcome.column not in task.features
 
@@ -139,7 +138,7 @@ def test_prediction_takes_one_row_a_mapping_and_the_filter(write):
     table = load_for_prediction(task, write("months,sex\n900,M\n"), mapping)
     assert encode_features(task, table).tolist() == [[0.5]]
     assert passes_filter(task, table).tolist() == [False]
-    assert encode_labels(task, table).tolist() == [-1]
+    assert task.outcome.encode(table.frame).tolist() == [-1]
 
 
 @pytest.mark.parametrize(

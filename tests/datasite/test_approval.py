@@ -8,12 +8,17 @@ from syft_job import JobClient, SyftJobConfig
 
 import wardsum as ws
 from tests.ward import add_patients, patients
-from wardsum.datasite.release.releases import Refused
+from wardsum.datasite.release.refusals import Refused
 from wardsum.datasite.store.requests import Held
 from wardsum.errors import WardsumError
+from wardsum.learning.methods.method import Rules
 from wardsum.protocol.identity import Forged, Identity
-from wardsum.study.messages import ACCEPTANCE, REQUEST, Acceptance
+from wardsum.study.acceptance import Acceptance
+from wardsum.study.carriers import InShares, Unmasked
+from wardsum.study.manifest import Attendance
 from wardsum.study.policy import Policy
+from wardsum.study.request import REQUEST
+from wardsum.study.splits import KeptOut
 
 
 def syft_job(site, study):
@@ -44,9 +49,9 @@ def test_the_default_policy_approves_nothing_and_nothing_runs_before_approval(wa
 
 def test_reviewing_runs_none_of_the_code(ward, tmp_path):
     manifest = ward.plan().manifest
-    source = f"open({str(tmp_path / 'ran')!r}, 'w')\n{manifest.code.source}"
-    code = manifest.code.model_copy(update={"source": source})
-    request = ward.file(manifest.model_copy(update={"code": code}))
+    source = f"open({str(tmp_path / 'ran')!r}, 'w')\n{manifest.source}"
+    code = manifest.model.code.model_copy(update={"source": source})
+    request = ward.file(manifest.model_copy(update={"model": manifest.model.changed(code=code)}))
     assert "open(" in ward.site.review(request.id).code
     assert not ward.site.try_request(request.id).passed
     assert not (tmp_path / "ran").exists()
@@ -64,16 +69,16 @@ def test_revoking_stops_even_a_repeat_and_erases_the_key(ward):
 
 
 def test_revoking_during_a_run_lets_nothing_out(ward):
-    study = ward.approved()
-    gate, call = study.gate(), study.call()
-    update = gate.runs.update
-    gate.runs.update = lambda *given: (ward.site.revoke(study.id), update(*given))[1]
+    study = ward.approved().ready()
+    gate, call, before = study.gate(), study.call(), ward.site.progress(study.id)
+    begin = gate.measurer.begin
+    gate.measurer.begin = lambda *given: (ward.site.revoke(study.id), begin(*given))[1]
     with pytest.raises(Held):
         gate.release(call)
-    assert ward.site.progress(study.id) == 0
+    assert ward.site.progress(study.id) == before
 
 
-@pytest.mark.parametrize("beyond", [{"round": 3}, {"attempt": 5}, {"stage": 2}, {"fit": 1}])
+@pytest.mark.parametrize("beyond", [{"round": 3}, {"attempt": 5}, {"stage": 5}, {"fit": 1}])
 def test_no_call_goes_past_the_approved_plan(ward, beyond):
     study = ward.approved()
     with pytest.raises(Refused, match="approved"):
@@ -81,19 +86,24 @@ def test_no_call_goes_past_the_approved_plan(ward, beyond):
 
 
 def test_retries_count_against_the_plan(ward):
-    study = ward.approved()
-    gate = study.gate()
-    for round, attempt in [(1, 0), (1, 1), (1, 2), (2, 0), (2, 1), (2, 2)]:
-        gate.release(study.call(round=round, attempt=attempt))
+    study = ward.approved().ready()
+    for attempt in range(3):
+        for site in ward.sites:
+            study.gate(site).release(study.call(attempt=attempt))
+    study.loop.checkpoint = study.loop.checkpoint.changed(attempt=2)
+    study.loop.attempt()
+    gate = study.ready().gate()
+    for attempt in range(3):
+        gate.release(study.call(attempt=attempt))
     with pytest.raises(Refused, match="past the approved"):
-        gate.release(study.call(round=2, attempt=3))
+        gate.release(study.call(attempt=3))
 
 
 def test_a_round_repeats_its_bytes_and_refuses_other_weights(ward):
     study = ward.approved(privacy=ws.DPSGD(epsilon=1))
     first = study.gate().release(study.call())
     assert study.gate().release(study.call()) == first
-    other = {"model/bias": study.state.tensors["model/bias"] + 1}
+    other = {"bias": study.relayed()["bias"] + 1}
     with pytest.raises(Refused, match="different input"):
         study.gate().release(study.call(tensors=other))
 
@@ -133,7 +143,7 @@ def test_another_sites_approval_cannot_be_forged(ward):
     forger = Identity.generate(victim.signer, "Site", "site")
     body = Acceptance(digest=study.request.digest, key=bytes(range(32))).to_bytes()
     with pytest.raises(Refused, match="does not match the key"):
-        study.gate().release(study.call(cohort=(*honest, forger.sign(ACCEPTANCE, body))))
+        study.gate().release(study.call(cohort=(*honest, forger.sign("study acceptance", body))))
 
 
 def test_the_cohort_cannot_shrink_repeat_or_borrow(ward):
@@ -163,9 +173,14 @@ def test_an_unpinned_member_is_refused_at_intake_and_in_every_round(ward):
 @pytest.mark.parametrize(
     ("change", "why"),
     [
-        ({"encryption": "none"}, "neither masked nor noised"),
-        ({"min_sites": 2}, "3 sites in every sum"),
-        ({"kept_out": "data@site1.example"}, "3 sites in every sum"),
+        ({"carriage": Unmasked()}, "neither masked nor noised"),
+        (
+            {"attendance": Attendance(min_sites=2, sites_per_round=3, patience=1)},
+            "3 sites in every sum",
+        ),
+        ({"split": KeptOut(site="data@site1.example")}, "3 sites in every sum"),
+        ({"rules": Rules(min_cell=4, min_patients=10)}, "5 patients in every figure"),
+        ({"rules": Rules(min_cell=5, min_patients=9)}, "10 in every step"),
         ({"expires": datetime(2200, 1, 1, tzinfo=UTC)}, "365 days"),
         ({"dataset": "other"}, "no dataset"),
     ],
@@ -291,11 +306,11 @@ def test_pinned_starting_weights_are_enforced(ward, tmp_path):
     save_file({"bias": np.array([1, 2], np.float32)}, tmp_path / "start.safetensors")
     study = ward.approved(starting_weights=tmp_path / "start.safetensors")
     with pytest.raises(Refused, match="approved weights"):
-        study.gate().release(study.call(tensors={"model/bias": np.zeros(2, np.float32)}))
+        study.gate().release(study.call(tensors={"bias": np.zeros(2, np.float32)}))
     assert study.run().metrics
 
 
 def test_a_study_cannot_make_a_site_dial_an_address_that_it_has_not_joined(ward):
     urls = tuple(f"https://auxiliary-{number}.example" for number in range(3))
-    terms = ward.plan().manifest.model_copy(update={"encryption": "shares", "auxiliaries": urls})
+    terms = ward.plan().manifest.model_copy(update={"carriage": InShares(auxiliaries=urls)})
     assert "has not joined" in ward.site.inbox.entry(ward.file(terms).id).reason

@@ -5,12 +5,12 @@ import socket
 
 import pytest
 
-from wardsum.datasite.release.releases import RunFailed
+from wardsum.datasite.release.refusals import RunFailed
 from wardsum.study.policy import Policy
 
 
 def run(ward, train):
-    study = ward.approved(train=train)
+    study = ward.approved(train=train).ready()
     try:
         outcome = study.gate().release(study.call())
     except RunFailed as failure:
@@ -107,7 +107,7 @@ def test_only_finite_tensors_of_the_approved_shapes_pass(ward, train):
 
 
 def test_a_failure_is_a_release_and_cannot_be_tried_again(ward):
-    study = ward.approved(train=not_finite)
+    study = ward.approved(train=not_finite).ready()
     for _ in range(2):
         with pytest.raises(RunFailed):
             study.gate().release(study.call())
@@ -118,20 +118,12 @@ def test_code_sees_only_the_studys_columns_and_training_rows(ward):
     def train(model, data, round):
         print(list(data.frame), len(data), data.frame["age"].min())
 
-    study = ward.approved(train=train, features=["marker"], where="age >= 50", holdout=0.1)
-    study.gate().release(study.call())
+    study = ward.approved(train=train, features=["marker"], where="age >= 50", holdout=0.4)
+    study.ready("evaluate")
     *_, columns, rows, youngest = ward.site.journal(study.id).read().split("\n")[1].rsplit(" ", 2)
     eligible = (ward.site.datasets.table("clinic").frame["age"] >= 50).sum()
     assert columns == "['marker', 'ill', 'age']"
     assert int(youngest) >= 50
-    study.gate().release(study.call(stage=1))
     gate = study.gate()
-    gate.release(study.call(stage=1, round=2))
-    assert int(rows) + gate.runs.own_counts[:2].sum() == eligible
-
-
-def test_too_few_patients_release_nothing(ward):
-    study = ward.approved(where="age > 87")
-    with pytest.raises(RunFailed) as failure:
-        study.gate().release(study.call())
-    assert failure.value.category == "too-few-patients"
+    gate.release(study.call())
+    assert int(rows) + gate.measurer.runs.own_metrics().rows == eligible

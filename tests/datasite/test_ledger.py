@@ -9,7 +9,7 @@ import pytest
 
 import wardsum as ws
 from tests.ward import add_patients, patients
-from wardsum.datasite.release.releases import Refused
+from wardsum.datasite.release.refusals import Refused
 from wardsum.datasite.site import Site
 from wardsum.errors import WardsumError
 from wardsum.study import cost

@@ -9,17 +9,17 @@ import pytest
 import torch
 
 import wardsum as ws
-from tests.datasite.test_sums import opened
 from tests.ward import add_patients, patients
 from wardsum.datasite.release import gate as gate_module
+from wardsum.datasite.release.following import Follower
+from wardsum.datasite.release.measuring import Measurer
 from wardsum.datasite.release.releases import Releases
-from wardsum.datasite.release.runs import Runs
 from wardsum.datasite.store.audit import Audit
+from wardsum.datasite.store.checkpoints import Checkpoints
 from wardsum.datasite.store.database import Database
 from wardsum.learning.rows import Rows
 from wardsum.privacy.audit import epsilon_lower_bound
 from wardsum.study import cost
-from wardsum.study.layout import Layout
 
 TRIALS = 30  # Enough for a perfect attack to show ε > 2.
 
@@ -52,8 +52,8 @@ def test_real_releases_carry_the_calibrated_noise(ward, privacy, sites_of_noise)
     study = ward.approved(
         model=wide, train=None if is_dp_sgd else unchanged, privacy=privacy, rounds=1
     )
-    body, stage = study.call(), study.manifest.training
-    total = opened(study, [study.gate(site).release(body) for site in ward.sites], body, ward.sites)
+    body, stage = study.call(), study.stage
+    total = study.opened([study.gate(site).release(body) for site in ward.sites], body, ward.sites)
     noise = total[:-3]  # Only the last bias has a gradient.
     if is_dp_sgd:
         one = get_sigma_gaussian(1, 1e-5) * privacy.local_steps**0.5
@@ -75,7 +75,7 @@ def test_each_site_can_have_its_own_epsilon(ward):
 def test_every_fold_is_counted(ward):
     single, folded = (ward.plan(privacy=ws.DPSGD(epsilon=1), folds=k).manifest for k in (None, 4))
     assert cost.epsilon(folded, ward.site.email) == pytest.approx(1, rel=2e-3)
-    assert folded.training.multiplier > 2 * single.training.multiplier
+    assert folded.privacy.noise["train"].multiplier > 2 * single.privacy.noise["train"].multiplier
 
 
 def test_a_patients_shard_and_fold_depend_on_nobody_else(ward):
@@ -85,8 +85,8 @@ def test_a_patients_shard_and_fold_depend_on_nobody_else(ward):
             Rows.of(task, table, b"key"),
             Rows.of(task, table.take(np.arange(59, 0, -2)), b"key"),
         )
-        assert (some.draws == everyone.draws[59:0:-2]).all()
-        assert (some.lots == everyone.lots[59:0:-2]).all()
+        assert (some.random_bits == everyone.random_bits[59:0:-2]).all()
+        assert (some.split_points == everyone.split_points[59:0:-2]).all()
 
 
 def huge(model, data, round):
@@ -133,12 +133,16 @@ def attack(ward, canary_rows=1, **settings):
 
     def observe(rows):
         database = Database(None)
-        runs = Runs(
-            study.manifest, real.site, rows, ward.sandbox, ward.site.policy, print, lambda _: 0
+        runs = replace(real.measurer.runs, log=print, sleep=lambda _: 0)
+        gate = replace(
+            real,
+            follower=Follower(study.request, Checkpoints(database, study.id)),
+            measurer=Measurer(rows, runs),
+            releases=Releases(database, Audit(database, bytes(32)), study.id),
+            permit=lambda: None,
         )
-        releases = Releases(database, Audit(database, bytes(32)), study.id)
-        payload = replace(real, runs=runs, releases=releases, permit=lambda: None).release(body)
-        return opened(study, [payload], body, [ward.site])[-3]
+        payload = gate.release(body)
+        return study.opened([payload], body, [ward.site])[-3]
 
     inside, outside = (
         Rows.of(study.manifest.task, t, b"key") for t in (table, table.take(np.arange(12)))
@@ -209,5 +213,4 @@ def test_a_release_waits_for_its_deadline_however_soon_the_code_ends(ward):
 def test_with_noise_no_failure_depends_on_the_data(ward):
     for settings in (update_noise(crash_on_canary, 0.05), dp_sgd(ws.models.Logistic)):
         study = ward.approved(where="age > 99", **settings)
-        for stage, layout in enumerate(Layout(study.manifest, s) for s in study.manifest.stages):
-            assert len(study.gate().release(study.call(stage=stage))) >= 4 * layout.size
+        assert len(study.run().history) == study.request.planned_releases

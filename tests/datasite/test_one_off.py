@@ -3,7 +3,7 @@ import pytest
 from tests.hosts import without_landlock
 from wardsum.errors import WardsumError
 from wardsum.researcher.planning import plan as planning
-from wardsum.study.manifest import OneOff
+from wardsum.study.terms import Script
 
 SCRIPT = """
 import json, os
@@ -20,7 +20,7 @@ with open("outputs/result.json", "w") as file:
 def ask(ward, source=SCRIPT):
     said = {"name": "count", "purpose": "", "ethics_ref": "", "dataset": "clinic"}
     terms = planning.terms_of(ward.researcher.card, ward.cards, ward.offers(), 1, **said)
-    return ward.file(OneOff(**dict(terms), source=source)).id
+    return ward.file(Script(**dict(terms), source=source)).id
 
 
 def test_a_plain_syft_script_runs_and_its_files_wait_for_the_owner(ward):

@@ -1,29 +1,11 @@
 """The researcher gets the cohort's exact sum, and no single site's part."""
 
-import hashlib
-from functools import reduce
-
 import numpy as np
 import pytest
 import torch
 
 import wardsum as ws
 from tests.ward import Ward, add_patients, patients
-from wardsum.crypto.fixed_point import signed
-from wardsum.crypto.masks import StudyKey
-from wardsum.study.layout import Layout, carrier_for
-from wardsum.study.messages import Acceptance
-
-
-def opened(study, payloads, body, sites, stage=0):
-    """What the researcher's own keys make of these payloads."""
-    keys, layout = study.plan.keys, Layout(study.manifest, study.manifest.stages[stage])
-    carrier = carrier_for(study.manifest, keys.carrier_secret)
-    words = carrier.unload(reduce(carrier.adder(layout.shape).add, payloads), layout.shape)
-    accepted = study.acceptances()
-    peers = [Acceptance.model_validate_json(accepted[site.email].body).key for site in sites]
-    StudyKey(keys.mask_secret).mask(words, peers, hashlib.sha256(body).digest())
-    return signed(words, layout.shape.bits)
 
 
 def unchanged(model, data, round):
@@ -32,22 +14,21 @@ def unchanged(model, data, round):
 
 @pytest.mark.parametrize("count", [1, 2])
 def test_the_researchers_keys_open_no_part_of_the_cohort(ward, count):
-    study = ward.approved(train=unchanged, model=ws.models.MLP, encryption=ws.Paillier())
+    study = ward.approved(train=unchanged, model=ws.models.MLP, encryption=ws.Paillier()).ready()
     body = study.call()
     payloads = [study.gate(site).release(body) for site in ward.sites]
-    assert not opened(study, payloads, body, ward.sites)[:-1].any()
-    part = opened(study, payloads[:count], body, ward.sites[:count]) / 2**27
+    assert not study.opened(payloads, body, ward.sites)[:-1].any()
+    part = study.opened(payloads[:count], body, ward.sites[:count]) / 2**27
     assert part.std() == pytest.approx(3**-0.5, rel=0.05)
 
 
-def test_sending_sites_different_models_yields_garbage(ward):
-    study = ward.approved(train=unchanged, model=ws.models.MLP)
-    name = "model/1.bias"
-    body, other = study.call(), study.call(tensors={name: study.state.tensors[name] + 1})
+def test_sending_sites_different_calls_yields_garbage(ward):
+    study = ward.approved(train=unchanged, model=ws.models.MLP).ready()
+    body, other = study.call(), study.call(attempt=1)
     payloads = [
         study.gate(site).release(b) for site, b in zip(ward.sites, [body, body, other], strict=True)
     ]
-    assert opened(study, payloads, body, ward.sites).std() > 2**25
+    assert study.opened(payloads, body, ward.sites).std() > 2**25
 
 
 @pytest.mark.parametrize("size", [1e-4, 1, 1e3])
@@ -71,16 +52,14 @@ def test_an_overflowing_site_spoils_the_tensor_rather_than_drop_out_of_it(ward):
     def train(model, data, round):
         model.weight.data += 1e3
 
-    study = ward.approved(train=train)
+    study = ward.approved(train=train).ready()
     body = study.call()
-    values = opened(
-        study, [study.gate(site).release(body) for site in ward.sites], body, ward.sites
-    )
+    values = study.opened([study.gate(site).release(body) for site in ward.sites], body, ward.sites)
     assert list(values[-3:]) == [3, 0, 3]
     assert np.abs(values[:10]).min() > 100
 
 
-@pytest.mark.parametrize(("agreeing", "shown"), [(0, 0), (2, 2), (3, 0), (4, 4)])
+@pytest.mark.parametrize(("agreeing", "shown"), [(0, 0), (1, 1), (2, 0), (3, 0), (4, 4)])
 def test_a_sites_figures_show_only_if_it_agrees(tmp_path, site_sandbox, agreeing, shown):
     ward = Ward(tmp_path, site_sandbox, sites=4)
     study = ward.submit(site_figures=True, rounds=1, holdout=0.5)
@@ -91,10 +70,6 @@ def test_a_sites_figures_show_only_if_it_agrees(tmp_path, site_sandbox, agreeing
     assert (sum(m.rows for m in result.site_metrics.values()) == result.metrics.rows) == (
         shown == 4
     )
-    body = study.call(stage=1, attempt=1)
-    payloads = [study.gate(site).release(body) for site in ward.sites]
-    blocks = opened(study, payloads, body, ward.sites, 1)[:-1].reshape(5, -1)
-    assert blocks[1:].any(axis=1).sum() == shown
 
 
 def test_a_site_kept_out_is_judged_and_does_not_train(tmp_path, site_sandbox):
@@ -135,4 +110,4 @@ def test_frozen_layers_stay_out_of_the_upload(ward):
         frozen = torch.nn.BatchNorm1d(inputs).requires_grad_(False)
         return torch.nn.Sequential(frozen, torch.nn.Linear(inputs, classes))
 
-    assert ward.plan(model=model).manifest.training.tensors == ("1.weight", "1.bias")
+    assert ward.plan(model=model).manifest.main.tensors == ("1.weight", "1.bias")

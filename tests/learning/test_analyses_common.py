@@ -5,17 +5,17 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from wardsum.learning.methods.prepare.imputation import Medians, Regression
 
 from wardsum.data.schema import Column, Schema
 from wardsum.data.table import Table
 from wardsum.errors import WardsumError
-from wardsum.learning.analyses import limits
-from wardsum.learning.analyses.logistic import LogisticRegression
-from wardsum.learning.analyses.survival import Survival
-from wardsum.learning.analyses.table_one import TableOne
-from wardsum.learning.encoding import encode_features, encode_labels, passes_filter, select_rows
-from wardsum.learning.imputation import Medians, Regression
-from wardsum.learning.summation import Sample
+from wardsum.learning.encoding import encode_features, passes_filter, select_rows
+from wardsum.learning.methods import limits
+from wardsum.learning.methods.method import Sample
+from wardsum.learning.methods.statistics.logistic import LogisticRegression
+from wardsum.learning.methods.statistics.survival import Survival
+from wardsum.learning.methods.statistics.table_one import TableOne
 from wardsum.learning.task import resolve_task
 
 UNIT = 2**30
@@ -60,7 +60,7 @@ def sample_of(task, frame, min_cell=0, weights=None):
     passes, chosen = passes_filter(task, table), select_rows(task, table)
     excluded = int(weights[~passes].sum()), int(weights[passes & ~chosen].sum())
     table = table.take(chosen)
-    x, y = encode_features(task, table), encode_labels(task, table)
+    x, y = encode_features(task, table), task.outcome.encode(table.frame)
     return Sample(x, y, table.frame, weights[chosen], UNIT, excluded, min_cell)
 
 

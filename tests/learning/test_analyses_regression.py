@@ -7,9 +7,9 @@ from statsmodels.discrete.discrete_model import Logit
 from tests.learning.test_analyses_common import UNIT, analyse, cohort, sample_of, task_of
 from wardsum.data.public import public_set
 from wardsum.data.schema import Column
-from wardsum.learning.analyses.curves import time_grid
-from wardsum.learning.analyses.logistic import LogisticRegression
-from wardsum.learning.analyses.survival import Survival
+from wardsum.learning.methods.statistics.curves import time_grid
+from wardsum.learning.methods.statistics.logistic import LogisticRegression
+from wardsum.learning.methods.statistics.survival import Survival
 from wardsum.learning.task import resolve_task
 
 COVARIATES = ["age", "marker", "arm", "grade"]

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from tests.learning.test_analyses_common import analyse, cohort, sample_of, task_of
 from wardsum.data.schema import Column
-from wardsum.learning.analyses.suppression import least_cell, lower_bounds
-from wardsum.learning.analyses.table_one import TableOne
+from wardsum.learning.methods.statistics.suppression import least_cell, lower_bounds
+from wardsum.learning.methods.statistics.table_one import TableOne
 
 
 def describe(task, frames, by=None, min_cell=5, noise=0.0):

@@ -7,8 +7,8 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 from wardsum.errors import WardsumError
-from wardsum.learning.forest import LARGEST_SIZE, Forest
-from wardsum.learning.summation import Sample
+from wardsum.learning.methods.method import Sample
+from wardsum.learning.methods.trees.forest import LARGEST_SIZE, Forest
 
 UNIT = 8
 

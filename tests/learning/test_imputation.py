@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from wardsum.learning.methods.prepare.imputation import Medians, Regression
 
 from tests.learning.test_analyses_common import UNIT, hostile, run
-from wardsum.learning.imputation import Medians, Regression
-from wardsum.learning.summation import Sample
+from wardsum.learning.methods.method import Sample
 
 
 def sites(x):

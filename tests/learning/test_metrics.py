@@ -3,9 +3,9 @@ import pytest
 from scipy.stats import beta
 from sklearn import metrics as reference
 
-from wardsum.learning.diagnostics import Diagnosis, accuracy
-from wardsum.learning.metrics import Tally, probabilities
-from wardsum.learning.scaling import Moments
+from wardsum.learning.methods.prepare.scaling import Moments
+from wardsum.learning.outcomes.diagnostics import Diagnosis, accuracy
+from wardsum.learning.outcomes.tally import Tally, probabilities
 
 
 def judged(classes, rows=3000):

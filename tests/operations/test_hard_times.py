@@ -12,8 +12,8 @@ import pytest
 from wardsum.datasite.site import Site
 from wardsum.errors import WardsumError
 from wardsum.researcher.planning.plan import terms_of
-from wardsum.study.manifest import OneOff
-from wardsum.study.messages import REQUEST
+from wardsum.study.request import REQUEST
+from wardsum.study.terms import Script
 
 READER = "group@university.example"
 
@@ -174,7 +174,7 @@ def test_a_scripts_released_files_wait_while_the_site_is_paused(consortium, memb
     email = researcher.party.card.email
     offers = {member.email: member.datasets.catalogs([email])[email].offers[0]}
     cards = {member.email: member.party.card}
-    terms = OneOff(**dict(terms_of(researcher.party.card, cards, offers, 1, **said)), source=source)
+    terms = Script(**dict(terms_of(researcher.party.card, cards, offers, 1, **said)), source=source)
     signed = researcher.party.identity.sign(REQUEST, terms.to_bytes())
     request = member.approve(member.inbox.receive(signed, researcher.party.card).id).id
     member.scripts.run(request, site_sandbox)

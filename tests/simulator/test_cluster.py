@@ -10,8 +10,8 @@ import pytest
 import wardsum as ws
 from tests.ward import patients, study
 from wardsum.errors import WardsumError
+from wardsum.learning.tensors import pack
 from wardsum.simulator.cluster import cluster, ray
-from wardsum.study.tensors import pack
 
 
 @pytest.fixture(scope="module")

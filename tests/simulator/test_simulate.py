@@ -186,7 +186,7 @@ def test_patients_stay_whole_however_sites_are_made(clinic):
     for split in ("even", "skewed"):
         dealt = everyone.dealt(task, 5, split, 0)
         rows = dealt.table.frame.assign(
-            id=dealt.table.patient_ids, site=dealt.sites, lot=dealt.lots
+            id=dealt.table.patient_ids, site=dealt.sites, lot=dealt.split_points
         )
         assert (rows.groupby("id")[["site", "lot"]].nunique() == 1).all(axis=None)
         shares[split] = (rows["ill"] == "yes").groupby(rows["site"]).mean().std()

@@ -9,11 +9,11 @@ from hypothesis.extra import numpy as arrays
 import wardsum as ws
 from tests.ward import Ward
 from wardsum.errors import WardsumError
+from wardsum.learning.tensors import TensorSpec, byte_limit, frame, unframe, unpack
 from wardsum.protocol.identity import Signed
-from wardsum.study.manifest import Request, TensorSpec
 from wardsum.study.messages import Closing, Outputs
 from wardsum.study.policy import Policy
-from wardsum.study.tensors import byte_limit, frame, unframe, unpack
+from wardsum.study.request import Request
 from wardsum.text import inert, visible
 
 TENSORS = st.dictionaries(
@@ -53,7 +53,7 @@ def test_a_changed_manifest_is_filed_or_refused_and_never_breaks_the_site(planne
     ward, fields = planned[0], json.loads(json.dumps(planned[1]))
     holder, key = (
         fields,
-        data.draw(st.sampled_from(["stages", "privacy", "cohort", "fits", *fields])),
+        data.draw(st.sampled_from(["methods", "privacy", "cohort", "split", *fields])),
     )
     while isinstance(inner := holder[key], dict | list) and inner:
         holder, key = (

@@ -19,8 +19,8 @@ from wardsum.demo.consortium import Consortium
 from wardsum.errors import WardsumError
 from wardsum.researcher.running.store import Stored
 from wardsum.researcher.running.watching import Watcher
-from wardsum.study.layout import Layout, carrier_for
 from wardsum.study.messages import Acceptance
+from wardsum.study.stages import Layout, carrier_for
 
 STUDY = """
 import torch

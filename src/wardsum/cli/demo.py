@@ -110,11 +110,8 @@ def _stay(consortium: "Consortium") -> None:
 
 def _exact_figures(consortium: "Consortium", result: "Result") -> dict[str, Any]:
     """With noise a researcher sees noised counts. The demo can also add up the owners' own."""
-    from wardsum.learning.metrics import Tally
-    from wardsum.researcher.reporting.results import figures
-
     own = [metrics for site in consortium.sites if (metrics := site.journal(result.id).figures())]
     if not (own and result.manifest.privacy):
         return {}
-    tally = Tally.fine(len(result.manifest.task.classes))
-    return {**figures(tally.pooled(own)), "released": figures(result.metrics)}
+    exact = result.manifest.task.outcome.pooled(own)
+    return {**result.figures(exact), "released": result.figures(result.metrics)}

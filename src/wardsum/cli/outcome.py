@@ -9,8 +9,6 @@ from wardsum.text import counted
 if TYPE_CHECKING:
     from wardsum.researcher.reporting.results import Result
 
-_FIGURES = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy", "auc": "AUC"}
-
 
 def described(result: "Result", summary: Mapping[str, Any]) -> str:
     if findings := result.analysis:
@@ -28,13 +26,13 @@ def described(result: "Result", summary: Mapping[str, Any]) -> str:
         **{f"ε = {point['epsilon']:g}": point for point in summary.get("curve", ())},
     }
     cells = [
-        [name, *("-" if row[key] is None else f"{row[key]:.3f}" for key in _FIGURES)]
+        [name, *("-" if row[key] is None else f"{row[key]:.3f}" for key in result.titles)]
         for name, row in rows.items()
         if row
     ]
     epsilon = summary["epsilon"]
     lines = [
-        table(["Held-out patients", *_FIGURES.values()], cells),
+        table(["Held-out patients", *result.titles.values()], cells),
         "",
         f"{counted(len(summary['cohort']), 'site')}, {counted(summary['rounds'], 'round')}, "
         f"{counted(summary['parameters'], 'parameter')}, encryption: {summary['encryption']}.",
@@ -44,6 +42,7 @@ def described(result: "Result", summary: Mapping[str, Any]) -> str:
         if epsilon is None
         else f"ε = {epsilon:.3g}, δ = {summary['delta']:g}.",
     ]
+    lines += result.notes
     if audit := summary.get("audit"):
         lines.append(
             f"Audit: with {audit['confidence']:.0%} confidence, ε is at least "

@@ -43,15 +43,16 @@ def simulate(
     rounds: options.Rounds = None,
     encryption: options.Encryption = None,
     epsilon: options.Epsilon = None,
-    folds: Annotated[
-        int | None, typer.Option(help="Cross-validate; each fold is its own study.")
-    ] = None,
+    folds: Annotated[int | None, typer.Option(help="Cross-validate, then fit on everyone.")] = None,
     holdout: Annotated[
         float | None,
         typer.Option(help="Hold out this share at random; else 0.2 or the set's own split."),
     ] = None,
     seed: Annotated[
         int | None, typer.Option(help="Fixes splits and starting weights, never noise.")
+    ] = None,
+    policy: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The sites' policy, by file or by name.")
     ] = None,
     baselines: Annotated[
         bool, typer.Option("--baselines", help="Also train pooled and site by site.")
@@ -96,6 +97,7 @@ def simulate(
             folds=folds,
             holdout=holdout,
             seed=seed,
+            policy=policy,
             baselines=baselines,
             audit=audit,
             plot=plot,
@@ -103,5 +105,6 @@ def simulate(
             save=save,
         )
     for note in simulation.summary["notes"]:
-        say(note)
+        if note not in simulation.result.notes:
+            say(note)
     answer(as_json, simulation.summary, described(simulation.result, simulation.summary))

@@ -99,9 +99,7 @@ def logs(study: Id, home: Home = SITE_HOME, as_json: Json = False) -> None:
     """
     journal = open_site(home).journal(study)
     log, own = journal.read(), journal.figures()
-    figures = (
-        own.model_dump(include={"rows", "accuracy", "balanced_accuracy", "auc"}) if own else {}
-    )
+    figures = {"rows": own.rows, **own.headline()} if own else {}
     lines = [
         f"This site's held-out {name}: {v:.3g}" for name, v in figures.items() if v is not None
     ]

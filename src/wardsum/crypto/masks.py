@@ -16,6 +16,18 @@ _PIECE_BYTES = 1 << 18
 _ZEROS = memoryview(bytes(_PIECE_BYTES))
 
 
+def add_streams(words: Words, streams: Iterable[tuple[np.ufunc, bytes]]) -> None:
+    """Add or subtract, in place, the stream of each AES key."""
+    ciphers = [(apply, AES.new(key, AES.MODE_CTR, nonce=b"")) for apply, key in streams]
+    buffer = np.empty(_PIECE_BYTES // words.itemsize, words.dtype)
+    for start in range(0, len(words), len(buffer)):
+        piece = words[start : start + len(buffer)]
+        stream = buffer[: len(piece)]
+        for apply, cipher in ciphers:
+            cipher.encrypt(_ZEROS[: stream.nbytes], output=stream.data.cast("B"))
+            apply(piece, stream, out=piece)
+
+
 class StudyKey:
     """One party's X25519 key for one study."""
 
@@ -32,6 +44,11 @@ class StudyKey:
     def secret(self) -> bytes:
         return self._key.private_bytes_raw()
 
+    @property
+    def contribution(self) -> bytes:
+        """This party's part of the cohort secret. It says nothing of the key."""
+        return HKDF(SHA256(), 32, salt=None, info=b"wardsum contribution 1").derive(self.secret)
+
     def mask(self, words: Words, peers: Iterable[bytes], context: bytes) -> None:
         """Add, in place, one stream for each peer, which that peer's own `mask` takes away.
 
@@ -41,14 +58,7 @@ class StudyKey:
             (np.add if self.public < peer else np.subtract, self._stream_key(peer, context))
             for peer in peers
         ]
-        ciphers = [(apply, AES.new(key, AES.MODE_CTR, nonce=b"")) for apply, key in streams]
-        buffer = np.empty(_PIECE_BYTES // words.itemsize, words.dtype)
-        for start in range(0, len(words), len(buffer)):
-            piece = words[start : start + len(buffer)]
-            stream = buffer[: len(piece)]
-            for apply, cipher in ciphers:
-                cipher.encrypt(_ZEROS[: stream.nbytes], output=stream.data.cast("B"))
-                apply(piece, stream, out=piece)
+        add_streams(words, streams)
 
     def _stream_key(self, peer: bytes, context: bytes) -> bytes:
         try:

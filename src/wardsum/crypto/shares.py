@@ -10,6 +10,12 @@ from wardsum.crypto.carriers import Carrier, Integers, Shape, check_total
 from wardsum.crypto.fixed_point import Words, word_type
 
 
+def split(payload: bytes, count: int) -> list[bytes]:
+    """A payload's shares, or those of a total."""
+    size = len(payload) // count
+    return [payload[start : start + size] for start in range(0, len(payload), size)]
+
+
 @dataclass(frozen=True)
 class Shares:
     """A payload is `count` shares end to end, each loaded by `inner`.
@@ -37,13 +43,9 @@ class Shares:
             rest = rest - share
         return b"".join([*payloads, self.inner.load(rest, shape)])
 
-    def split(self, payload: bytes) -> list[bytes]:
-        size = len(payload) // self.count
-        return [payload[start : start + size] for start in range(0, len(payload), size)]
-
     def unload(self, total: bytes, shape: Shape) -> Words:
         check_total(self, total, shape)
         words: Words = np.zeros(shape.length, word_type(shape.bits))  # type: ignore[assignment]
-        for part in self.split(total):
+        for part in split(total, self.count):
             np.add(words, self.inner.unload(part, shape), out=words)
         return words

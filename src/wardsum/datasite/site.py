@@ -21,7 +21,6 @@ from wardsum.errors import WardsumError
 from wardsum.files import locked
 from wardsum.protocol.identity import checked_email
 from wardsum.protocol.party import Party
-from wardsum.study.manifest import Manifest
 from wardsum.study.messages import RequestState
 from wardsum.study.policy import Policy
 from wardsum.study.trained import TrainedModel
@@ -243,12 +242,12 @@ class Site(Datasite):
         """
         from wardsum.datasite.approval.trial import trial
 
-        terms = self.inbox.request(self.inbox.entry(study).id).terms
-        mock, policy = self.datasets.mock(terms.dataset), self.policy(terms.dataset)
-        if isinstance(terms, Manifest) and self.inbox.entry(study).state == "denied":
+        entry = self.inbox.entry(study)
+        mock, policy = self.datasets.mock(entry.dataset), self.policy(entry.dataset)
+        if entry.state == "denied":
             raise WardsumError(f"{study} was denied.", "Only other requests can be tried.")
         with self.sandbox() as sandbox:
-            return trial(terms, self.email, mock, sandbox, policy)
+            return trial(self.inbox.request(entry.id), self.email, mock, sandbox, policy)
 
     def approve(
         self,

@@ -20,8 +20,8 @@ from wardsum.errors import WardsumError
 from wardsum.protocol.party import Party
 from wardsum.record import Record
 from wardsum.researcher.running.watching import Bar
+from wardsum.study.carriers import SHARES
 from wardsum.study.definition import Study
-from wardsum.study.manifest import SHARES
 from wardsum.study.settings import Shares
 
 if TYPE_CHECKING:

@@ -36,7 +36,7 @@ class Scenario:
         if self.sites not in (None, len(natural)) or len(natural) == 1:
             everyone = everyone.dealt(task, self.sites or 3, "even", 0)
         tables = [
-            replace(own.table, held_out=own.held_out((0, HOLDOUT))) for own in everyone.by_site()
+            replace(own.table, held_out=own.split_points < HOLDOUT) for own in everyone.by_site()
         ]
         return [table.take(range(len(table))[: self.rows]) for table in tables]
 

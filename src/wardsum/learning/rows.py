@@ -2,83 +2,86 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
+from wardsum.data.rows.frames import frame_to_bytes
 from wardsum.data.rows.pseudonyms import patient_pseudonyms
 from wardsum.data.table import Table
-from wardsum.learning.encoding import (
-    encode_features,
-    encode_labels,
-    frame_to_bytes,
-    passes_filter,
-    select_rows,
-)
+from wardsum.learning.encoding import encode_features, passes_filter, select_rows
+from wardsum.learning.methods.releases import EXACT_UNIT
 from wardsum.learning.task import Task
+from wardsum.learning.tensors import Flags, Floats, Integers
 
-Integers = NDArray[np.int64]
-
-HELD_OUT = 0.2
-
-
-def _losses(
-    units: Integers, passing: NDArray[np.bool_], chosen: NDArray[np.bool_]
-) -> tuple[int, int]:
-    before, filtered, left = (
-        len(np.unique(kept)) for kept in (units, units[passing], units[chosen])
-    )
-    return before - filtered, filtered - left
+# A set's own test split takes the points below this.
+OWN_TEST_SHARE = 0.2
 
 
 @dataclass(frozen=True)
 class Rows:
-    """A lot in [0, 1) decides in which fits a patient is held out; a draw, in which shard."""
+    """The rows that pass the study's filter and have a known outcome."""
 
-    table: Table
-    columns: tuple[str, ...]
-    x: NDArray[np.float32]
-    y: Integers
+    x: NDArray[np.float32]  # as `encode_features` gives them, then as earlier methods left them
+    y: NDArray[Any]
+    frame: pd.DataFrame  # the study's columns in their own units
     patients: Integers
-    lots: NDArray[np.float64]
-    draws: Integers
+    has_ids: bool
+    # A patient's point in [0, 1) decides in which fit that patient is held out.
+    split_points: Floats
+    # A patient's own random bits, which decide shards and other random choices.
+    random_bits: Integers
     # How many the filter left out, and how many more had no known outcome.
-    excluded_rows: tuple[int, int]
-    excluded_patients: tuple[int, int]
+    excluded_rows: tuple[int, int] = (0, 0)
+    excluded_patients: tuple[int, int] = (0, 0)
+
+    # A row weighs `unit` steps of the integer grid. With noise, a patient's rows together do.
+    unit: int = EXACT_UNIT
+    noised: bool = False
+    # Above 0 where this site must protect its small cells alone, whatever the cohort holds.
+    site_min_cell: int = 0
 
     @classmethod
-    def of(
-        cls, task: Task, table: Table, key: bytes, lots: NDArray[np.float64] | None = None
-    ) -> Self:
+    def of(cls, task: Task, table: Table, key: bytes, split_points: Floats | None = None) -> Self:
         passing, chosen = passes_filter(task, table), select_rows(task, table)
-        everyone = patient_pseudonyms(table, key)
-        table, hashes = table.take(chosen), everyone[chosen]
-        patients = np.arange(len(table)) if table.patient_ids is None else hashes
-        drawn = (hashes & 0xFFFF_FFFF) / 2**32
-        if table.held_out is not None and table.patient_ids is None:
-            drawn = np.where(table.held_out, drawn * HELD_OUT, HELD_OUT + drawn * (1 - HELD_OUT))
-        x, y = encode_features(task, table), encode_labels(task, table)
-        lots = drawn if lots is None else lots[chosen]
-        owners = np.arange(len(everyone)) if table.patient_ids is None else everyone
-        excluded = [_losses(units, passing, chosen) for units in (np.arange(len(owners)), owners)]
-        return cls(table, task.columns, x, y, patients, lots, hashes >> 32, *excluded)
+        pseudonyms, row_numbers = patient_pseudonyms(table, key), np.arange(len(table))
+        patients = row_numbers if table.patient_ids is None else pseudonyms
+        if split_points is None:
+            split_points = _split_points(table, pseudonyms)
+        table = table.take(chosen)
+        return cls(
+            x=encode_features(task, table),
+            y=task.outcome.encode(table.frame),
+            frame=table.frame[list(task.columns)],
+            patients=patients[chosen],
+            has_ids=table.patient_ids is not None,
+            split_points=split_points[chosen],
+            random_bits=pseudonyms[chosen] >> 32,
+            excluded_rows=_losses(row_numbers, passing, chosen),
+            excluded_patients=_losses(patients, passing, chosen),
+        )
 
     def __len__(self) -> int:
         return len(self.y)
 
-    def take(self, chosen: NDArray[np.bool_]) -> Self:
-        arrays = {n: getattr(self, n)[chosen] for n in ("x", "y", "patients", "lots", "draws")}
-        return replace(self, table=self.table.take(chosen), **arrays)
+    def take(self, chosen: Flags) -> Self:
+        if chosen.all():
+            return self
+        return replace(
+            self,
+            x=self.x[chosen],
+            y=self.y[chosen],
+            frame=self.frame[chosen].reset_index(drop=True),
+            patients=self.patients[chosen],
+            split_points=self.split_points[chosen],
+            random_bits=self.random_bits[chosen],
+        )
 
-    def split(self, held_out: tuple[float, float]) -> tuple[Self, Self]:
-        """The training rows and the held-out rows."""
-        held = (held_out[0] <= self.lots) & (self.lots < held_out[1])
-        return self.take(~held), self.take(held)
-
-    def labelled(self, share: float) -> Self:
-        """The patients whose labels a study may use."""
-        return self if share == 1 else self.take((self.draws >> 8 & 0xFFFF) < share * 2**16)
+    def labelled(self, share: float) -> Flags:
+        """The rows of the patients whose labels a study may use."""
+        return (self.random_bits >> 8 & 0xFFFF) < share * 2**16
 
     @cached_property
     def by_patient(self) -> tuple[Integers, Integers]:
@@ -87,5 +90,31 @@ class Rows:
         return numbers, counts
 
     @cached_property
-    def frame(self) -> bytes:
-        return frame_to_bytes(self.table.frame[list(self.columns)])
+    def weights(self) -> Integers:
+        numbers, counts = self.by_patient
+        return self.unit // counts[numbers] if self.noised else np.full(len(self), self.unit)
+
+    @property
+    def excluded(self) -> tuple[int, int]:
+        """The weight of the rows left out: by the filter, and for an unknown outcome."""
+        filtered, unknown = self.excluded_patients if self.noised else self.excluded_rows
+        return filtered * self.unit, unknown * self.unit
+
+    @cached_property
+    def frame_bytes(self) -> bytes:
+        return frame_to_bytes(self.frame)
+
+
+def _split_points(table: Table, pseudonyms: Integers) -> Floats:
+    points = (pseudonyms & 0xFFFF_FFFF) / 2**32
+    if table.held_out is None or table.patient_ids is not None:
+        return points
+    training = OWN_TEST_SHARE + points * (1 - OWN_TEST_SHARE)
+    return np.where(table.held_out, points * OWN_TEST_SHARE, training)
+
+
+def _losses(units: Integers, passing: Flags, chosen: Flags) -> tuple[int, int]:
+    before, filtered, left = (
+        len(np.unique(kept)) for kept in (units, units[passing], units[chosen])
+    )
+    return before - filtered, filtered - left

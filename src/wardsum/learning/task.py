@@ -1,7 +1,6 @@
 """Which rows, inputs and outcome a study reads. It travels in the signed manifest."""
 
 import difflib
-import math
 from collections.abc import Sequence
 from itertools import combinations
 from typing import Self
@@ -20,49 +19,18 @@ from wardsum.data.schema import (
 )
 from wardsum.data.schema.condition import Comparison, Condition, parse_condition, parse_label
 from wardsum.errors import WardsumError, refuse_all
+from wardsum.learning.outcomes.outcome import Outcome
+from wardsum.learning.outcomes.registry import OUTCOMES, AnyOutcome
 from wardsum.record import Record, explained
 from wardsum.text import visible
 
 MAX_INPUTS = 50_000
-MAX_CLASSES = 100
-_MAX_INTEGER_CLASSES = 21
-
-
-class Outcome(Record):
-    """A column whose values are the classes, or a comparison that is false (0) or true (1)."""
-
-    column: Column
-    comparison: Comparison | None = None
-
-    @model_validator(mode="after")
-    def _has_classes(self) -> Self:
-        name, bounds = self.column.name, self.column.bounds
-        if self.comparison:
-            if self.comparison.column != name:
-                raise ValueError("the outcome compares another column than it declares")
-            if problem := self.comparison.problem_with(self.column):
-                raise ValueError(problem)
-        elif bounds and (
-            self.column.kind == "number" or bounds[1] - bounds[0] >= _MAX_INTEGER_CLASSES
-        ):
-            raise ValueError(f'{name!r} is a quantity; make classes of it, as in "{name} > 0"')
-        if not 2 <= len(self.classes) <= MAX_CLASSES:
-            raise ValueError(f"{name!r} must have from 2 to {MAX_CLASSES} classes")
-        return self
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        if self.comparison:
-            return str(self.comparison.negated()), str(self.comparison)
-        if bounds := self.column.bounds:
-            return tuple(map(str, range(math.ceil(bounds[0]), math.floor(bounds[1]) + 1)))
-        return self.column.levels
 
 
 class Task(Record):
     features: tuple[Column, ...] = Field(default=(), max_length=MAX_COLUMNS)
     image: ImageShape | None = None  # in place of features
-    outcome: Outcome
+    outcome: AnyOutcome
     where: Condition | None = None
     where_columns: tuple[Column, ...] = Field(
         default=(), max_length=64
@@ -112,11 +80,6 @@ class Task(Record):
 
     def describe_rows(self) -> str:
         return f"rows where {self.where}" if self.where else "all rows"
-
-    def describe_outcome(self) -> str:
-        if self.outcome.comparison:
-            return f"whether {self.outcome.comparison}"
-        return f"{visible(self.outcome.column.name)}, one of {listed(self.classes, MAX_CLASSES)}"
 
     def mismatches(self, schema: Schema) -> list[str]:
         problems = _image_mismatches(self.image, schema)
@@ -182,11 +145,21 @@ def resolve_task(
             {
                 "features": [merged(name) for name in inputs],
                 "image": image,
-                "outcome": {"column": merged(outcome), "comparison": comparison},
+                "outcome": _outcome_of(merged(outcome), comparison),
                 "where": condition,
                 "where_columns": [merged(name) for name in filtered],
             }
         )
+
+
+def _outcome_of(column: Column, comparison: Comparison | None) -> Outcome:
+    for kind in OUTCOMES.all():
+        if outcome := kind.of(column, comparison):
+            return outcome
+    raise WardsumError(
+        f"The label {listed([column.name])} is a quantity.",
+        f'Make classes of it, as in "{visible(column.name)} > 0".',
+    )
 
 
 def _image_mismatches(image: tuple[int, int, int] | None, schema: Schema) -> list[str]:

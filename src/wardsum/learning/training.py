@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
+from wardsum.learning.hooks import Hooks
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -30,6 +32,8 @@ class Data:
     classes: tuple[str, ...]
     class_weights: Tensor
     read_frame: Callable[[], "pd.DataFrame"] = field(repr=False)
+    # The outcome's own, of the model's outputs, `y` and the class weights.
+    loss: Callable[[Tensor, Tensor, Tensor], Tensor] = field(repr=False)
 
     @cached_property
     def frame(self) -> "pd.DataFrame":
@@ -63,23 +67,23 @@ def fit(
     momentum: float | None = None,
     anneal: bool | None = None,
 ) -> None:
-    """Minimise cross-entropy with Adam, or with SGD if there is a `momentum`.
+    """Minimise the outcome's loss with Adam, or with SGD if there is a `momentum`.
 
     An option left out is taken from the model's attribute of that name, if it has one.
     """
+    hooks = Hooks.of(model)
     if batch_size is None:
         # On a large table, small batches leave more jitter in the weights than there is signal.
         usual = min(max(64, len(data) // 16), 1024) if data.x.dim() == 2 else 64
-        batch_size = int(getattr(model, "batch_size", usual))
+        batch_size = hooks.batch_size or usual
     if epochs is None:
-        epochs = int(getattr(model, "epochs", default_epochs(len(data), batch_size)))
+        epochs = default_epochs(len(data), batch_size) if hooks.epochs is None else hooks.epochs
     if learning_rate is None:
-        learning_rate = float(getattr(model, "learning_rate", 1e-3))
+        learning_rate = hooks.learning_rate
     if momentum is None:
-        momentum = getattr(model, "momentum", None)
-    if getattr(model, "anneal", False) if anneal is None else anneal:
+        momentum = hooks.momentum
+    if hooks.anneal if anneal is None else anneal:
         learning_rate *= (1 + math.cos(math.pi * (round.number - 1) / round.total)) / 2
-    augment = getattr(model, "augment", lambda x: x)
 
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = (
@@ -92,7 +96,6 @@ def fit(
     for _ in range(epochs):
         for x, y in data.batches(batch_size):
             optimizer.zero_grad()
-            logits = model(augment(x.to(device)))
-            loss = nn.functional.cross_entropy(logits, y.to(device), weight=class_weights)
-            torch.autograd.backward(loss)
+            outputs = model(hooks.augment(x.to(device)))
+            torch.autograd.backward(data.loss(outputs, y.to(device), class_weights))
             optimizer.step()

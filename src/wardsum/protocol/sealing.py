@@ -51,6 +51,18 @@ def unseal(recipient: Identity, sender: Card, heading: Heading, ciphertext: byte
         raise Forged.message_from(sender.email) from None
 
 
+def wrap_secret(secret: bytes, recipient: Card, sender: str, *purpose: str) -> bytes:
+    """For a short secret inside a signed message, which says who sent it."""
+    return _wrap(secret, recipient, context("secret", sender, *purpose))
+
+
+def unwrap_secret(wrapped: bytes, recipient: Identity, sender: str, *purpose: str) -> bytes:
+    try:
+        return _SUITE.decrypt(wrapped, recipient.sealing_key, context("secret", sender, *purpose))
+    except (InvalidTag, ValueError):
+        raise Forged.message_from(sender) from None
+
+
 def _wrap(key: bytes, recipient: Card, binding: bytes) -> bytes:
     try:
         return _SUITE.encrypt(

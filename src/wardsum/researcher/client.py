@@ -16,19 +16,17 @@ from wardsum.record import explained
 from wardsum.researcher.planning import plan as planning
 from wardsum.researcher.reporting.overview import Overview, overview
 from wardsum.researcher.reporting.results import Result
+from wardsum.researcher.running.checkpoint import Checkpoint
 from wardsum.researcher.running.link import NetworkLink
-from wardsum.researcher.running.progress import Progress
 from wardsum.researcher.running.rounds import RoundLoop
-from wardsum.researcher.running.state import State
 from wardsum.researcher.running.store import Stored
 from wardsum.researcher.running.watching import Bar, Watcher
 from wardsum.study import messages
+from wardsum.study.adding import Aggregators
 from wardsum.study.definition import Study
-from wardsum.study.manifest import MAX_REQUEST_BYTES, Manifest, OneOff, Request
 from wardsum.study.messages import OPEN, Catalog, Closing, Offer, Outputs
-from wardsum.study.settings import TableOne
-from wardsum.study.summing import Sums
-from wardsum.study.tensors import pack
+from wardsum.study.request import Request
+from wardsum.study.terms import Script
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -96,7 +94,7 @@ class Researcher:
         return planning.plan(
             study,
             offers,
-            self.party.card,
+            self.party.identity,
             cards,
             replaces=replaces,
             auxiliaries=self.party.auxiliaries.routes(),
@@ -116,9 +114,7 @@ class Researcher:
 
     def describe(self, study: Study, by: str | None = None) -> str:
         """Submit a Table 1 of the study's cohort. `run` then gives it."""
-        return self.submit(
-            study.changed(name=f"{study.name[:90]}-table-1", analysis=TableOne(by=by), folds=None)
-        )
+        return self.submit(study.described(by))
 
     def submit_script(
         self,
@@ -140,9 +136,9 @@ class Researcher:
         said = {"name": Path(script).stem, "purpose": purpose, "ethics_ref": ethics_ref}
         terms = planning.terms_of(self.party.card, cards, offers, days, dataset=dataset, **said)
         with explained("The script", "Submit a shorter one."):
-            one_off = OneOff(**dict(terms), source=source)
-        planning.check_policies(one_off, offers)
-        return self._send(Stored.create(self.party.home, self._signed(one_off)))
+            request = Request.sign(self.party.identity, Script(**dict(terms), source=source))
+        planning.check_policies(request, offers)
+        return self._send(Stored.create(self.party.home, request))
 
     def outputs(self, request: str, folder: Path | str) -> dict[str, list[Path]]:
         """Save the files that owners have released from a one-off request, site by site."""
@@ -192,14 +188,14 @@ class Researcher:
         name = stored.request.manifest.name
         busy = WardsumError(f"{stored.id} is already being run.", "`status` shows how far it is.")
         with locked(stored.folder / "run.lock", busy):
-            progress, state = stored.restore()
+            checkpoint = stored.checkpoint()
             outcome = stored.standing().outcome
             if outcome == "cancelled":
                 raise WardsumError(f"{stored.id} was cancelled.", "Use `resubmit`.")
             if outcome is None:
                 with watcher or Bar(name) as shown:
-                    progress = self._train(stored, progress, state, shown)
-            result = Result.of(stored.request, progress, state)
+                    checkpoint = self._train(stored, checkpoint, shown)
+            result = Result.of(checkpoint)
             with suppress(Unreachable):  # The next `status` or `list` tells the sites.
                 self._close(stored, "done")
         if save:
@@ -208,8 +204,7 @@ class Researcher:
 
     def result(self, study: str) -> Result:
         """The study as far as it has got."""
-        stored = self._stored(study)
-        return Result.of(stored.request, *stored.restore())
+        return Result.of(self._stored(study).checkpoint())
 
     def report(self, study: str, path: Path | str | None = None) -> Path:
         from wardsum.researcher.reporting.report import render
@@ -227,12 +222,12 @@ class Researcher:
             raise WardsumError(f"{stored.id} has finished.", "There is nothing to cancel.")
         self._close(stored, "cancelled")
 
-    def _train(self, stored: Stored, progress: Progress, state: State, shown: Watcher) -> Progress:
+    def _train(self, stored: Stored, checkpoint: Checkpoint, shown: Watcher) -> Checkpoint:
         link = self._link(stored, shown.waiting)
         link.keep_trying(self._post_request, stored)
-        loop = RoundLoop(stored.request, stored.keys(), link, progress, state, stored.checkpoint)
+        loop = RoundLoop(checkpoint, stored.keys(), link, stored.keep)
         loop.run(shown.progress)
-        return loop.progress
+        return loop.checkpoint
 
     def _stored(self, study: str) -> Stored:
         return Stored.find(self.party.home, study)
@@ -250,24 +245,12 @@ class Researcher:
     ) -> NetworkLink:
         return NetworkLink(self._sums(stored), stored, self._cohort(stored), waiting)
 
-    def _sums(self, stored: Stored) -> Sums:
-        terms = stored.request.terms
-        urls = terms.auxiliaries if isinstance(terms, Manifest) else ()
-        return Sums(self.board, self.party.auxiliaries.boards(urls))
-
-    def _signed(self, terms: Manifest | OneOff) -> Request:
-        request = Request.read(self.party.identity.sign(messages.REQUEST, terms.to_bytes()))
-        if len(request.signed.to_bytes()) > MAX_REQUEST_BYTES:
-            raise WardsumError(
-                f"The request is over {MAX_REQUEST_BYTES >> 20} MB.", "Use fewer columns or layers."
-            )
-        return request
+    def _sums(self, stored: Stored) -> Aggregators:
+        return Aggregators(self.board, self.party.auxiliaries.boards(stored.request.auxiliaries))
 
     def _submit(self, plan: planning.Plan) -> str:
-        state = State.starting(plan.manifest, plan.weights)
-        return self._send(
-            Stored.create(self.party.home, self._signed(plan.manifest), plan.keys, state)
-        )
+        start = Checkpoint.starting(plan.request, plan.weights)
+        return self._send(Stored.create(self.party.home, plan.request, plan.keys, start))
 
     def _send(self, stored: Stored) -> str:
         try:
@@ -290,10 +273,10 @@ class Researcher:
         """Tell the sites how it ended, and clear the board once they have all heard."""
         standing, cohort = stored.standing(), self._cohort(stored)
         if standing.outcome and not standing.announced:
-            if standing.outcome == "done" and isinstance(stored.request.terms, Manifest):
+            if standing.outcome == "done" and stored.request.is_study:
                 approving = [site for site, status in standing.sites.items() if status.acceptance]
                 cards = [card for site, card in cohort.items() if site in approving]
-                self.board.post(f"model/{stored.id}", cards, pack(stored.restore()[1].inputs()))
+                self.board.post(f"model/{stored.id}", cards, stored.checkpoint().closing())
             closing = Closing(outcome=standing.outcome).to_bytes()
             self.board.post(f"closing/{stored.id}", list(cohort.values()), closing)
             for slot in ("round", "request"):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from wardsum.errors import WardsumError
 from wardsum.sandbox import Limits, Sandbox
-from wardsum.study.trained import TrainedModel
+from wardsum.study.trained import Run, TrainedModel
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,6 +23,10 @@ def predict(
     sandbox: Sandbox,
     mapping: "FileMapping | None",
 ) -> "pd.DataFrame":
+    return model.predict(source, mapping, confined(sandbox))
+
+
+def confined(sandbox: Sandbox) -> Run:
     def run(parts: Mapping[str, bytes], limit: int) -> bytes:
         outcome = sandbox.run(parts, Limits(_SECONDS, _MEMORY_BYTES, limit))
         if outcome.output is None:
@@ -32,4 +36,4 @@ def predict(
             )
         return outcome.output
 
-    return model.predict(source, mapping, run)
+    return run

@@ -4,7 +4,7 @@ import logging
 import os
 import socket
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import cycle
@@ -12,13 +12,14 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from wardsum.errors import WardsumError
+from wardsum.learning.findings import Metrics
 from wardsum.protocol.identity import Card, Identity, Signed
 from wardsum.sandbox.choosing import own_sandbox
-from wardsum.simulator.cohort import Answer, Holdings, Sites, cards_of
+from wardsum.simulator.cohort import Holdings, Host, cards_of
 from wardsum.simulator.population import Population
-from wardsum.simulator.site import SimulatedSite
-from wardsum.study.layout import carrier_for
-from wardsum.study.manifest import Request
+from wardsum.simulator.site import Answer, Holding, SimulatedSite
+from wardsum.study.policy import Policy
+from wardsum.study.request import Request, StudyRequest
 from wardsum.text import visible
 
 # Ray reads these as it is imported.
@@ -49,33 +50,41 @@ class Worker:
 
     def host(
         self,
-        request: Request,
+        signed: Signed,
         cards: dict[str, Card],
-        share: Mapping[str, tuple[bytes, Population]],
+        share: Mapping[str, tuple[bytes, Population, Policy]],
     ) -> dict[str, Signed]:
         """Keys cannot be pickled, so each identity arrives as its seed."""
-        carrier, self.sites = carrier_for(request.manifest), {}
-        for email, (seed, own) in share.items():
-            identity = Identity(email, cards[email].name, "site", seed)
-            self.sites[email] = SimulatedSite(request, identity, cards, own, self._sandbox, carrier)
+        request = Request.read(signed).study
+        carrier, self.sites = request.manifest.carriage.carrier(), {}
+        for email, (seed, own, policy) in share.items():
+            holding = Holding(Identity(email, cards[email].name, "site", seed), own, policy)
+            self.sites[email] = SimulatedSite(request, holding, cards, self._sandbox, carrier)
         return {email: site.acceptance() for email, site in self.sites.items()}
 
     def release(self, email: str, body: bytes) -> Answer:
         return self.sites[email].release(body)
+
+    def own_metrics(self, email: str) -> Metrics | None:
+        return self.sites[email].own_metrics()
 
     def close(self) -> None:
         self._sandbox.close()
 
 
 class ClusterSites:
-    def __init__(self, request: Request, holdings: Holdings, cores: Sequence[Any]) -> None:
+    def __init__(self, request: StudyRequest, holdings: Holdings, cores: Sequence[Any]) -> None:
         """`cores` has each worker once for every CPU of its node."""
         self.workers = dict(zip(holdings, cycle(cores)))
-        shares: dict[Any, dict[str, tuple[bytes, Population]]] = {worker: {} for worker in cores}
-        for email, (identity, own) in holdings.items():
-            shares[self.workers[email]][email] = identity.seed, own
+        shares: dict[Any, dict[str, tuple[bytes, Population, Policy]]] = {
+            worker: {} for worker in cores
+        }
+        for email, (identity, own, policy) in holdings.items():
+            shares[self.workers[email]][email] = identity.seed, own, policy
         cards = cards_of(holdings)
-        hosting = [worker.host.remote(request, cards, share) for worker, share in shares.items()]
+        hosting = [
+            worker.host.remote(request.signed, cards, share) for worker, share in shares.items()
+        ]
         accepted = {email: signed for each in hosting for email, signed in _result(each).items()}
         self._acceptances = {email: accepted[email] for email in holdings}
 
@@ -88,9 +97,12 @@ class ClusterSites:
         while pending:  # Ray frees each payload as its reference goes.
             yield _result(pending.popleft())
 
+    def own_metrics(self) -> list[Metrics | None]:
+        return [_result(worker.own_metrics.remote(email)) for email, worker in self.workers.items()]
+
 
 @contextmanager
-def cluster(address: str) -> Iterator[Callable[[Request, Holdings], Sites]]:
+def cluster(address: str) -> Iterator[Host]:
     """Join a running cluster. It never starts one, and the sites' rows go to its nodes."""
     _connect(address)
     workers: dict[Any, int] = {}

@@ -11,25 +11,26 @@ import numpy as np
 
 from wardsum.crypto.adder import Adder
 from wardsum.data.table import coarse_size
+from wardsum.learning.findings import Metrics
 from wardsum.protocol.identity import Card, Identity, Signed
 from wardsum.researcher.planning import plan as planning
 from wardsum.researcher.reporting.results import Result
-from wardsum.researcher.running.progress import Progress
+from wardsum.researcher.running.checkpoint import Checkpoint
 from wardsum.researcher.running.rounds import RoundLoop
-from wardsum.researcher.running.state import State
 from wardsum.researcher.running.watching import Watcher
 from wardsum.sandbox import Sandbox
 from wardsum.simulator.population import Population
-from wardsum.simulator.site import SimulatedSite, open_policy
+from wardsum.simulator.site import Answer, Holding, SimulatedSite
+from wardsum.study.carriers import SHARES
 from wardsum.study.definition import Study
-from wardsum.study.layout import carrier_for
-from wardsum.study.manifest import SHARES, Request
-from wardsum.study.messages import REQUEST, Call, Offer
+from wardsum.study.messages import Call, Offer
+from wardsum.study.policy import Policy
+from wardsum.study.request import StudyRequest
+from wardsum.study.trained import TrainedModel
 
 _AUXILIARIES = [f"https://auxiliary-{number}.simulation.example" for number in range(SHARES)]
 
-Answer = tuple[bytes, str, int]
-Holdings = Mapping[str, tuple[Identity, Population]]
+Holdings = Mapping[str, Holding]
 
 
 class Sites(Protocol):
@@ -37,13 +38,18 @@ class Sites(Protocol):
 
     def answers(self, sites: list[str], body: bytes) -> Iterator[Answer]: ...
 
+    def own_metrics(self) -> list[Metrics | None]: ...
+
+
+Host = Callable[[StudyRequest, Holdings], Sites]
+
 
 class LocalSites:
-    def __init__(self, request: Request, holdings: Holdings, sandbox: Sandbox) -> None:
-        cards, carrier = cards_of(holdings), carrier_for(request.manifest)
+    def __init__(self, request: StudyRequest, holdings: Holdings, sandbox: Sandbox) -> None:
+        cards, carrier = cards_of(holdings), request.manifest.carriage.carrier()
         self._sites = {
-            email: SimulatedSite(request, identity, cards, own, sandbox, carrier)
-            for email, (identity, own) in holdings.items()
+            email: SimulatedSite(request, holding, cards, sandbox, carrier)
+            for email, holding in holdings.items()
         }
 
     def acceptances(self) -> dict[str, Signed]:
@@ -56,9 +62,12 @@ class LocalSites:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
+    def own_metrics(self) -> list[Metrics | None]:
+        return [site.own_metrics() for site in self._sites.values()]
+
 
 def cards_of(holdings: Holdings) -> dict[str, Card]:
-    return {email: identity.card for email, (identity, _) in holdings.items()}
+    return {email: holding.identity.card for email, holding in holdings.items()}
 
 
 @dataclass
@@ -72,7 +81,7 @@ class DirectLink:
     def acceptances(self) -> dict[str, Signed]:
         return self.sites.acceptances()
 
-    def exchange(self, call: Call, body: bytes, adder: Adder, size: int, patient: bool) -> bytes:
+    def exchange(self, call: Call, body: bytes, adder: Adder, size: int, last_try: bool) -> bytes:
         def payloads() -> Iterator[bytes]:
             sites = [signed.signer for signed in call.cohort]
             for site, (payload, log, failed) in zip(
@@ -92,7 +101,7 @@ def site_names(count: int) -> list[str]:
     return [f"data@hospital-{number:02}.example" for number in range(1, count + 1)]
 
 
-def offer_of(name: str, own: Population) -> Offer:
+def offer_of(name: str, own: Population, policy: Policy) -> Offer:
     ids = own.table.patient_ids
     return Offer(
         name=name,
@@ -101,35 +110,40 @@ def offer_of(name: str, own: Population) -> Offer:
         patients=coarse_size(len(own.table) if ids is None else len(np.unique(ids))),
         rows=coarse_size(len(own.table)),
         columns=own.table.schema,
-        policy=open_policy(),
+        policy=policy,
     )
+
+
+@dataclass(frozen=True)
+class Run:
+    """`result` is what a researcher would get, and the rest what only a simulation can know."""
+
+    result: Result
+    exact: Metrics | None
+    evaluated: dict[int, TrainedModel]  # by fit
+    log: str
+    failed_shards: int
 
 
 def run_study(
-    study: Study,
-    parts: Mapping[str, Population],
-    host: Callable[[Request, Holdings], Sites],
-    watcher: Watcher,
-    fit: tuple[float, float] | None = None,
-) -> tuple[Result, DirectLink]:
+    study: Study, parts: Mapping[str, Population], host: Host, watcher: Watcher, policy: Policy
+) -> Run:
     researcher = Identity.generate("researcher@simulation.example", "Researcher", "researcher")
     holdings = {
-        email: (Identity.generate(email, email[:100], "site"), own) for email, own in parts.items()
+        email: Holding(Identity.generate(email, email[:100], "site"), own, policy)
+        for email, own in parts.items()
     }
-    offers = {email: offer_of(study.dataset, own) for email, own in parts.items()}
-    plan = planning.plan(
-        study,
-        offers,
-        researcher.card,
-        cards_of(holdings),
-        fits=fit and (fit,),
-        auxiliaries=_AUXILIARIES,
-    )
-    request = Request.read(researcher.sign(REQUEST, plan.manifest.to_bytes()))
-    link, state = (
-        DirectLink(host(request, holdings)),
-        State.starting(request.manifest, plan.weights),
-    )
-    loop = RoundLoop(request, plan.keys, link, Progress(), state, lambda progress, state: None)
+    offers = {email: offer_of(study.dataset, own, policy) for email, own in parts.items()}
+    plan = planning.plan(study, offers, researcher, cards_of(holdings), auxiliaries=_AUXILIARIES)
+    link, evaluated = DirectLink(host(plan.request, holdings)), {}
+
+    def keep(checkpoint: Checkpoint) -> None:
+        course = checkpoint.course
+        if course.next and course.stage.method.reads == "held-out":
+            evaluated[course.next.fit] = TrainedModel(plan.manifest, course.public_state)
+
+    loop = RoundLoop(Checkpoint.starting(plan.request, plan.weights), plan.keys, link, keep)
     loop.run(watcher.progress)
-    return Result.of(request, loop.progress, state), link
+    exact = plan.manifest.task.outcome.pooled(list(filter(None, link.sites.own_metrics())))
+    failed_shards = sum(link.failed_shards.values())
+    return Run(Result.of(loop.checkpoint), exact, evaluated, link.log, failed_shards)

@@ -13,7 +13,6 @@ from wardsum.data.public import PUBLIC_SETS, PublicSet, public_set
 from wardsum.data.schema import Mapping, Schema, find_name
 from wardsum.data.table import Table, load_tables
 from wardsum.errors import WardsumError
-from wardsum.learning.encoding import encode_labels
 from wardsum.learning.task import Task
 
 Integers = NDArray[np.int64]
@@ -59,11 +58,11 @@ def load(
 
 @dataclass(frozen=True)
 class Population:
-    """Every row, with its site and its lot. A lot in [0, 1) decides its fold."""
+    """Every row, with its site and its split point, which decides its fold."""
 
     table: Table
     sites: Integers
-    lots: NDArray[np.float64]
+    split_points: NDArray[np.float64]
 
     @classmethod
     def of(cls, tables: Sequence[Table]) -> Self:
@@ -93,18 +92,20 @@ class Population:
         return replace(self, table=table, sites=sites)
 
     def drawn(self, task: Task, seed: int, own_split: float | None = None) -> Self:
-        """Lots stratified by outcome. The data's own test split takes those below `own_split`."""
+        """Stratified by outcome. The data's own test split takes the points below `own_split`."""
         patients, classes = self._patients(task)
-        random, lots = np.random.default_rng([seed, 0]), np.zeros(len(classes))
+        random, split_points = np.random.default_rng([seed, 0]), np.zeros(len(classes))
         for outcome in np.unique(classes):
             own = np.flatnonzero(classes == outcome)
-            lots[own] = (random.permutation(len(own)) + random.random()) / len(own)
-        lots = lots[patients]
+            split_points[own] = (random.permutation(len(own)) + random.random()) / len(own)
+        split_points = split_points[patients]
         if own_split is not None and self.table.held_out is not None:
-            lots = np.where(
-                self.table.held_out, lots * own_split, own_split + lots * (1 - own_split)
+            split_points = np.where(
+                self.table.held_out,
+                split_points * own_split,
+                own_split + split_points * (1 - own_split),
             )
-        return replace(self, lots=lots)
+        return replace(self, split_points=split_points)
 
     def dealt(self, task: Task, count: int, split: Split, seed: int) -> Self:
         patients, classes = self._patients(task)
@@ -112,9 +113,9 @@ class Population:
             raise WardsumError(
                 f"{len(classes):,} patients cannot fill {count} sites.", "Choose another --sites."
             )
-        lots = np.zeros(len(classes))
-        lots[patients] = self.lots
-        sites = np.argsort(np.lexsort([lots, classes])) % count
+        split_points = np.zeros(len(classes))
+        split_points[patients] = self.split_points
+        sites = np.argsort(np.lexsort([split_points, classes])) % count
         if split == "skewed":
             random = np.random.default_rng([seed, 1])
             # A tenth of the patients stay where they were dealt, so that no site is left empty.
@@ -125,17 +126,17 @@ class Population:
         return replace(self, sites=sites[patients])
 
     def take(self, chosen: NDArray[np.bool_]) -> Self:
-        return type(self)(self.table.take(chosen), self.sites[chosen], self.lots[chosen])
+        return type(self)(self.table.take(chosen), self.sites[chosen], self.split_points[chosen])
 
     def joined(self, other: Self) -> Self:
-        sites, lots = np.append(self.sites, other.sites), np.append(self.lots, other.lots)
-        return type(self)(self.of([self.table, other.table]).table, sites, lots)
+        sites, split_points = (
+            np.append(self.sites, other.sites),
+            np.append(self.split_points, other.split_points),
+        )
+        return type(self)(self.of([self.table, other.table]).table, sites, split_points)
 
     def pooled(self) -> Self:
         return replace(self, sites=np.zeros_like(self.sites))
-
-    def held_out(self, fold: tuple[float, float]) -> NDArray[np.bool_]:
-        return (fold[0] <= self.lots) & (self.lots < fold[1])
 
     def by_site(self) -> list[Self]:
         return [self.take(self.sites == site) for site in np.unique(self.sites)]
@@ -145,5 +146,11 @@ class Population:
         ids = self.table.patient_ids
         patients = np.arange(len(self.table)) if ids is None else pd.factorize(ids)[0]
         classes = np.full(patients.max(initial=-1) + 1, -1)
-        np.maximum.at(classes, patients, encode_labels(task, self.table))
+        np.maximum.at(classes, patients, _strata(task, self.table))
         return patients, classes
+
+
+def _strata(task: Task, table: Table) -> Integers:
+    """Each row's class, or 0 for an outcome without classes; -1 where it is unknown."""
+    classes = task.outcome.encode(table.frame) if task.classes else 0
+    return np.where(task.outcome.known(table.frame), classes, -1)

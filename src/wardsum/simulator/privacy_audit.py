@@ -1,6 +1,5 @@
 """Attacking a simulated study, and showing what its privacy costs in accuracy."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,11 +10,12 @@ from wardsum.charts import chart
 from wardsum.data.schema.mock import mock_table
 from wardsum.errors import WardsumError
 from wardsum.files import write_durably
-from wardsum.learning.encoding import encode_labels, select_rows
+from wardsum.learning.encoding import select_rows
+from wardsum.learning.findings import Plot
+from wardsum.learning.outcomes.tally import probabilities
 from wardsum.learning.task import Task
 from wardsum.privacy.audit import one_run_lower_bound
-from wardsum.researcher.reporting.results import figures
-from wardsum.simulator.bench import Bench, Fold
+from wardsum.simulator.bench import Bench
 from wardsum.simulator.population import Population
 from wardsum.study.choices import with_epsilon
 from wardsum.study.definition import Study
@@ -29,17 +29,16 @@ def audit(bench: Bench, study: Study, everyone: Population, task: Task) -> dict[
 
     It knows everyone else, so it discounts what a model trained without any canary predicts.
     """
-    if study.analysis:
-        raise WardsumError("The audit attacks a trained model.", "Give a study with model=.")
+    if study.analysis or not task.classes:
+        raise WardsumError("The audit attacks a trained classifier.", "Give a study with model=.")
     canaries = _canaries(everyone, task, study.seed)
     included = np.random.default_rng().random(len(canaries.table)) < 0.5
     joined = everyone.joined(canaries.take(included))
-    labels, margins = encode_labels(task, canaries.table), []
+    labels, margins = task.outcome.encode(canaries.table.frame), []
     for rows, title in [(everyone, "without canaries"), (joined, "with canaries")]:
-        result = bench.train(study, rows, (0, 0), title)
-        scores = bench.scores(result, canaries)[np.arange(len(labels)), labels].clip(
-            1e-12, 1 - 1e-12
-        )
+        result = bench.run(study.changed(holdout=0, folds=None), rows, title).result
+        scores = probabilities(bench.outputs(result.model, canaries))
+        scores = scores[np.arange(len(labels)), labels].clip(1e-12, 1 - 1e-12)
         margins.append(np.log(scores / (1 - scores)))
     without, within = margins
     explained = without * (without @ within) / max(without @ without, 1e-12)
@@ -62,18 +61,15 @@ def _canaries(everyone: Population, task: Task, seed: int) -> Population:
 
 
 def plot(
-    bench: Bench, study: Study, everyone: Population, folds: Sequence[Fold], path: Path
+    bench: Bench, study: Study, everyone: Population, path: Path
 ) -> list[dict[str, float | None]]:
     if path.suffix.lower() != ".svg":
         raise WardsumError(f"The plot is an SVG file, and {path} is not.", "End its name in .svg.")
     points: list[dict[str, float | None]] = []
     for epsilon in _EPSILONS:
-        results = bench.cross_validate(
-            with_epsilon(study, epsilon), everyone, folds, f"ε = {epsilon}"
-        )
-        points.append({"epsilon": epsilon, **figures(bench.judge(results, everyone, folds))})
-    lines = {name: (_EPSILONS, [point[name] for point in points]) for name in figures(None)}
-    write_durably(
-        path, chart(lines, "ε", "On held-out patients", xscale="log", xticks=_EPSILONS).encode()
-    )
+        run = bench.run(with_epsilon(study, epsilon), everyone, f"ε = {epsilon}")
+        points.append({"epsilon": epsilon, **run.result.figures(run.exact)})
+    titles, axes = run.result.titles, {"xscale": "log", "xticks": _EPSILONS}
+    lines = {titles[name]: (_EPSILONS, [point[name] for point in points]) for name in titles}
+    write_durably(path, chart(Plot(lines, "ε", "On held-out patients", axes=axes)).encode())
     return points

@@ -1,6 +1,6 @@
-"""`wardsum simulate`: a study, fold by fold, on data that the user holds."""
+"""`wardsum simulate`: the study that `submit` would send, on data that the user holds."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,16 +12,17 @@ import numpy as np
 from wardsum.errors import WardsumError
 from wardsum.learning.encoding import select_rows
 from wardsum.learning.task import Task, resolve_task
-from wardsum.researcher.reporting.results import Result, figures
+from wardsum.researcher.reporting.results import Result
 from wardsum.researcher.running.watching import Bar, Watcher
 from wardsum.sandbox.choosing import own_sandbox
 from wardsum.simulator import population, privacy_audit
-from wardsum.simulator.bench import Bench, Fold
-from wardsum.simulator.cohort import Holdings, LocalSites, Sites
+from wardsum.simulator.bench import Bench
+from wardsum.simulator.cohort import Host, LocalSites
 from wardsum.simulator.population import Population, Split
+from wardsum.simulator.site import usual_policy
 from wardsum.study.choices import with_choices
 from wardsum.study.definition import Study
-from wardsum.study.manifest import Request
+from wardsum.study.policy import Policy
 
 _SITES = 3
 
@@ -57,6 +58,7 @@ def simulate(
     folds: int | None = None,
     holdout: float | None = None,
     seed: int | None = None,
+    policy: Path | str | None = None,
     baselines: bool = False,
     audit: bool = False,
     plot: Path | None = None,
@@ -69,6 +71,7 @@ def simulate(
     public = population.named_set(sources) if sources else None
     if not (label := label or (study.label if study else public.label if public else None)):
         raise WardsumError("The outcome is not named.", "Give --label COLUMN, or a study file.")
+    rules = Policy.load(policy) if policy else usual_policy()
     with ExitStack() as stack:
         sandbox = stack.enter_context(own_sandbox())
         kept = [label, *filter(None, [site_column]), *(study.named_columns if study else ())]
@@ -98,27 +101,23 @@ def simulate(
         everyone = _arranged(
             everyone.drawn(task, study.seed, own_split), task, sites, split, study.seed
         )
-        host: Callable[[Request, Holdings], Sites] = partial(LocalSites, sandbox=sandbox)
+        host: Host = partial(LocalSites, sandbox=sandbox)
         if ray:
             from wardsum.simulator.cluster import cluster
 
             host = stack.enter_context(cluster(ray))
-        bench = Bench(sandbox, host, (lambda title: Watcher()) if quiet else Bar)
+        bench = Bench(sandbox, host, (lambda title: Watcher()) if quiet else Bar, rules)
         result, summary = _measure(bench, study, everyone)
         summary |= {
             "sites": len(np.unique(everyone.sites)),
-            "notes": [n for t in tables for n in t.notes],
+            "notes": [*(note for table in tables for note in table.notes), *result.notes],
         }
         if baselines:
-            summary["baselines"] = bench.baselines(study, everyone, _folds(study))
+            summary["baselines"] = bench.baselines(study, everyone)
         if audit:
             summary["audit"] = privacy_audit.audit(bench, study, everyone, task)
         if plot:
-            summary["curve"] = privacy_audit.plot(bench, study, everyone, _folds(study), Path(plot))
-        if save and study.folds:
-            result = replace(
-                result, model=bench.train(study, everyone, (0, 0), "all patients").model
-            )
+            summary["curve"] = privacy_audit.plot(bench, study, everyone, Path(plot))
     if save:
         result.save(save)
     return Simulation(result, summary)
@@ -136,23 +135,12 @@ def _arranged(
     return everyone.dealt(task, _SITES if sites is None else sites, split, seed)
 
 
-def _folds(study: Study) -> list[Fold]:
-    if study.analysis:
-        return [(0, 0)]
-    count = study.folds
-    return [(n / count, (n + 1) / count) for n in range(count)] if count else [(0, study.holdout)]
-
-
 def _measure(bench: Bench, study: Study, everyone: Population) -> tuple[Result, dict[str, Any]]:
-    folds = _folds(study)
-    results = bench.cross_validate(study, everyone, folds, study.name)
-    result = results[-1]
-    if result.metrics is None:
-        return result, result.summary()
-    exact = replace(result, metrics=bench.judge(results, everyone, folds))
+    run = bench.run(study, everyone, study.name)
+    if run.exact is None:
+        return run.result, run.result.summary()
+    exact = replace(run.result, metrics=run.exact)
     summary = exact.summary() | {"folds": study.folds}
     if study.privacy:
-        seen = [figures(each.metrics) for each in results]
-        known = {name: [v for each in seen if (v := each[name]) is not None] for name in seen[0]}
-        summary["released"] = {name: float(np.mean(v)) if v else None for name, v in known.items()}
+        summary["released"] = exact.figures(run.result.metrics)
     return exact, summary

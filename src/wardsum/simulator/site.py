@@ -1,74 +1,94 @@
 """A site with the real gate and sandbox, but no network, folder or owner."""
 
-from functools import cache
+from typing import NamedTuple
 
 from wardsum.crypto.carriers import Carrier
 from wardsum.crypto.masks import StudyKey
+from wardsum.datasite.release.cohort import Membership
+from wardsum.datasite.release.following import Follower
 from wardsum.datasite.release.gate import Gate
-from wardsum.datasite.release.releases import Releases, RunFailed
+from wardsum.datasite.release.measuring import Measurer
+from wardsum.datasite.release.refusals import RunFailed
+from wardsum.datasite.release.releases import Releases
 from wardsum.datasite.release.runs import Runs
 from wardsum.datasite.store.audit import Audit
+from wardsum.datasite.store.checkpoints import Checkpoints
 from wardsum.datasite.store.database import Database
 from wardsum.errors import WardsumError
+from wardsum.learning.findings import Metrics
 from wardsum.learning.rows import Rows
 from wardsum.protocol.identity import Card, Identity, Signed
 from wardsum.sandbox import Sandbox
 from wardsum.simulator.population import Population
-from wardsum.study.manifest import Request
-from wardsum.study.messages import ACCEPTANCE, Acceptance
+from wardsum.study.acceptance import accept
 from wardsum.study.policy import Policy
+from wardsum.study.request import StudyRequest
 
 
-@cache
+def usual_policy() -> Policy:
+    """The default rules on small groups. The data is the user's own, so any cohort will do."""
+    limits = {"max_releases": 10**9, "max_model_values": 2**31, "max_days": 36_500}
+    return Policy(version=1).model_copy(
+        update={"min_sites": 0, "changing_cohort": "always", **limits}
+    )
+
+
 def open_policy() -> Policy:
-    """The data is the user's own, so any cohort will do."""
-    lenient = {"min_sites": 0, "min_patients": 0, "changing_cohort": "always"}
-    return Policy(
-        version=1, max_releases=10**9, max_model_values=2**31, max_days=36_500
-    ).model_copy(update=lenient)
+    """With no rules at all, for mock rows and baselines."""
+    return usual_policy().model_copy(update={"min_patients": 0, "min_cell": 0})
+
+
+class Holding(NamedTuple):
+    identity: Identity
+    own: Population
+    policy: Policy
+
+
+class Answer(NamedTuple):
+    payload: bytes
+    log: str
+    failed_shards: int  # so far
 
 
 class SimulatedSite:
     def __init__(
         self,
-        request: Request,
-        identity: Identity,
+        request: StudyRequest,
+        holding: Holding,
         cards: dict[str, Card],
-        own: Population,
         sandbox: Sandbox,
         carrier: Carrier,
     ) -> None:
-        manifest, email, key = request.manifest, identity.card.email, StudyKey()
+        (identity, own, policy), manifest, key = holding, request.manifest, StudyKey()
         database, self._log = Database(None), list[str]()
-        rows = Rows.of(manifest.task, own.table, manifest.seed.to_bytes(4), own.lots)
+        member = manifest.members[identity.card.email]
+        rows = Rows.of(manifest.task, own.table, manifest.seed.to_bytes(4), own.split_points)
+        runs = Runs(manifest, member, sandbox, lambda: policy, self._log.append, lambda _: None)
         self._gate = Gate(
-            request=request,
-            site=email,
-            key=key,
-            cohort=cards,
-            runs=Runs(
-                manifest, email, rows, sandbox, open_policy, self._log.append, lambda _: None
-            ),
+            member=Membership(request, identity, key, cards),
+            follower=Follower(request, Checkpoints(database, request.id)),
+            measurer=Measurer(rows, runs),
             carrier=carrier,
             releases=Releases(database, Audit(database, identity.secret("audit")), request.id),
             permit=lambda: None,
         )
-        accepted = Acceptance(digest=request.digest, key=key.public, shares_figures=True)
-        self._acceptance = identity.sign(ACCEPTANCE, accepted.to_bytes())
+        self._acceptance = accept(request, identity, key, cards, shares_figures=True)
 
     def acceptance(self) -> Signed:
         return self._acceptance
 
-    def release(self, body: bytes) -> tuple[bytes, str, int]:
-        """The payload, what the code printed, and how many shards have failed so far."""
+    def release(self, body: bytes) -> Answer:
         self._log.clear()
         try:
             payload = self._gate.release(body)
         except RunFailed as failure:
+            heading = f"The run failed at {self._gate.member.site}: {failure.category}."
             raise WardsumError(
-                "\n".join(
-                    [f"The run failed at {self._gate.site}: {failure.category}.", *self._log]
-                ).rstrip(),
+                "\n".join([heading, *self._log]).rstrip(),
                 "Correct the study's code. An update must be finite and keep the model's shapes.",
             ) from None
-        return payload, "\n".join(self._log), self._gate.runs.failed_shards
+        return Answer(payload, "\n".join(self._log), self._gate.measurer.failed_shards)
+
+    def own_metrics(self) -> Metrics | None:
+        """What its owner would see: exact, on its own held-out patients."""
+        return self._gate.measurer.runs.own_metrics()

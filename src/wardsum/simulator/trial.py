@@ -6,6 +6,7 @@ import numpy as np
 
 from wardsum.data.schema.mock import mock_table
 from wardsum.errors import WardsumError
+from wardsum.learning.methods.releases import RowSums
 from wardsum.record import Record
 from wardsum.researcher.client import Researcher
 from wardsum.researcher.planning import calibration
@@ -13,10 +14,9 @@ from wardsum.researcher.running.watching import Watcher
 from wardsum.sandbox.choosing import own_sandbox
 from wardsum.simulator.cohort import LocalSites, run_study
 from wardsum.simulator.population import Population
-from wardsum.study import cost, statement
+from wardsum.simulator.site import open_policy
 from wardsum.study.definition import Study
-from wardsum.study.layout import Layout
-from wardsum.study.manifest import Manifest
+from wardsum.study.request import StudyRequest
 from wardsum.text import visible
 
 _MOCK_ROWS, _ROUNDS = 200, 2
@@ -42,41 +42,39 @@ class Trial(Record):
 def try_study(researcher: Researcher, study: Study) -> Trial:
     with own_sandbox() as sandbox:
         offers = researcher.offers(study.dataset, study.sites)
-        manifest = researcher.plan(study).manifest
+        request = researcher.plan(study).request
+        manifest = request.manifest
         parts = {}
         for seed, (site, offer) in enumerate(offers.items()):
             table = mock_table(offer.columns, min(offer.rows, _MOCK_ROWS), seed)
             parts[site] = Population(
                 table, np.zeros(len(table), np.int64), np.linspace(0, 1, len(table), False)
             )
-        short = study.changed(
-            rounds=min(_ROUNDS, manifest.training.rounds), folds=None, evaluations=1
-        )
-        _, link = run_study(short, parts, partial(LocalSites, sandbox=sandbox), Watcher())
-    if failed := sum(link.failed_shards.values()):
+        short = study.changed(rounds=min(_ROUNDS, manifest.main.rounds), folds=None, evaluations=1)
+        host = partial(LocalSites, sandbox=sandbox)
+        run = run_study(short, parts, host, Watcher(), open_policy())
+    if failed := run.failed_shards:
         raise WardsumError(
-            f"{failed} shards failed, and at a site each would silently count as zero:\n{link.log}",
+            f"{failed} shards failed, and at a site each would silently count as zero:\n{run.log}",
             "The code must accept any number of rows, even none, within shard_seconds.",
         )
-    epsilon = (
-        {site: cost.epsilon(manifest, site) or 0 for site in offers} if manifest.privacy else None
-    )
-    noise = _expected_noise(manifest) if manifest.privacy else {}
+    epsilon = {site: request.epsilon(site) or 0 for site in offers} if manifest.privacy else None
+    noise = _expected_noise(request) if manifest.privacy else {}
     return Trial(
         sites=list(offers),
-        parameters=manifest.parameters,
-        rounds=manifest.training.rounds,
-        upload_bytes_per_site=statement.upload_bytes(manifest),
+        parameters=request.parameters,
+        rounds=manifest.main.rounds,
+        upload_bytes_per_site=request.upload_bytes,
         epsilon=epsilon,
         expected_noise=noise,
         lines=[
             "It runs on mock data, and the sites' policies allow it. This would leave each site:",
-            *(f"  {line}" for line in statement.what_leaves(manifest)),
-            *statement.protection(manifest),
+            *(f"  {line}" for line in request.what_leaves()),
+            *request.protection(),
             *(f"It costs ε = {value:.3g} at {site}." for site, value in (epsilon or {}).items()),
             *(f"Expected noise {_WORDS[name]}: ±{value:.3g}." for name, value in noise.items()),
         ],
-        log=link.log,
+        log=run.log,
     )
 
 
@@ -87,11 +85,11 @@ _WORDS = {
 }
 
 
-def _expected_noise(manifest: Manifest) -> dict[str, float]:
-    noise, stage = {}, manifest.training
-    if stage.trains:
-        noise["update"] = calibration.relative_noise(manifest)
-        noise["signal"] = noise["update"] * (manifest.parameters / stage.rounds) ** 0.5
-    if not manifest.stages[-1].trains:
-        noise["count"] = Layout(manifest, manifest.stages[-1]).total_noise(list(manifest.cohort))
+def _expected_noise(request: StudyRequest) -> dict[str, float]:
+    noise, main, last = {}, request.main_stage, request.stages[-1]
+    if not isinstance(main.release, RowSums):
+        noise["update"] = calibration.relative_noise(main)
+        noise["signal"] = noise["update"] * (request.parameters / main.rounds) ** 0.5
+    if last is not main or not noise:
+        noise["count"] = last.total_noise(request.manifest.cohort)
     return noise

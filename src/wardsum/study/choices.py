@@ -45,8 +45,7 @@ def with_choices(
 def with_epsilon(study: Study, epsilon: float) -> Study:
     """The study's own kind of noise if it has one, and otherwise DP-SGD in place of its code."""
     if study.privacy:
-        settings: dict[str, Any] = dict(study.privacy) | {"epsilon": epsilon}
-        return study.changed(privacy=type(study.privacy)(**settings))
+        return study.changed(privacy=study.privacy.changed(epsilon=epsilon))
     return study.changed(privacy=DPSGD(epsilon=epsilon), train=None)
 
 

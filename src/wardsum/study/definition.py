@@ -7,20 +7,13 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import Field, SerializeAsAny
 
 from wardsum.errors import WardsumError
-from wardsum.study.settings import (
-    DPSGD,
-    Analysis,
-    Encryption,
-    FedAvg,
-    Imputation,
-    Paillier,
-    Setting,
-    Strategy,
-    UpdateNoise,
-)
+from wardsum.learning.methods.method import Method
+from wardsum.learning.methods.train.strategies import FedAvg, Strategy
+from wardsum.record import Setting
+from wardsum.study.settings import DPSGD, Encryption, Paillier, UpdateNoise
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -40,7 +33,49 @@ def training_function(function: Function) -> Function:
 
 
 class Study(Setting):
-    """docs/studies.md explains each field."""
+    """What to compute, on which patients, and how the sites protect it.
+
+    Give either `model`, to train one, or `analysis`. `study.changed(rounds=50)` gives a copy.
+
+    Example:
+        >>> ws.Study(name="risk", dataset="heart", label="num > 0", model=ws.models.Logistic)
+
+    Args:
+        name: What owners see in their inbox.
+        purpose: Why you ask, in your own words.
+        ethics_ref: Your ethics approval.
+        dataset: The name under which the sites have published it.
+        label: The outcome: a column, or a comparison such as "num > 0".
+        features: The columns that are read. By default, all the others.
+        where: A filter on rows, such as "age >= 18 and sex == 'F'".
+        sites: Their addresses. By default, all that offer the dataset.
+        min_sites: Go on without silent sites, as long as this many answer.
+        sites_per_round: Draw this many sites for each round.
+        patience: Seconds before a study with `min_sites` goes on without a site.
+        analysis: Such as `ws.TableOne()`, `ws.LogisticRegression()` or `ws.Survival(time=...)`.
+        model: A callable `(inputs, classes)` that returns a `torch.nn.Module`.
+        train: A function `(model, data, round)` that changes the model. By default, `ws.fit`.
+        loss: For DP-SGD, `loss(outputs, y)` of one row.
+        rounds: Of training. By default the model's own, or 20.
+        pretraining_rounds: For each step of the model's pre-training, if it has any.
+        strategy: How the mean update moves the model: `ws.FedAvg()`, `ws.FedProx()` or
+            `ws.FedAdam()`.
+        class_weights: "balanced", or one number for each class.
+        scale: Whether a table's inputs are standardised by the cohort's means and spreads.
+        impute: What replaces a missing number: "mean", "median" or "model".
+        labelled: The share of patients whose labels training may use.
+        starting_weights: A safetensors file with some or all of the model's `state_dict`.
+        seed: Fixes starting weights and local shuffling, never noise.
+        holdout: The share of patients on whom the model is judged.
+        folds: Cross-validate instead. A last fit on everyone then gives the model.
+        evaluations: Points on the learning curve: 10, or 1 with noise or folds.
+        site_figures: Also ask for each site's own figures, which its owner may refuse.
+        kept_out: A site that does not train, and is the only one evaluated.
+        encryption: `ws.Paillier()`, `ws.Masks()`, `ws.CKKS()`, `ws.Shares()`, or None with
+            local noise.
+        privacy: `ws.DPSGD(epsilon=...)` or `ws.UpdateNoise(epsilon=...)`. By default, no noise.
+        days: Until the request expires.
+    """
 
     name: str
     purpose: str = ""
@@ -55,7 +90,7 @@ class Study(Setting):
     sites_per_round: int | None = None
     patience: float = 600
 
-    analysis: Analysis | None = None
+    analysis: SerializeAsAny[Method] | None = None
     model: Callable[..., Any] | None = None
     train: Callable[..., Any] | None = None
     loss: Callable[..., Any] | None = None
@@ -64,7 +99,7 @@ class Study(Setting):
     strategy: Strategy = FedAvg()
     class_weights: Literal["balanced"] | Sequence[float] | None = None
     scale: bool = True
-    impute: Imputation = "mean"
+    impute: Literal["mean", "median", "model"] = "mean"
     labelled: float = Field(default=1, gt=0, le=1)
     starting_weights: Path | None = None
     seed: int = Field(default=0, ge=0, lt=2**32)
@@ -82,12 +117,14 @@ class Study(Setting):
     @property
     def named_columns(self) -> list[str]:
         """Its features, if it lists them, and the columns that its analysis reads."""
-        read = (getattr(self.analysis, field, None) for field in ("time", "by"))
-        return list(dict.fromkeys([*(self.features or ()), *filter(None, read)]))
+        read = self.analysis.named_columns() if self.analysis else []
+        return list(dict.fromkeys([*(self.features or ()), *read]))
 
-    def changed(self, **fields: Any) -> "Study":
-        """A copy with other values for these fields."""
-        return Study(**{**dict(self), **fields})
+    def described(self, by: str | None = None) -> "Study":
+        """A Table 1 of the same patients and columns."""
+        from wardsum.learning.methods.statistics.table_one import TableOne
+
+        return self.changed(name=f"{self.name[:90]}-table-1", analysis=TableOne(by=by), folds=None)
 
 
 def load_study(path: Path) -> Study:

@@ -1,324 +1,224 @@
-"""Everything that an owner approves. A site reads it as untrusted input."""
+"""Everything that an owner approves of a study. Each part validates itself."""
 
-import hashlib
-import math
-from functools import cache, cached_property
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Annotated, Literal, Self
 
-from pydantic import AwareDatetime, Field, TypeAdapter, model_validator
+from pydantic import Field, model_validator
 
-from wardsum.errors import WardsumError
+from wardsum.learning.methods.chain import Chain
+from wardsum.learning.methods.method import Method, Rules, Setup
+from wardsum.learning.methods.registry import AnyMethod
+from wardsum.learning.methods.releases import Gradients, RowSums, Update
+from wardsum.learning.methods.screening import Screening
 from wardsum.learning.task import Task
+from wardsum.learning.tensors import TensorSpec
 from wardsum.privacy.graph.spec import Graph
-from wardsum.protocol.identity import Bytes32, Card, Email, Signed
-from wardsum.record import Record, explained
+from wardsum.protocol.identity import Bytes32
+from wardsum.record import Positive, Record
+from wardsum.study.carriers import Carriage
 from wardsum.study.code.source import Code
-from wardsum.study.settings import (
-    MAX_SHARDS,
-    Analysis,
-    Delta,
-    Imputation,
-    Mechanism,
-    Positive,
-    Sharing,
-    Strategy,
-)
+from wardsum.study.settings import Delta, Mechanism, Sharing
+from wardsum.study.splits import Holdout, Split
+from wardsum.study.terms import Count, Terms
 
-MAX_REQUEST_BYTES = 16 << 20
-MAX_SITES = 1000
-SHARES = 3
-
-DatasetName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,63}$")]
-Count = Annotated[int, Field(ge=1, le=10**9)]
-Fraction = Annotated[float, Field(ge=0, le=1)]
-StageKind = Literal[
-    "analysis", "imputation", "statistics", "pretrain", "train", "forest", "evaluate"
-]
+_RESERVED_NAMES = {"model", "screening", "start"}
 
 
-class Party(Record):
-    email: Email
-    fingerprint: str = Field(max_length=100)
+class Model(Record):
+    """Submitted code, a traced graph of it, or both."""
 
-    def is_(self, card: Card | None) -> bool:
-        return card is not None and (card.email, card.fingerprint) == (self.email, self.fingerprint)
+    code: Code | None = None
+    graph: Graph | None = None
+    tensors: dict[Annotated[str, Field(max_length=300)], TensorSpec] = Field(max_length=10_000)
+    outputs: int = Field(ge=1, le=2**24)  # for each row
+    starting_digest: Bytes32
+    class_weights: tuple[Positive, ...] = ()
 
-
-class Member(Party):
-    """A site, with the version and the declared size of its dataset."""
-
-    version: int
-    patients: Count
-    rows: Count
-    shards: int = Field(default=1, ge=1, le=MAX_SHARDS)
-    noise_factor: Positive = 1
-
-
-class TensorSpec(Record):
-    shape: tuple[Annotated[int, Field(ge=0, le=2**31)], ...] = Field(max_length=8)
-    dtype: Literal["float32", "float64", "int64", "bool"] = "float32"
-    buffer: bool = False
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        if not (self.code or self.graph):
+            raise ValueError("a model needs code or a graph")
+        shapes = {name: tensor.shape for name, tensor in self.tensors.items()}
+        if self.graph and not (
+            self.graph.classes == self.outputs
+            and (self.graph.state | self.graph.trainable).items() <= shapes.items()
+        ):
+            raise ValueError("the graph does not fit the model's tensors and outputs")
+        return self
 
 
-class Stage(Record):
-    """`rounds` releases of one kind, and at most `retries` more attempts at them."""
+class Attendance(Record):
+    """How many sites a round needs and asks, and how many seconds it waits for the rest."""
 
-    kind: StageKind
-    rounds: int = Field(ge=1, le=100_000)
-    retries: int = Field(ge=0, le=100_000)
-    tensors: tuple[str, ...] = ()
-    layer: int = Field(default=0, ge=0)
-    full: bool = True
-    bins: int = Field(default=128, ge=2, le=256)
-    # A patient's weight, or the clipping bound, is `unit` steps of the integer grid.
-    unit: int = Field(default=2**30, ge=1, le=2**30)
-    clip: Positive = 1
-    multiplier: float = Field(default=0, ge=0, le=1e9)
+    min_sites: Count
+    sites_per_round: Count
+    patience: Positive
 
-    @property
-    def trains(self) -> bool:
-        return self.kind in ("pretrain", "train")
+    @model_validator(mode="after")
+    def _asks_enough(self) -> Self:
+        if self.min_sites > self.sites_per_round:
+            raise ValueError("min_sites may not exceed sites_per_round or the number of sites")
+        return self
+
+
+class Noise(Record):
+    """`multiplier` times the sensitivity, where a patient or the clip is `unit` steps of a grid."""
+
+    multiplier: Positive = 1
+    unit: int = Field(default=2**24, ge=1, le=2**30)
 
 
 class Privacy(Record):
-    method: Literal["dp-sgd", "update-noise"]
     mechanism: Mechanism = "gaussian"
     sharing: Sharing
     delta: Delta
-    sampling_rate: float = Field(default=1, gt=0, le=1)
-    local_steps: int = Field(default=1, ge=1, le=1000)
-    learning_rate: Positive = 1
+    noise: dict[str, Noise] = Field(max_length=30)  # by method's name
     shard_seconds: float = Field(default=1, ge=0.05, le=86_400)
+
+    @model_validator(mode="after")
+    def _can_be_shared(self) -> Self:
+        if self.sharing == "shared" and self.mechanism != "gaussian":
+            raise ValueError("only Gaussian noise can be shared")
+        return self
 
     @property
     def norm(self) -> Literal[1, 2]:
         return 1 if self.mechanism == "laplace" else 2
 
 
-class ForestSpec(Record):
-    """A forest on the model's `features` outputs."""
-
-    features: int = Field(ge=1, le=4096)
-    trees: int = Field(ge=1, le=1000)
-    depth: int = Field(ge=1, le=16)
-    bins: int = Field(ge=2, le=256)
-
-
-class Terms(Record):
-    """What every request says: who asks whom, why, and for which dataset."""
-
-    format: Literal[1] = 1
-    name: str = Field(min_length=1, max_length=100)
-    purpose: str = Field(max_length=4000)
-    ethics_ref: str = Field(max_length=200)
-    researcher: Party
-    expires: AwareDatetime
-    replaces: str | None = Field(default=None, pattern=r"^[0-9a-f]{16}$")
-    dataset: DatasetName
-    cohort: tuple[Member, ...] = Field(min_length=1, max_length=MAX_SITES)
-
-    @property
-    def members(self) -> dict[str, Member]:
-        return {member.email: member for member in self.cohort}
-
-
-class OneOff(Terms):
-    """A plain PySyft script. Its files leave a site only when the owner has released them."""
-
-    kind: Literal["one-off"] = "one-off"
-    source: str = Field(max_length=1 << 20)
-
-
 class Manifest(Terms):
+    format: Literal[2] = 2
     kind: Literal["study"] = "study"
     researcher_key: Bytes32
     task: Task
-    min_sites: Count
-    sites_per_round: Count
-    patience: Positive
-
-    analysis: Analysis | None = None
-    code: Code | None
-    graph: Graph | None
-    tensors: dict[Annotated[str, Field(max_length=300)], TensorSpec] = Field(max_length=10_000)
-    # One model is fitted for each of these: it holds out the patients whose lot lies in it.
-    fits: tuple[tuple[Fraction, Fraction], ...] = Field(min_length=1, max_length=11)
-    stages: tuple[Stage, ...] = Field(min_length=1, max_length=30)
-    strategy: Strategy
-    scale: bool
-    impute: Imputation = "mean"
-    forest: ForestSpec | None = None
-    labelled: float = Field(default=1, gt=0, le=1)
-    starting_digest: Bytes32 | None = None
-    site_figures: bool = False
-    kept_out: Email | None = None
-    class_weights: Literal["balanced"] | tuple[Positive, ...] | None
+    attendance: Attendance
+    split: Split = Holdout()
+    model: Model | None = None
+    methods: tuple[AnyMethod, ...] = Field(min_length=1, max_length=30)
+    carriage: Carriage
+    privacy: Privacy | None = None
+    rules: Rules = Field(default_factory=Rules)
     seed: int = Field(ge=0, lt=2**32)
 
-    encryption: Literal["paillier", "masks", "ckks", "shares", "none"]
-    modulus: bytes = Field(default=b"", max_length=512)
-    ckks_key: bytes = Field(default=b"", max_length=4 << 20)
-    auxiliaries: tuple[Annotated[str, Field(max_length=300)], ...] = ()
-    update_bits: Annotated[int, Field(ge=12, le=32)] | None = None
-    privacy: Privacy | None
+    @cached_property
+    def chain(self) -> Chain:
+        """Its methods, ready for use, after the screening that all of them share."""
+        model = self.model
+        setup = Setup(
+            task=self.task,
+            tensors=model.tensors if model else {},
+            has_code=bool(model and model.code),
+            traced=tuple(model.graph.trainable) if model and model.graph else None,
+            noised=bool(self.privacy),
+            rules=self.rules,
+            sites=tuple(self.members),
+            fits=self.split.fits,
+            evaluated_fits=self.split.evaluated_fits,
+            seed=self.seed,
+        )
+        methods = tuple(method.within(setup) for method in self.methods)
+        given = model.class_weights if model else ()
+        class_weights = given or (1,) * len(self.task.classes)
+        return Chain(setup, (Screening.of(setup, methods, self.split), *methods), class_weights)
 
-    @model_validator(mode="after")
-    def _is_coherent(self) -> Self:
-        if problems := [problem for holds, problem in self._rules() if not holds]:
-            raise ValueError("; ".join(problems))
-        return self
+    @property
+    def screening(self) -> Screening:
+        screening = self.chain.methods[0]
+        assert isinstance(screening, Screening)
+        return screening
 
-    def _rules(self) -> list[tuple[bool, str]]:
-        privacy, n = self.privacy, int.from_bytes(self.modulus, "little")
-        released = [stage.tensors for stage in self.stages if stage.trains]
-        floats = {name for name, tensor in self.tensors.items() if tensor.dtype == "float32"}
-        kinds = {stage.kind for stage in self.stages}
-        fixed = self.min_sites == len(self.cohort)
-        rules = [
-            (len(self.members) == len(self.cohort), "a site is in the cohort twice"),
-            (
-                self.min_sites <= self.sites_per_round <= len(self.cohort),
-                "min_sites may not exceed sites_per_round, nor that the number of sites",
-            ),
-            (
-                all(names and len(set(names) & floats) == len(names) for names in released),
-                "training must change at least one of the model's float tensors, each once",
-            ),
-            (
-                (n % 2 == 1 and n.bit_length() in (2048, 3072, 4096) and self.modulus[-1] > 0)
-                if self.encryption == "paillier" or (self.encryption == "shares" and self.modulus)
-                else not self.modulus,
-                "a Paillier key has 2048, 3072 or 4096 bits",
-            ),
-            (bool(self.ckks_key) == (self.encryption == "ckks"), "only CKKS has a CKKS key"),
-            (
-                len({*self.auxiliaries})
-                == len(self.auxiliaries)
-                == SHARES * (self.encryption == "shares"),
-                f"shares, and only shares, go to {SHARES} auxiliary aggregators",
-            ),
-            (
-                not self.update_bits or 2**self.update_bits >= 256 * len(self.cohort),
-                "so many sites need more bits a value",
-            ),
-            (
-                (self.code is None) == (self.uses_dp_sgd or bool(self.analysis)),
-                "a study has code unless it is an analysis or uses DP-SGD",
-            ),
-            (
-                kinds == {"analysis"} if self.analysis else "analysis" not in kinds,
-                "an analysis has one kind of stage, which no other study has",
-            ),
-            (("forest" in kinds) == bool(self.forest), "a forest needs its stage and its settings"),
-            (("imputation" in kinds) == (self.impute != "mean"), "imputation needs its stage"),
-            (not (self.task.image and self.impute != "mean"), "images are not imputed"),
-            (not (privacy and self.forest), "a forest cannot be grown with noise"),
-            (not (privacy and self.labelled < 1), "a study with noise uses every label"),
-            (fixed or not self.site_figures, "figures for each site need a fixed cohort"),
-            (
-                not self.kept_out
-                or (self.kept_out in self.members and fixed and not privacy and not self.fits[1:]),
-                "a site is kept out of a fixed cohort only, without noise or folds",
-            ),
-            (all(bool(s.multiplier) == bool(privacy) for s in self.stages), "noise is all or none"),
-            (all(0 <= end - start < 1 for start, end in self.fits), "a fit must train on someone"),
-            (not (self.scale and self.task.image), "images are not scaled"),
-            (privacy is not None or self.graph is None, "only a study with noise has a graph"),
-        ]
-        if graph := self.graph:
-            shapes = {name: tensor.shape for name, tensor in self.tensors.items()}
-            rules.append(
-                (
-                    (tuple(graph.input_shape), graph.classes)
-                    == (self.task.input_shape, len(self.task.classes))
-                    and all(shapes.get(name) == tuple(s) for name, s in graph.state.items()),
-                    "the graph does not fit the task and the tensors",
-                )
-            )
-        if privacy and self.uses_dp_sgd:
-            trainable = tuple(self.graph.trainable) if self.graph else ()
-            rules += [
-                (all(names == trainable for names in released), "DP-SGD trains the whole graph"),
-                (privacy.mechanism == "gaussian", "DP-SGD takes Gaussian noise"),
-            ]
-        elif privacy:
-            steps = (privacy.sampling_rate, privacy.local_steps)
-            rules.append((steps == (1, 1), "only DP-SGD samples patients or takes local steps"))
-        if privacy and privacy.sharing == "shared":
-            rules += [
-                (privacy.mechanism == "gaussian", "only Gaussian noise can be shared"),
-                (self.encryption != "none", "shared noise needs encryption"),
-                (self.min_sites >= 2, "shared noise needs at least two sites in every round"),
-                (privacy.local_steps == 1, "shared noise allows only one step a round"),
-                (len({m.noise_factor for m in self.cohort}) == 1, "shared noise has a single ε"),
-            ]
-        return rules
+    @property
+    def steps(self) -> tuple[Method, ...]:
+        """The methods that it lists, ready for use."""
+        return self.chain.methods[1:]
+
+    @property
+    def main(self) -> Method:
+        """The method in which a study's rounds are counted: the last to move weights, if any."""
+        training = [method for method in self.steps if method.reads == "training"]
+        moving = [method for method in training if not isinstance(method.release(), RowSums)]
+        return (moving or training)[-1]
+
+    @property
+    def fixed_cohort(self) -> bool:
+        """Only then do sites follow the sums, verify them, and keep some from the researcher."""
+        return self.attendance.min_sites == len(self.cohort)
+
+    @property
+    def asks_for_figures(self) -> bool:
+        return any(method.release().by_site for method in self.steps)
 
     @property
     def source(self) -> str:
-        return self.code.source if self.code else ""
+        return self.model.code.source if self.model and self.model.code else ""
 
-    @property
-    def uses_dp_sgd(self) -> bool:
-        return self.privacy is not None and self.privacy.method == "dp-sgd"
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        # In turn, since each may rely on the one before.
+        for check in (self._parts_fit, self._methods_fit, self._noise_fits):
+            if problems := list(check()):
+                raise ValueError("; ".join(dict.fromkeys(problems)))
+        return self
 
-    @property
-    def training(self) -> Stage:
-        """The stage that a study's rounds are counted in."""
-        return max(self.stages, key=lambda s: (s.kind == "train", s.trains, s.kind != "evaluate"))
+    def _parts_fit(self) -> Iterator[str]:
+        sites, model = len(self.cohort), self.model
+        if len(self.members) != sites:
+            yield "a site is in the cohort twice"
+        if self.attendance.sites_per_round > sites:
+            yield "sites_per_round may not exceed the number of sites"
+        if 2 ** self.carriage.update_bits(sites) < 256 * sites:
+            yield "so many sites need more bits a value"
+        if self.split.kind == "kept-out" and not (
+            self.split.site in self.members and self.fixed_cohort and not self.privacy
+        ):
+            yield "a site is kept out of its own fixed cohort only, and without noise"
+        if self.split.evaluated_fits and not model:
+            yield "only a study with a model holds patients out"
+        if model and len(model.class_weights) not in (0, len(self.task.classes)):
+            yield f"there must be one class weight for each of {self.task.classes}"
+        if model and model.graph and model.graph.input_shape != self.task.input_shape:
+            yield "the graph does not fit the task"
+        names = [method.name for method in self.methods]
+        if len(set(names) - _RESERVED_NAMES) != len(names):
+            yield "each method needs a name of its own"
 
-    @property
-    def outputs(self) -> int:
-        return self.forest.features if self.forest else len(self.task.classes)
+    def _methods_fit(self) -> Iterator[str]:
+        if problems := [problem for method in self.steps for problem in method.problems()]:
+            yield from problems
+            return
+        if self.steps[0].reads != "training" or not self.main.rounds:
+            yield "a plan needs rounds on the training patients before any on the held-out ones"
+        if not (self.model or len(self.steps) == 1):
+            yield "a study without a model has one method, since two could be subtracted"
+        summed = [method.kind for method in self.steps if not isinstance(method.release(), Update)]
+        if len(set(summed)) != len(summed):
+            yield "a method that sums rows may not repeat, since two could be subtracted"
+        if any(m.reads == "held-out" for m in self.steps) != bool(self.split.evaluated_fits):
+            yield "patients are held out if, and only if, a method reads them"
+        if self.asks_for_figures and not self.fixed_cohort:
+            yield "figures for each site need a fixed cohort"
 
-    @property
-    def parameters(self) -> int:
-        return sum(self.tensors[name].size for name in self.training.tensors)
-
-    def training_share(self, fit: int) -> float:
-        start, end = self.fits[fit]
-        return 1 - (end - start)
-
-    def stages_of(self, fit: int) -> dict[int, Stage]:
-        """A fit that holds out nobody is not evaluated."""
-        start, end = self.fits[fit]
-        return {
-            index: stage
-            for index, stage in enumerate(self.stages)
-            if stage.kind != "evaluate" or start < end
-        }
-
-
-@cache
-def _any_terms() -> TypeAdapter[Manifest | OneOff]:
-    return TypeAdapter(Annotated[Manifest | OneOff, Field(discriminator="kind")])
-
-
-class Request(Record):
-    """Terms with the exact bytes that the researcher signed."""
-
-    signed: Signed
-    terms: Manifest | OneOff
-
-    @classmethod
-    def read(cls, signed: Signed) -> Self:
-        with explained("The request", "Both sides need the same version of Wardsum."):
-            return cls(signed=signed, terms=_any_terms().validate_json(signed.body))
-
-    @property
-    def manifest(self) -> Manifest:
-        if isinstance(self.terms, OneOff):
-            raise WardsumError(f"{self.id} is a one-off request.", "Give the id of a study.")
-        return self.terms
-
-    @cached_property
-    def digest(self) -> bytes:
-        return hashlib.sha256(self.signed.body).digest()
-
-    @property
-    def id(self) -> str:
-        return self.digest[:8].hex()
+    def _noise_fits(self) -> Iterator[str]:
+        if not (privacy := self.privacy):
+            if self.model and self.model.graph:
+                yield "only a study with noise has a graph"
+            return
+        releases = [method.release() for method in self.steps]
+        gradients = [release for release in releases if isinstance(release, Gradients)]
+        if privacy.noise.keys() != {method.name for method in self.steps if method.rounds}:
+            yield "noise is all or none"
+        if self.rules.min_cell or self.rules.min_patients:
+            yield "with noise, a rule on small cells would itself leak"
+        if gradients and privacy.mechanism != "gaussian":
+            yield "DP-SGD takes Gaussian noise"
+        if privacy.sharing == "local":
+            return
+        if not self.carriage.hides_sites:
+            yield "shared noise needs encryption"
+        if self.attendance.min_sites < 2:
+            yield "shared noise needs at least two sites in every round"
+        if any(release.steps > 1 for release in gradients):
+            yield "shared noise allows only one step a round"
+        if len({member.noise_factor for member in self.cohort}) > 1:
+            yield "shared noise has a single ε"

@@ -1,13 +1,12 @@
-"""The choices that a researcher writes in a study."""
+"""The protection that a researcher chooses for a study."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from wardsum.record import Record, explained
+from wardsum.record import Positive, Setting
 
-Positive = Annotated[float, Field(gt=0, le=1e9)]
 Delta = Annotated[float, Field(ge=0, le=0.01)]
 Sharing = Literal["local", "shared"]
 Mechanism = Literal["gaussian", "laplace"]
@@ -15,19 +14,12 @@ Mechanism = Literal["gaussian", "laplace"]
 MAX_SHARDS = 256
 
 
-class Setting(Record):
-    if not TYPE_CHECKING:
-
-        def __init__(self, /, **fields: Any) -> None:
-            with explained(f"ws.{type(self).__name__}", "docs/studies.md lists its settings."):
-                super().__init__(**fields)
-
-        # Only a direct call gets this wording; parsing a message reports its own errors.
-        __init__.__pydantic_base_init__ = True
-
-
 class Paillier(Setting):
-    """Masked updates, packed into Paillier ciphertexts."""
+    """Masked updates, packed into Paillier ciphertexts.
+
+    Args:
+        bits: The size of the key. A larger one is slower, and sends no more bytes.
+    """
 
     bits: Literal[2048, 3072, 4096] = 2048
 
@@ -37,14 +29,22 @@ class Masks(Setting):
 
 
 class CKKS(Setting):
-    """Masked updates, in CKKS ciphertexts on TenSEAL (paper 3)."""
+    """Masked updates, in CKKS ciphertexts on TenSEAL (paper 3). It needs the `ckks` extra.
 
-    # Bits a value. Fewer make a coarser grid, and more values fit in a ciphertext.
+    Args:
+        bits: For each value of an update without noise. Fewer make a coarser grid, and more
+            values fit in a ciphertext.
+    """
+
     bits: Annotated[int, Field(ge=12, le=32)] | None = None
 
 
 class Shares(Setting):
-    """Masked updates, split over three auxiliary aggregators (paper 2)."""
+    """Masked updates, split over three auxiliary aggregators (paper 2).
+
+    Args:
+        encryption: `ws.Paillier()` also encrypts each share.
+    """
 
     encryption: Paillier | None = None
 
@@ -53,7 +53,20 @@ Encryption = Paillier | Masks | CKKS | Shares | None
 
 
 class DPSGD(Setting):
-    """The site's own trainer clips each patient's gradient and adds Gaussian noise."""
+    """The site's own trainer clips each patient's gradient and adds Gaussian noise.
+
+    Args:
+        epsilon: The cost of everything that the study releases, or a dict of each site's own.
+        delta: The chance that the bound of `epsilon` fails.
+        noise: "local" has each site add all of it. "shared" divides it among the sites, so that
+            the sum is more exact. By default it is shared wherever that is valid.
+        clip: The bound on one patient's gradient.
+        sampling_rate: Each patient's chance to be in a step. By default everyone is, up to
+            about 4,096 patients.
+        learning_rate: By default it follows from the noise.
+        local_steps: Steps at a site in each round. More than one needs local noise.
+        loss: `loss(outputs, y)` for one row. By default it is cross-entropy.
+    """
 
     epsilon: Positive | dict[str, Positive]
     delta: Delta = 1e-5
@@ -66,7 +79,18 @@ class DPSGD(Setting):
 
 
 class UpdateNoise(Setting):
-    """Any training function runs on each shard of patients; the site clips and noises the sum."""
+    """Any training function runs on each shard of patients; the site clips and noises the sum.
+
+    Args:
+        epsilon: The cost of everything that the study releases, or a dict of each site's own.
+        delta: The chance that the bound of `epsilon` fails: 1e-5, or 0 for Laplace noise.
+        clip: The bound on one shard's update.
+        mechanism: "gaussian", or "laplace", which clips the L1 norm.
+        noise: "local" has each site add all of it, and "shared" divides Gaussian noise among them.
+        shards: How many groups a site's patients fall into: one for every 8, and at most 64.
+        shard_seconds: How long each shard takes, whatever the code does. By default it is
+            measured on mock rows.
+    """
 
     epsilon: Positive | dict[str, Positive]
     delta: Delta | None = None
@@ -75,50 +99,3 @@ class UpdateNoise(Setting):
     noise: Sharing = "local"
     shards: Annotated[int, Field(ge=1, le=MAX_SHARDS)] | None = None
     shard_seconds: Annotated[float, Field(ge=0.05, le=86_400)] | None = None
-
-
-class FedAvg(Setting):
-    """The mean of the sites' updates, weighted by their declared sizes."""
-
-    kind: Literal["fedavg"] = "fedavg"
-
-
-class FedProx(Setting):
-    """FedAvg, with each gradient pulled toward the round's weights (Li et al., 2020)."""
-
-    kind: Literal["fedprox"] = "fedprox"
-    mu: Positive = 0.01
-
-
-class FedAdam(Setting):
-    """Adam on the mean update (Reddi et al., 2021)."""
-
-    kind: Literal["fedadam"] = "fedadam"
-    learning_rate: Positive = 0.03
-    tau: Positive = 1e-3
-
-
-class TableOne(Setting):
-    """Exclusion counts, and each column's distribution overall and `by` a column's levels."""
-
-    kind: Literal["table-one"] = "table-one"
-    by: str | None = None
-
-
-class LogisticRegression(Setting):
-    """Odds ratios with confidence intervals, as on the pooled rows."""
-
-    kind: Literal["logistic-regression"] = "logistic-regression"
-
-
-class Survival(Setting):
-    """Kaplan-Meier curves and a Cox model stratified by site. The study's label is the event."""
-
-    kind: Literal["survival"] = "survival"
-    time: str
-    by: str | None = None
-
-
-Strategy = Annotated[FedAvg | FedProx | FedAdam, Field(discriminator="kind")]
-Analysis = Annotated[TableOne | LogisticRegression | Survival, Field(discriminator="kind")]
-Imputation = Literal["mean", "median", "model"]

@@ -1,103 +1,91 @@
-"""A request in plain words. Every sentence derives from the terms that the site enforces."""
+"""A study in plain words. Every sentence derives from the manifest, which the site enforces."""
 
-from wardsum.study.layout import Layout, carrier_for
-from wardsum.study.manifest import Manifest, OneOff, Stage
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from wardsum.study.manifest import Manifest
+from wardsum.study.stages import Stage
 from wardsum.text import counted, visible
 
-_ANALYSES = {
-    "table-one": "counts, sums and sums of squares for a table of patient characteristics",
-    "logistic-regression": "sums for a logistic regression",
-    "survival": "counts of events over time, and sums for a Cox model",
-}
-_CONTENTS = {
-    "imputation": "sums from which missing values are filled in",
-    "statistics": "sums of the columns, for scaling",
-    "pretrain": "changes to the model's weights, learned without the outcome",
-    "train": "changes to the model's weights",
-    "forest": "counts of patients by outcome, from which a forest is grown",
-    "evaluate": "counts of right and wrong predictions for held-out patients",
-}
 
-
-def patients_and_columns(terms: Manifest | OneOff) -> list[str]:
-    if isinstance(terms, OneOff):
-        return [f"The script can read every row and column of the table {terms.dataset}."]
-    task = terms.task
+def patients_and_columns(manifest: Manifest) -> list[str]:
+    task = manifest.task
     inputs = "the images" if task.image else ", ".join(visible(c.name) for c in task.features)
     return [
-        f"Patients: {visible(task.describe_rows())} of the dataset {terms.dataset}.",
+        f"Patients: {visible(task.describe_rows())} of the dataset {manifest.dataset}.",
         f"Columns: {inputs}.",
-        f"Outcome: {task.describe_outcome()}.",
+        f"Outcome: {task.outcome.describe()}.",
+        *([manifest.split.describe()] if manifest.model else []),
     ]
 
 
-def what_leaves(terms: Manifest | OneOff) -> list[str]:
-    if isinstance(terms, OneOff):
-        return [
-            "The files that the script writes, but only after an owner has seen and released them."
-        ]
-    lines = []
-    for kind in dict.fromkeys(stage.kind for stage in terms.stages):
-        stages = [
-            stage
-            for fit in range(len(terms.fits))
-            for stage in terms.stages_of(fit).values()
-            if stage.kind == kind
-        ]
-        if stages:
-            lines.append(_releases(terms, stages))
-    if terms.site_figures:
-        lines.append("A site's own evaluation counts are shown apart only if its owner agrees.")
-    if terms.kept_out:
-        lines.append(f"{terms.kept_out} does not train; the evaluation counts are its alone.")
+def what_leaves(manifest: Manifest, stages: Sequence[Stage]) -> list[str]:
+    sums = [stage for stage in stages if stage.part == "sums"]
+    lines = [_releases(list(alike)) for _, alike in groupby(sums, lambda s: s.method.kind)]
+    if manifest.asks_for_figures:
+        lines.append("A site's own figures are shown apart only if its owner agrees.")
     return lines
 
 
-def _releases(manifest: Manifest, stages: list[Stage]) -> str:
-    contents = _ANALYSES[manifest.analysis.kind] if manifest.analysis else _CONTENTS[stages[0].kind]
-    size = max(Layout(manifest, stage).size for stage in stages)
-    rounds, retries = sum(s.rounds for s in stages), sum(s.retries for s in stages)
+def _releases(stages: Sequence[Stage]) -> str:
+    """Of stages that release the same kind of thing."""
+    contents, size = stages[0].method.describe(), counted(max(s.size for s in stages), "number")
+    times = counted(sum(stage.fits * stage.rounds for stage in stages), "time")
+    retries = sum(stage.fits * stage.retries for stage in stages)
     again = f", and up to {counted(retries, 'repeat')} after faults" if retries else ""
-    return f"{contents.capitalize()}: {counted(size, 'number')}, {counted(rounds, 'time')}{again}."
+    start = contents[0].upper() + contents[1:]
+    if stages[0].hidden:
+        return f"{start}. It comes from sums that only the sites can open: {size}, {times}{again}."
+    if stages[0].manifest.privacy:
+        return f"{start}, as sums with noise: {size}, {times}{again}."
+    return f"{start}, as exact sums: {size}, {times}{again}."
 
 
-def protection(terms: Manifest | OneOff) -> list[str]:
-    researcher = terms.researcher.email
-    if isinstance(terms, OneOff):
-        return [f"{researcher} receives this site's files as they are, with no masks and no noise."]
-    if terms.encryption == "none":
-        return [f"{researcher} can read each site's own noised numbers.", *_noise(terms)]
-    sites = f"{'all' if terms.min_sites == len(terms.cohort) else 'at least'} {terms.min_sites}"
-    return [
+def protection(manifest: Manifest) -> list[str]:
+    researcher = manifest.researcher.email
+    if not manifest.carriage.hides_sites:
+        return [f"{researcher} can read each site's own noised numbers.", *_noise(manifest)]
+    sites = f"{'all' if manifest.fixed_cohort else 'at least'} {manifest.attendance.min_sites}"
+    lines = [
         f"{researcher} can read only the total over {sites} sites, and the aggregator nothing.",
-        f"Each site's numbers are {encryption(terms)}.",
-        *_noise(terms),
+        f"Each site's numbers are {', then '.join(manifest.carriage.steps())}.",
+        *_noise(manifest),
     ]
-
-
-def encryption(manifest: Manifest) -> str:
-    steps = [
-        (True, "masked"),
-        (manifest.auxiliaries, f"split into shares for {', '.join(manifest.auxiliaries)}"),
-        (manifest.modulus, f"encrypted under a {8 * len(manifest.modulus)}-bit Paillier key"),
-        (manifest.ckks_key, "encrypted under CKKS"),
-    ]
-    return ", then ".join(words for applies, words in steps if applies)
+    if not manifest.fixed_cohort:
+        return [*lines, "Sites may come and go, so none can check what the researcher sends it."]
+    return [*lines, "Each site checks every total, and works out the next round for itself."]
 
 
 def _noise(manifest: Manifest) -> list[str]:
     if not (privacy := manifest.privacy):
-        return ["No noise is added."]
-    if manifest.code is None:
-        method = "The site's own code limits each patient's influence; no submitted code runs."
-    else:
+        least = manifest.rules.min_cell
+        floor = f"No figure of Wardsum's own methods rests on fewer than {least} patients."
+        return ["No noise is added.", *([floor] if manifest.fixed_cohort and least > 1 else [])]
+    if manifest.source:
         method = "The code runs on separate groups of patients, and the site limits each result."
+    else:
+        method = "The site's own code limits each patient's influence; no submitted code runs."
     noise = f"{privacy.mechanism.capitalize()} noise"
     if privacy.sharing == "local":
         return [method, f"Each site adds the whole {noise} itself."]
     return [method, f"The sites share the {noise}. It suffices even if one of them colludes."]
 
 
-def upload_bytes(manifest: Manifest) -> int:
-    """What one site sends in one training round."""
-    return carrier_for(manifest).size(Layout(manifest, manifest.training).shape)
+def warnings(manifest: Manifest, site: str) -> Iterator[str]:
+    if manifest.privacy:
+        return
+    if manifest.fixed_cohort:
+        yield (
+            "Without noise, patients are protected by rules on small groups, not by a proof. The "
+            "rules rely on the other hospitals: one that helps the researcher can open the totals."
+        )
+    else:
+        yield (
+            "Rounds may go on without a site. The researcher then reads every total and chooses "
+            "what each round computes on, so the totals can reveal a site or a single patient."
+        )
+    if manifest.model:
+        yield "A model trained without noise can reveal patients."
+    yield from dict.fromkeys(warning for method in manifest.steps for warning in method.warnings())
+    if not manifest.split.trains(site):
+        yield "This site is the one kept out: the researcher will see its own figures."

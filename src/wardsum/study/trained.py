@@ -3,19 +3,18 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wardsum.errors import WardsumError
 from wardsum.files import write_durably
-from wardsum.learning.metrics import probabilities
+from wardsum.learning.methods.chain import MODEL, for_model
+from wardsum.learning.tensors import Tensors, TensorSpec, pack, prefixed, under, unpack
 from wardsum.record import explained
 from wardsum.study.code.job import Job
-from wardsum.study.manifest import Manifest, TensorSpec
-from wardsum.study.messages import call_tensors
-from wardsum.study.summations import class_logits, model_input
-from wardsum.study.tensors import Tensors, pack, prefixed, under, unpack
+from wardsum.study.manifest import Manifest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
     from wardsum.data.table import Table
 
 # Takes a job's parts and the most that it may return, as the sandbox does.
-Runner = Callable[[Mapping[str, bytes], int], bytes]
+Run = Callable[[Mapping[str, bytes], int], bytes]
 
 _WEIGHTS, _ENCODING, _MANIFEST = "model.safetensors", "encoding.safetensors", "manifest.json"
 _ROWS_AT_ONCE = 1 << 16
@@ -38,24 +37,32 @@ def _in_this_process(parts: Mapping[str, bytes], limit: int) -> bytes:
 
 @dataclass(frozen=True, repr=False)
 class TrainedModel:
+    """What a study learned. `ws.TrainedModel.load(folder).predict(file)` uses a saved one.
+
+    Attributes:
+        manifest: The study as its owners approved it.
+        state: The weights, and what each method disclosed, such as the scaling.
+    """
+
     manifest: Manifest
-    inputs: Tensors
+    state: Tensors
 
     @property
     def weights(self) -> Tensors:
         """The model's `state_dict`, as numpy arrays."""
-        return under("model", self.inputs)
+        return under(MODEL, self.state)
 
     def save(self, folder: Path | str) -> None:
+        """Write the weights, the encoding and the manifest into `folder`."""
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        encoding = {k: v for k, v in self.inputs.items() if not k.startswith("model/")}
         write_durably(folder / _WEIGHTS, pack(self.weights))
-        write_durably(folder / _ENCODING, pack(encoding))
+        write_durably(folder / _ENCODING, pack(_beside_weights(self.state)))
         write_durably(folder / _MANIFEST, self.manifest.model_dump_json(indent=1).encode())
 
     @classmethod
     def load(cls, folder: Path | str) -> Self:
+        """Read a folder that `save` or `--save` wrote. None of its code runs yet."""
         remedy = "Give a folder that `--save` wrote."
         try:
             manifest, weights, encoding = (
@@ -65,42 +72,56 @@ class TrainedModel:
             raise WardsumError(f"Cannot read {error.filename}: {error.strerror}.", remedy) from None
         with explained(f"The model in {folder}", remedy):
             parsed = Manifest.model_validate_json(manifest)
-        specs = {k: v for k, v in call_tensors(parsed).items() if not k.startswith("model/")}
-        tensors = prefixed("model", unpack(weights, parsed.tensors)) | unpack(encoding, specs)
-        return cls(parsed, tensors)
+        chain = parsed.chain
+        state = prefixed(MODEL, unpack(weights, chain.setup.tensors))
+        return cls(parsed, state | unpack(encoding, _beside_weights(chain.specs)))
 
     def predict(
         self,
         source: "Path | str | Table",
         mapping: "FileMapping | None" = None,
-        run: Runner = _in_this_process,
+        run: Run = _in_this_process,
     ) -> "pd.DataFrame":
-        """Each row's class, its probability, and every class's. By default the study's code runs
-        in this process. A row outside the study's filter gets no prediction."""
+        """An answer for each row. A row outside the study's filter gets none.
+
+        Args:
+            source: A table, an image or a folder of images.
+            mapping: How the file's columns and units map onto the study's.
+            run: Where the study's code runs. By default that is in this process.
+        """
         import pandas as pd
 
-        from wardsum.learning.encoding import encode_features, load_for_prediction, passes_filter
+        from wardsum.learning.encoding import load_for_prediction, passes_filter
 
-        manifest, task = self.manifest, self.manifest.task
-        if manifest.analysis:
+        task = self.manifest.task
+        if not self.manifest.model:
             raise WardsumError("This study is an analysis.", "Only a trained model can predict.")
         is_file = isinstance(source, Path | str)
         table = load_for_prediction(task, source, mapping) if is_file else source  # type: ignore[arg-type]
         assert not isinstance(table, Path | str)
-        scores = np.full((len(table), len(task.classes)), np.nan)
         chosen = np.flatnonzero(passes_filter(task, table))
-        parts = {"job": Job.of(manifest, "predict").to_bytes(), "weights": pack(self.weights)}
-        for start in range(0, len(chosen), _ROWS_AT_ONCE):
-            rows = chosen[start : start + _ROWS_AT_ONCE]
-            x = model_input(manifest, encode_features(task, table.take(rows)), self.inputs)
-            spec = TensorSpec(shape=(len(rows), manifest.outputs))
-            output = run(parts | {"rows": pack({"x": x})}, 4 * spec.size + 1024)
-            outputs = unpack(output, {"logits": spec})["logits"]
-            scores[rows] = probabilities(class_logits(manifest, outputs, self.inputs))
-        classes = np.full(len(table), None)
-        classes[chosen] = np.array(task.classes, object)[scores[chosen].argmax(axis=1)]
+        columns = task.outcome.predictions(self.outputs(table.take(chosen), run))
+        answers = pd.DataFrame(columns, index=chosen).reindex(range(len(table)))
         names = np.arange(1, len(table) + 1) if table.row_names is None else table.row_names
-        each = {f"P({name})": column for name, column in zip(task.classes, scores.T, strict=True)}
-        return pd.DataFrame(
-            {"row": names, "class": classes, "probability": scores.max(axis=1), **each}
-        )
+        answers.insert(0, "row", names)
+        return answers
+
+    def outputs(self, table: "Table", run: Run = _in_this_process) -> NDArray[Any]:
+        """The model's numbers for each row, such as logits, whatever the study's filter."""
+        from wardsum.learning.encoding import encode_features
+
+        manifest, chain = self.manifest, self.manifest.chain
+        assert manifest.model
+        parts = {"job": Job.of(manifest, "predict").to_bytes(), "weights": pack(self.weights)}
+        pieces = [np.zeros((0, manifest.task.outcome.outputs))]
+        for start in range(0, len(table), _ROWS_AT_ONCE):
+            rows = table.take(np.arange(start, min(start + _ROWS_AT_ONCE, len(table))))
+            x = for_model(chain.inputs(encode_features(manifest.task, rows), self.state))
+            spec = TensorSpec(shape=(len(x), manifest.model.outputs))
+            output = run(parts | {"rows": pack({"x": x})}, 4 * spec.size + 1024)
+            pieces.append(chain.outputs(unpack(output, {"logits": spec})["logits"], self.state))
+        return np.concatenate(pieces)
+
+
+def _beside_weights(state: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in state.items() if not name.startswith(f"{MODEL}/")}

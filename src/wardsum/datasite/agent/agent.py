@@ -7,8 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from wardsum.datasite.agent.anchor import Anchor
-from wardsum.datasite.agent.serving import Serving, log
+from wardsum.datasite.agent.serving import SERVING, Serving, log
 from wardsum.datasite.core import Datasite
+from wardsum.datasite.release.refusals import Refused
 from wardsum.datasite.store.alerts import Alert
 from wardsum.datasite.store.requests import Entry
 from wardsum.datasite.store.reserve import hold_back
@@ -18,10 +19,8 @@ from wardsum.protocol.identity import Card, Signed
 from wardsum.protocol.wire import NotAdmitted
 from wardsum.record import explained
 from wardsum.sandbox import Sandbox
-from wardsum.study.manifest import MAX_REQUEST_BYTES
-from wardsum.study.messages import OPEN, Catalog, Closing, Status, call_byte_limit, call_tensors
-from wardsum.study.tensors import unpack
-from wardsum.study.trained import TrainedModel
+from wardsum.study.messages import OPEN, Catalog, Closing, RequestState, Status
+from wardsum.study.request import MAX_REQUEST_BYTES
 from wardsum.text import visible
 
 _TICK_SECONDS, _ANCHOR_SECONDS, _LONG_POLL_SECONDS = 0.2, 5, 25
@@ -184,28 +183,30 @@ class Agent:
         if body := self._board.read(sender, f"closing/{study}", 1024):
             with explained("The closing", "Both sides need the same version of Wardsum."):
                 done = Closing.model_validate_json(body).outcome == "done"
-            done = done and entry.state == "accepted" and entry.kind == "study"
-            if done:
-                self._keep_model(sender, entry.id)
-            self._inbox.close(entry.id, "done" if done else "cancelled", sender.email)
-            log.info("Study %s is %s", entry.id, "done" if done else "cancelled")
+            state, reason = self._ending(sender, entry) if done else ("cancelled", "")
+            self._inbox.close(entry.id, state, sender.email, reason)
+            log.info("Study %s is %s", entry.id, state)
 
-    def _keep_model(self, sender: Card, study: str) -> None:
-        manifest = self._inbox.request(study).manifest
-        body = self._board.read(sender, f"model/{study}", call_byte_limit(manifest))
-        if body and not manifest.analysis:
-            model = TrainedModel(manifest, unpack(body, call_tensors(manifest)))
-            model.save(self._records.folder("models") / study)
+    def _ending(self, researcher: Card, entry: Entry) -> tuple[RequestState, str]:
+        """Of a request that its researcher calls done."""
+        if entry.state != "accepted":
+            return "cancelled", ""
+        try:
+            self._serving_for(entry.id).finish(researcher)
+        except Refused as refusal:
+            return "cancelled", refusal.cause
+        return "done", ""
+
+    def _serving_for(self, study: str) -> Serving:
+        kind = SERVING[self._inbox.entry(study).kind]
+        return kind(self._site, study, self._board, self._sandbox, self._anchor, self._wake.set)
 
     def _start_and_end_threads(self) -> None:
         accepted = self._records.requests.ids("accepted")
         for study in self._serving.keys() - accepted:
             self._serving.pop(study).end()
         for study in accepted - self._serving.keys():
-            serving = Serving(
-                self._site, study, self._board, self._sandbox, self._anchor, self._wake.set
-            )
-            self._serving[study] = serving
+            self._serving[study] = serving = self._serving_for(study)
             serving.start()
 
     def _post_status(self, entry: Entry) -> None:

@@ -1,61 +1,31 @@
-"""One approved request's thread: it answers each call through the gate."""
+"""One approved request's thread. A study answers each call through the gate; a script runs once."""
 
 import logging
 import sqlite3
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, partial
 
 from wardsum.datasite.agent.anchor import Anchor
+from wardsum.datasite.agent.opening import final_model, open_gate
 from wardsum.datasite.core import Datasite
 from wardsum.datasite.release.gate import Gate, read_call
-from wardsum.datasite.release.releases import Refused, Releases, RunFailed
-from wardsum.datasite.release.runs import Runs
-from wardsum.datasite.store.journal import Journal
+from wardsum.datasite.release.refusals import Refused, RunFailed
 from wardsum.datasite.store.requests import Held
 from wardsum.errors import WardsumError
-from wardsum.learning.rows import Rows
 from wardsum.protocol.board import Board, Gone, Unreachable
+from wardsum.protocol.identity import Card
 from wardsum.sandbox import Sandbox
-from wardsum.study.layout import Layout, carrier_for
-from wardsum.study.manifest import OneOff
-from wardsum.study.messages import Call, Refusal, call_byte_limit
-from wardsum.study.summing import Sums
+from wardsum.study.adding import Aggregators
+from wardsum.study.messages import Call, Unanswered
 
 log = logging.getLogger("wardsum.site")
 
 _RETRY_SECONDS, _FAULT_SECONDS = 0.25, 2
 
 
-def open_gate(site: Datasite, study: str, sandbox: Sandbox) -> Gate:
-    """A gate over the study's rows as they are now. It shuts when a patient opts out."""
-    request, records = site.inbox.request(study), site.records
-    manifest = request.manifest
-    opt_outs = site.datasets.opt_outs(manifest.dataset)
-
-    def permit() -> None:
-        site.inbox.permit(study)
-        if site.datasets.opt_outs(manifest.dataset) != opt_outs:
-            raise Held("")
-
-    cards = site.party.roster.cards() | {site.email: site.party.card}
-    permit()
-    rows = Rows.of(manifest.task, site.datasets.table(manifest.dataset), records.key("patients"))
-    policy, write = partial(records.policy, manifest.dataset), site.journal(study).write
-    return Gate(
-        request=request,
-        site=site.email,
-        key=site.inbox.key(study),
-        cohort={m.email: cards[m.email] for m in manifest.cohort if m.is_(cards.get(m.email))},
-        runs=Runs(manifest, site.email, rows, sandbox, policy, write),
-        carrier=carrier_for(manifest),
-        releases=Releases(records.database, records.audit, study),
-        permit=permit,
-    )
-
-
-class Serving(threading.Thread):
+class Serving(threading.Thread, ABC):
     def __init__(
         self,
         site: Datasite,
@@ -70,7 +40,6 @@ class Serving(threading.Thread):
         self._sandbox, self._anchor, self._changed = sandbox, anchor, changed
         self._request = site.inbox.request(study)
         self.researcher = self._request.terms.researcher.email
-        self._journal = Journal(site.records, study)
         self._wake, self._ended = threading.Event(), threading.Event()
         self._version = self._answered = self._fault = ""
         self._gates: dict[int, Gate] = {}
@@ -102,24 +71,53 @@ class Serving(threading.Thread):
             else:
                 self._wake.wait()
 
+    @abstractmethod
+    def _work(self) -> None: ...
+
+    @abstractmethod
+    def finish(self, researcher: Card) -> None:
+        """Take what the researcher leaves on calling it done. Raises `Refused` if it is not."""
+
+    def _hold(self, reason: str, seconds: float) -> None:
+        with suppress(OSError, sqlite3.Error):
+            self._report(reason)
+        self._ended.wait(seconds)
+
+    def _report(self, held: str = "", failed: Unanswered | None = None) -> None:
+        if self._site.inbox.report(self._study, held, failed):
+            self._changed()
+
+
+class ScriptServing(Serving):
     def _work(self) -> None:
-        if isinstance(self._request.terms, OneOff):
-            self._site.scripts.run(self._study, self._sandbox)
-            return self._report()
-        manifest = self._request.manifest
+        self._site.scripts.run(self._study, self._sandbox)
+        self._report()
+
+    def finish(self, researcher: Card) -> None:
+        raise Refused("This site released nothing.")
+
+
+class StudyServing(Serving):
+    def _work(self) -> None:
         if (version := self._version) != self._answered:
             self._answer()
             self._answered = version
         if not self._wake.is_set():
-            self._gate().carrier.prepare(Layout(manifest, manifest.training).shape)
-        return None
+            self._gate().carrier.prepare(self._request.study.main_stage.shape)
+
+    def finish(self, researcher: Card) -> None:
+        request = self._request.study
+        body = self._board.read(researcher, f"model/{self._study}", request.relay_byte_limit)
+        model = final_model(self._site, request, body or b"")
+        if request.manifest.model:
+            model.save(self._site.records.folder("models") / self._study)
 
     def _answer(self) -> None:
-        manifest = self._request.manifest
+        request = self._request.study
         self._site.inbox.permit(self._study)  # A study that is held need not fetch its call.
         researcher = self._site.party.roster.cards()[self.researcher]
         try:
-            body = self._board.read(researcher, f"round/{self._study}", self._call_bytes)
+            body = self._board.read(researcher, f"round/{self._study}", request.relay_byte_limit)
             if body is None:
                 return None
             call = read_call(body)
@@ -128,58 +126,52 @@ class Serving(threading.Thread):
         except WardsumError as error:
             return self._report(error.cause)
         try:
-            payload = self._release(call, body)
-        except (Refused, RunFailed) as refusal:
-            reason = refusal.category if isinstance(refusal, RunFailed) else refusal.cause
-            if isinstance(refusal, Refused):
-                self._site.records.audit.add("site", "call refused", self._study, reason=reason)
-            return self._report(failed=Refusal(release=call.release, reason=reason))
-        if manifest.privacy:  # A folder rolled back to before this must not noise it afresh.
-            self._anchor.keep()
-        sums = Sums(self._board, self._site.party.auxiliaries.boards(manifest.auxiliaries))
-        try:
-            sums.contribute(researcher.email, call.release.sum_name(self._study), payload)
-        except Gone:
-            log.info("%s: the round went on without this site", self._study)
-        self._warn_of_failed_shards()
+            payload = self._release(body)
+        except Refused as refusal:
+            self._site.audit.add("site", "call refused", self._study, reason=refusal.cause)
+            return self._report(failed=Unanswered(release=call.release, reason=refusal.cause))
+        except RunFailed as failure:
+            return self._report(failed=Unanswered(release=call.release, reason=failure.category))
+        self._send(call, payload)
+        self._tell_owner(call)
         return self._report()
 
-    def _warn_of_failed_shards(self) -> None:
-        """Only once the payload has gone: the time this takes depends on the data."""
-        for gate in self._gates.values():
-            if failed := gate.runs.failed_shards:
-                gate.runs.failed_shards = 0
-                log.warning("%s: %d shards failed; see `wardsum site logs`", self._study, failed)
-
-    def _release(self, call: Call, body: bytes) -> bytes:
-        gate, manifest = self._gate(), self._request.manifest
+    def _release(self, body: bytes) -> bytes:
+        gate = self._gate()
         with self._site.turn:
             payload = gate.release(body)
-        stage = manifest.stages[call.release.stage]
-        if stage.kind == "evaluate" and gate.runs.own_counts.size:
-            self._journal.keep_figures(gate.runs.own_tally.metrics(gate.runs.own_counts))
-        jobs, researcher = self._site.records.syft_jobs, manifest.researcher.email
+        jobs = self._site.records.syft_jobs
         with self._site.records.database.transaction():
-            if jobs.decision(researcher, self._study).stage == "approved":
-                jobs.move(researcher, self._study, "running")
+            if jobs.decision(self.researcher, self._study).stage == "approved":
+                jobs.move(self.researcher, self._study, "running")
         return payload
 
-    @cached_property
-    def _call_bytes(self) -> int:
-        return call_byte_limit(self._request.manifest)
+    def _send(self, call: Call, payload: bytes) -> None:
+        if self._request.manifest.privacy:
+            self._anchor.keep()  # A folder rolled back to before this must not noise it afresh.
+        auxiliaries = self._site.party.auxiliaries.boards(self._request.auxiliaries)
+        try:
+            name = call.release.sum_name(self._study)
+            Aggregators(self._board, auxiliaries).contribute(self.researcher, name, payload)
+        except Gone:
+            log.info("%s: the round went on without this site", self._study)
+
+    def _tell_owner(self, call: Call) -> None:
+        """Only once the payload has gone: the time this takes depends on the data."""
+        evaluated = self._request.study.stages[call.release.stage].method.reads == "held-out"
+        for gate in self._gates.values():
+            if evaluated and (own := gate.measurer.runs.own_metrics()):
+                self._site.journal(self._study).keep_figures(own)
+            if failed := gate.measurer.failed_shards:
+                gate.measurer.failed_shards = 0
+                log.warning("%s: %d shards failed; see `wardsum site logs`", self._study, failed)
 
     def _gate(self) -> Gate:
         """Made anew when a patient opts out."""
-        site, manifest = self._site, self._request.manifest
-        if (opt_outs := site.datasets.opt_outs(manifest.dataset)) not in self._gates:
+        site = self._site
+        if (opt_outs := site.datasets.opt_outs(self._request.terms.dataset)) not in self._gates:
             self._gates = {opt_outs: open_gate(site, self._study, self._sandbox)}
         return self._gates[opt_outs]
 
-    def _hold(self, reason: str, seconds: float) -> None:
-        with suppress(OSError, sqlite3.Error):
-            self._report(reason)
-        self._ended.wait(seconds)
 
-    def _report(self, held: str = "", failed: Refusal | None = None) -> None:
-        if self._site.inbox.report(self._study, held, failed):
-            self._changed()
+SERVING: dict[str, type[Serving]] = {"study": StudyServing, "one-off": ScriptServing}

@@ -9,23 +9,16 @@ from wardsum.datasite.approval.syft_jobs import SyftJobs
 from wardsum.datasite.datasets.registry import Datasets
 from wardsum.datasite.release.releases import Releases
 from wardsum.datasite.store.alerts import breach
+from wardsum.datasite.store.checkpoints import Checkpoints
 from wardsum.datasite.store.keys import StudyKeys
 from wardsum.datasite.store.records import Records
 from wardsum.datasite.store.requests import Entry, Held
 from wardsum.datasite.store.reserve import make_room
 from wardsum.errors import WardsumError, refuse_all
 from wardsum.protocol.identity import Card, Signed
-from wardsum.study import cost
-from wardsum.study.manifest import Manifest, Request
-from wardsum.study.messages import (
-    ACCEPTANCE,
-    OPEN,
-    REQUEST,
-    Acceptance,
-    Refusal,
-    RequestState,
-    Status,
-)
+from wardsum.study.acceptance import accept
+from wardsum.study.messages import OPEN, RequestState, Status, Unanswered
+from wardsum.study.request import REQUEST, Request
 
 MAX_OPEN_REQUESTS = 1000
 # Nothing runs past its date, but it is closed only if the clock keeps saying so for this long.
@@ -59,8 +52,8 @@ class Inbox:
                 f"{MAX_OPEN_REQUESTS} requests await review.", "Cancel some of them."
             )
         problems, epsilon = objections.on_arrival(self._records, self._datasets, request), None
-        if not problems and isinstance(terms, Manifest):
-            epsilon = cost.epsilon(terms, email)
+        if not problems:
+            epsilon = request.epsilon(email)
         if epsilon == math.inf:
             problems, epsilon = ["its noise gives no finite ε"], None
         problems = problems or objections.at_present(
@@ -76,7 +69,7 @@ class Inbox:
                 self.close(request.id, "denied", "policy", "; ".join(problems))
         trusted = sender.email in self._records.policy(terms.dataset).approve_dp_sgd_from
         trusted = trusted and not self._records.alerts.suspend_automatic_approval
-        if not problems and trusted and isinstance(terms, Manifest) and terms.uses_dp_sgd:
+        if not problems and trusted and not request.needs_review:
             self.approve(request.id, "policy")
         return self.entry(request.id)
 
@@ -136,6 +129,7 @@ class Inbox:
                 self._filed.change(entry.id, state=state, reason=reason[:4000], held="")
                 releases = Releases(self._database, self._records.audit, entry.id)
                 releases.empty_outbox()
+                Checkpoints(self._database, entry.id).delete()
                 self._records.audit.add(actor, state, entry.id, reason=reason)
                 # A charge under the id of a request that was not accepted predates a restore.
                 if entry.state == "accepted" and not releases.any():
@@ -209,19 +203,18 @@ class Inbox:
         """All that the researcher is told."""
         if entry.state != "accepted":
             return Status(state=entry.state, reason=entry.reason)
-        acceptance = Acceptance(
-            digest=self.request(entry.id).digest,
-            key=self.key(entry.id).public,
-            shares_figures=entry.shares_figures,
-        )
+        party, request = self._records.party, self.request(entry.id)
+        cards = party.roster.cards() | {party.card.email: party.card}
         return Status(
             state=entry.state,
             reason=entry.held,
-            acceptance=self._records.party.identity.sign(ACCEPTANCE, acceptance.to_bytes()),
-            failed=Refusal.model_validate_json(entry.failed) if entry.failed else None,
+            acceptance=accept(
+                request, party.identity, self.key(entry.id), cards, entry.shares_figures
+            ),
+            failed=Unanswered.model_validate_json(entry.failed) if entry.failed else None,
         )
 
-    def report(self, study: str, held: str = "", failed: Refusal | None = None) -> bool:
+    def report(self, study: str, held: str = "", failed: Unanswered | None = None) -> bool:
         """Say why a study waits, or why its latest call went unanswered. True if that is news."""
         entry, refusal = self.entry(study), failed.to_bytes() if failed else None
         if news := entry.state == "accepted" and (entry.held, entry.failed) != (held, refusal):

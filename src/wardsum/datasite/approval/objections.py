@@ -7,8 +7,7 @@ from wardsum.datasite.store.ledger import Charge
 from wardsum.datasite.store.records import Records
 from wardsum.errors import WardsumError
 from wardsum.sandbox.kernel import why_no_landlock
-from wardsum.study.manifest import Manifest, OneOff, Request
-from wardsum.study.policy import plan_problems
+from wardsum.study.request import Request
 
 
 def on_arrival(records: Records, datasets: Datasets, request: Request) -> list[str]:
@@ -18,14 +17,10 @@ def on_arrival(records: Records, datasets: Datasets, request: Request) -> list[s
         return [f"no dataset {terms.dataset} is published to this researcher"]
     if records.ledger.is_charged(request.id):
         return ["it was already approved once, before this site was restored"]
-    if isinstance(terms, OneOff):
-        return ["a script cannot read images"] if datasets.get(terms.dataset).columns.image else []
     try:
         columns = datasets.get(terms.dataset).columns
         policy = records.policy(terms.dataset)
-        return policy.problems(terms, records.email) or terms.task.mismatches(
-            columns
-        ) + plan_problems(terms)
+        return request.policy_problems(policy, records.email) or request.lasting_problems(columns)
     except WardsumError as error:
         return [error.cause]
 
@@ -41,12 +36,10 @@ def at_present(
         return [f"the dataset {terms.dataset} has changed since the study was planned"]
     cards, policy = records.party.roster.cards(), records.policy(terms.dataset)
     cards[records.email] = records.party.card
-    named = [(terms.researcher, "researcher"), *((site, "site") for site in terms.cohort)]
-    if isinstance(terms, OneOff):
-        if sys.platform == "linux" and why_no_landlock():
-            return ["a script needs files, which a machine without Landlock cannot give it safely"]
-        named = named[:1]
-    auxiliaries = set(terms.auxiliaries if isinstance(terms, Manifest) else ())
+    named = [(terms.researcher, "researcher"), *((site, "site") for site in request.other_sites)]
+    if not request.is_study and sys.platform == "linux" and why_no_landlock():
+        return ["a script needs files, which a machine without Landlock cannot give it safely"]
+    auxiliaries = set(request.auxiliaries)
     return [
         *(
             f"{party.email} is not pinned at {records.email} as a {role} with that key"
@@ -59,19 +52,18 @@ def at_present(
                 auxiliaries and auxiliaries - records.party.auxiliaries.routes().keys()
             )
         ),
-        *policy.problems(terms, records.email),
+        *request.policy_problems(policy, records.email),
         *records.ledger.problems(charge_for(request, epsilon), policy),
     ]
 
 
 def charge_for(request: Request, epsilon: float | None) -> Charge:
     terms = request.terms
-    privacy = terms.privacy if isinstance(terms, Manifest) else None
     return Charge(
         study=request.id,
         dataset=terms.dataset,
         researcher=terms.researcher.email,
-        epsilon=epsilon if privacy else None,
-        delta=privacy.delta if privacy else 0,
+        epsilon=None if request.delta is None else epsilon,
+        delta=request.delta or 0,
         cohort=tuple(terms.members),
     )

@@ -13,7 +13,6 @@ from wardsum.datasite.store.journal import Journal
 from wardsum.datasite.store.records import Records
 from wardsum.errors import WardsumError
 from wardsum.files import write_durably
-from wardsum.study.manifest import OneOff
 from wardsum.study.messages import Outputs
 
 if TYPE_CHECKING:
@@ -29,13 +28,13 @@ class Scripts:
 
     def run(self, study: str, sandbox: "Sandbox") -> None:
         """The researcher learns nothing of how it went until the owner acts."""
-        terms, records = self._inbox.request(study).terms, self._records
-        assert isinstance(terms, OneOff)
+        request, records = self._inbox.request(study), self._records
+        terms = request.terms
         if not self._file(study).exists():
             self._inbox.permit(study)
             table, printed = self._datasets.table(terms.dataset), list[str]()
             policy = records.policy(terms.dataset)
-            outputs = run_script(terms, records.email, table, sandbox, policy, printed.append)
+            outputs = run_script(request, records.email, table, sandbox, policy, printed.append)
             with records.database.transaction():
                 # Its dataset may have been removed meanwhile, and nothing of it may come back.
                 if self._inbox.entry(study).state == "accepted":

@@ -2,25 +2,22 @@
 
 import difflib
 import json
+from typing import Any
 
 from wardsum.datasite.approval.inbox import Inbox
 from wardsum.datasite.store.ledger import Balance
 from wardsum.datasite.store.records import Records
 from wardsum.datasite.store.requests import Entry
 from wardsum.record import Record
-from wardsum.study import statement
-from wardsum.study.manifest import Manifest, OneOff
 from wardsum.study.policy import Policy
+from wardsum.study.request import Request
 from wardsum.text import counted, visible
 
-_FRESH_EACH_TIME = {
-    "researcher_key",
-    "modulus",
-    "ckks_key",
-    "expires",
-    "replaces",
-    "code",
-    "source",
+# Keys and dates differ in every request, and code is shown as text.
+_NOT_COMPARED: dict[str, Any] = {
+    **dict.fromkeys(("researcher_key", "expires", "replaces", "source"), True),
+    "carriage": {"modulus": True, "key": True, "each": {"modulus"}},
+    "model": {"code"},
 }
 
 
@@ -66,11 +63,11 @@ def review(records: Records, inbox: Inbox, study: str) -> Review:
             terms.purpose or "No purpose was given.",
             f"Ethics approval: {terms.ethics_ref or 'none given'}.",
         ],
-        "Which patients and columns": statement.patients_and_columns(terms),
-        "What will leave": statement.what_leaves(terms),
-        "To whom": [*statement.protection(terms), f"Sites: {', '.join(terms.members)}."],
+        "Which patients and columns": request.patients_and_columns(),
+        "What will leave": request.what_leaves(),
+        "To whom": [*request.protection(), f"Sites: {', '.join(terms.members)}."],
         "What it costs": [
-            *_cost(terms, entry, before, policy),
+            *_cost(request, entry, before, policy),
             f"It ends by {entry.expires:%Y-%m-%d %H:%M} UTC.",
         ],
     }
@@ -80,61 +77,38 @@ def review(records: Records, inbox: Inbox, study: str) -> Review:
         entry=entry,
         digest=request.digest.hex(),
         answers={title: [visible(line) for line in lines] for title, lines in answers.items()},
-        warnings=_warnings(terms, records.email, before),
+        warnings=_warnings(request, records.email, before),
         obstacles=[visible(p) for p in inbox.problems(entry.id)]
         if entry.state == "pending"
         else [],
         code=visible(terms.source, lines=True),
         replaces=earlier.id if earlier else None,
-        diff=_diff(inbox.request(earlier.id).terms, terms) if earlier else "",
-        asks_for_figures=isinstance(terms, Manifest) and terms.site_figures,
+        diff=_diff(inbox.request(earlier.id), request) if earlier else "",
+        asks_for_figures=request.asks_for_figures,
     )
 
 
-def _cost(terms: Manifest | OneOff, entry: Entry, before: Balance, policy: Policy) -> list[str]:
-    if not (isinstance(terms, Manifest) and terms.privacy and entry.epsilon is not None):
+def _cost(request: Request, entry: Entry, before: Balance, policy: Policy) -> list[str]:
+    if request.delta is None or entry.epsilon is None:
         return ["Without noise there is no bound on what can be learned about a patient."]
     total = before.epsilon + entry.epsilon
     return [
-        f"ε = {entry.epsilon:.3g} and δ = {terms.privacy.delta:g} for each patient, in all.",
+        f"ε = {entry.epsilon:.3g} and δ = {request.delta:g} for each patient, in all.",
         f"With it, studies with noise will have used ε = {total:.3g} of {policy.epsilon_budget:g}.",
     ]
 
 
-def _warnings(terms: Manifest | OneOff, site: str, before: Balance) -> list[str]:
+def _warnings(request: Request, site: str, before: Balance) -> list[str]:
     warnings = []
     if before.noiseless:
         warnings.append(
             f"These patients were in {counted(len(before.noiseless), 'request')} without noise, "
             "so their total privacy loss has no finite bound."
         )
-    if isinstance(terms, OneOff):
-        return [
-            *warnings,
-            "The script can copy records into its files. Read them before releasing.",
-        ]
-    if terms.privacy:
+    warnings += request.warnings(site)
+    if request.delta is not None or not request.is_study:
         return warnings
-    if terms.analysis and terms.analysis.kind != "table-one":
-        warnings.append(
-            "The researcher chooses each round's coefficients, and could single out a patient."
-        )
-    warnings.append(
-        "Without noise, privacy rests on an honest researcher and on your review. The total and "
-        "the model can reveal patients"
-        + (
-            ", code can hide records in its update, and crafted weights can draw them out."
-            if terms.code
-            else "."
-        )
-    )
-    if terms.min_sites < len(terms.cohort):
-        warnings.append(
-            "Rounds may go on without a site. Comparing two totals then reveals that site."
-        )
-    if terms.kept_out == site:
-        warnings.append("This site is the one kept out: the researcher will see its own figures.")
-    cohort = set(terms.members)
+    cohort = set(request.terms.members)
     warnings += [
         f"The earlier study {charge.study} had the same sites but for {min(differing)}. "
         "Comparing the two can reveal that site."
@@ -144,10 +118,10 @@ def _warnings(terms: Manifest | OneOff, site: str, before: Balance) -> list[str]
     return warnings
 
 
-def _diff(earlier: Manifest | OneOff, later: Manifest | OneOff) -> str:
-    def lines(terms: Manifest | OneOff) -> list[str]:
-        settings = terms.model_dump(mode="json", exclude=_FRESH_EACH_TIME)
-        text = f"{terms.source}\n{json.dumps(settings, indent=1, ensure_ascii=False)}"
+def _diff(earlier: Request, later: Request) -> str:
+    def lines(request: Request) -> list[str]:
+        settings = request.terms.model_dump(mode="json", exclude=_NOT_COMPARED)
+        text = f"{request.terms.source}\n{json.dumps(settings, indent=1, ensure_ascii=False)}"
         return visible(text, lines=True).splitlines()
 
     return "\n".join(list(difflib.unified_diff(lines(earlier), lines(later), lineterm=""))[2:])

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Literal
 
 from wardsum.datasite.store.records import Records
 from wardsum.datasite.store.requests import Entry
-from wardsum.study.manifest import Request
+from wardsum.study.request import Request
 
 if TYPE_CHECKING:
     from wardsum.syftbox.jobs import Decision

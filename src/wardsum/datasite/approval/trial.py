@@ -1,18 +1,24 @@
 """Trying a request on mock rows, so that an owner can watch it before any patient meets it."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
 import numpy as np
 
 from wardsum.data.table import Table
-from wardsum.datasite.release.releases import RunFailed
+from wardsum.datasite.release.measuring import Measurement, Measurer
+from wardsum.datasite.release.refusals import RunFailed
 from wardsum.datasite.release.runs import Runs
 from wardsum.datasite.release.scripts import run_script
+from wardsum.learning.methods.releases import Gradients
 from wardsum.learning.rows import Rows
+from wardsum.learning.tensors import Tensors
 from wardsum.record import Record
 from wardsum.sandbox import Sandbox
-from wardsum.study.layout import Layout
-from wardsum.study.manifest import Manifest, OneOff
-from wardsum.study.messages import ReleaseId, starting_inputs
+from wardsum.study.manifest import Manifest
+from wardsum.study.messages import ReleaseId
 from wardsum.study.policy import Policy
+from wardsum.study.request import Request
 from wardsum.text import counted, visible
 
 _SECONDS = 120
@@ -24,54 +30,74 @@ class Trial(Record):
     log: str
 
 
-def trial(
-    terms: Manifest | OneOff, site: str, mock: Table, sandbox: Sandbox, policy: Policy
-) -> Trial:
-    log: list[str] = []
-    policy = policy.model_copy(
-        update={"min_patients": 0, "run_seconds": min(policy.run_seconds, _SECONDS)}
-    )
-    if isinstance(terms, OneOff):
-        outputs = run_script(terms, site, mock, sandbox, policy, log.append)
+@dataclass(frozen=True)
+class _Rehearsal:
+    request: Request
+    site: str
+    mock: Table
+    sandbox: Sandbox
+    policy: Policy
+    log: list[str] = field(default_factory=list)
+
+    def script(self) -> tuple[list[str], bool]:
+        outputs = run_script(
+            self.request, self.site, self.mock, self.sandbox, self.policy, self.log.append
+        )
         files = outputs.files.items() if outputs else ()
         lines = [f"It wrote {name}: {counted(len(content), 'byte')}." for name, content in files]
-        passed = outputs is not None
+        return lines, outputs is not None
+
+    def study(self) -> tuple[list[str], bool]:
+        manifest, lines = self.request.manifest, list[str]()
+        member, state = manifest.members[self.site], manifest.chain.start(_any_weights(manifest))
+        runs = Runs(manifest, member, self.sandbox, lambda: self.policy, self.log.append, _no_wait)
+        measurer = Measurer(Rows.of(manifest.task, self.mock, b""), runs)
+        for index, stage in enumerate(self.request.study.stages):
+            if stage.part != "sums":
+                continue
+            release, name = ReleaseId(fit=0, stage=index, round=1, attempt=0), stage.method.name
+            try:
+                _measure(measurer.begin(release, stage, state, {}))
+            except RunFailed as failure:
+                return [*lines, f"The {name} step failed: {failure.category}."], False
+            lines.append(f"The {name} step gave {counted(stage.size, 'number')}, as declared.")
+        return lines, True
+
+
+_BY_KIND: dict[str, Callable[[_Rehearsal], tuple[list[str], bool]]] = {
+    "study": _Rehearsal.study,
+    "one-off": _Rehearsal.script,
+}
+
+
+def trial(request: Request, site: str, mock: Table, sandbox: Sandbox, policy: Policy) -> Trial:
+    lenient = {"min_patients": 1, "small_cells": "cohort"}
+    policy = policy.changed(run_seconds=min(policy.run_seconds, _SECONDS), **lenient)
+    rehearsal = _Rehearsal(request, site, mock, sandbox, policy)
+    lines, passed = _BY_KIND[request.terms.kind](rehearsal)
+    return Trial(passed=passed, lines=lines, log=visible("\n".join(rehearsal.log), lines=True))
+
+
+def _measure(measurement: Measurement) -> None:
+    stage = measurement.stage
+    if isinstance(stage.release, Gradients):
+        measurement.on_a_sample(np.zeros(stage.size, np.int64))
+    elif stage.by_shard:
+        list(measurement.by_shard())
     else:
-        runs = Runs(
-            terms,
-            site,
-            Rows.of(terms.task, mock, b""),
-            sandbox,
-            lambda: policy,
-            log.append,
-            lambda _: None,
-        )
-        lines, passed = _each_stage(terms, runs)
-    return Trial(passed=passed, lines=lines, log=visible("\n".join(log), lines=True))
+        measurement.whole()
+    if measurement.measurer.failed_shards:
+        raise RunFailed("crashed")
 
 
-def _each_stage(manifest: Manifest, runs: Runs) -> tuple[list[str], bool]:
-    # The true starting weights come only with the first round.
-    random = np.random.default_rng(0)
-    weights = {
-        name: (np.ones(spec.shape) if spec.buffer else random.normal(0, 0.05, spec.shape)).astype(
-            spec.dtype
-        )
-        for name, spec in manifest.tensors.items()
-    }
-    inputs, lines = starting_inputs(manifest, weights), list[str]()
-    for index, stage in manifest.stages_of(0).items():
-        layout, release = Layout(manifest, stage), ReleaseId(fit=0, stage=index, round=1, attempt=0)
-        try:
-            if layout.source == "shards":
-                list(runs.shards(release, layout, inputs))
-            elif layout.source == "gradient":
-                runs.gradient(release, layout, inputs, np.zeros(layout.size, np.int64))
-            else:
-                (runs.update if stage.trains else runs.counts)(release, layout, inputs)
-            if runs.failed_shards:
-                raise RunFailed("crashed")
-        except RunFailed as failure:
-            return [*lines, f"The {stage.kind} stage failed: {failure.category}."], False
-        lines.append(f"The {stage.kind} stage gave {counted(layout.size, 'number')}, as declared.")
-    return lines, True
+def _any_weights(manifest: Manifest) -> Tensors:
+    """The true ones come only with the first round."""
+    random, weights = np.random.default_rng(0), {}
+    for name, spec in manifest.chain.setup.tensors.items():
+        values = np.ones(spec.shape) if spec.buffer else random.normal(0, 0.05, spec.shape)
+        weights[name] = np.asarray(values, spec.dtype)
+    return weights
+
+
+def _no_wait(seconds: float) -> None:
+    return

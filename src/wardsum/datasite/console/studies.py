@@ -6,7 +6,6 @@ from starlette.responses import Response
 
 from wardsum.datasite.console.requests import entry_of, listed
 from wardsum.datasite.site import Site
-from wardsum.study.manifest import Manifest
 from wardsum.study.messages import Outputs
 from wardsum.web.pages import Page, PageError, Pages, Redirect, Reply, Visit, attachment
 
@@ -85,11 +84,7 @@ def resume(site: Site, visit: Visit) -> Reply:
 
 def _releases(site: Site, study: str) -> tuple[int, int]:
     """How many this site has made, and how many are planned."""
-    terms, planned = site.inbox.request(study).terms, 1
-    if isinstance(terms, Manifest):
-        fits = range(len(terms.fits))
-        planned = sum(stage.rounds for fit in fits for stage in terms.stages_of(fit).values())
-    return site.progress(study), planned
+    return site.progress(study), site.inbox.request(study).planned_releases
 
 
 def _digest(files: dict[str, bytes]) -> str:

@@ -6,25 +6,11 @@ Each release is durable before a byte of it is sent.
 import hashlib
 from collections.abc import Callable
 
+from wardsum.datasite.release.refusals import Refused, RunFailed
 from wardsum.datasite.store.audit import Audit
 from wardsum.datasite.store.database import Database
-from wardsum.errors import WardsumError
-from wardsum.study.manifest import Stage
-from wardsum.study.messages import Failure, ReleaseId
-
-
-class Refused(WardsumError):  # noqa: N818
-    """A call that the site will not answer. The researcher may read why."""
-
-    def __init__(self, cause: str) -> None:
-        super().__init__(cause, "A site answers only the calls that its owner approved.")
-
-
-class RunFailed(Exception):  # noqa: N818
-    """The category is all that the researcher is told."""
-
-    def __init__(self, category: Failure) -> None:
-        self.category = category
+from wardsum.study.messages import ReleaseId
+from wardsum.study.stages import Stage
 
 
 class Releases:
@@ -46,7 +32,9 @@ class Releases:
                 or release.attempt > stage.retries
                 or made >= stage.rounds + stage.retries
             ):
-                raise Refused(f"The call is past the approved rounds of the {stage.kind} stage.")
+                raise Refused(
+                    f"The call is past the approved rounds of the {stage.method.name} step."
+                )
             return None
         if rows[0]["input"] != input_hash:
             raise Refused("This round was already answered for a different input.")
@@ -65,10 +53,12 @@ class Releases:
         input_hash: bytes,
         result: bytes | RunFailed,
         permit: Callable[[], None],
+        also: Callable[[], None] = lambda: None,
     ) -> None:
-        """Only the latest payload is kept, so the database does not grow with the rounds."""
+        """`also` joins the transaction. Only the latest payload is kept, to spare the disk."""
         failure = result.category if isinstance(result, RunFailed) else None
-        details = {**release.model_dump(), "kind": stage.kind, "input": input_hash.hex()}
+        details = {**release.model_dump(), "kind": stage.method.name, "input": input_hash.hex()}
+        details |= {"part": "result"} if stage.part == "result" else {}
         if isinstance(result, bytes):
             details |= {"bytes": len(result), "sha256": hashlib.sha256(result).hexdigest()}
         with self._database.transaction():
@@ -84,6 +74,7 @@ class Releases:
                 sent = self._study, input_hash, result
                 self._database.execute("REPLACE INTO outbox VALUES (?, ?, ?)", *sent)
                 self._audit.add("site", "released", self._study, **details)
+            also()
 
     def record_files(self, digest: bytes) -> None:
         """A script's one release. The caller audits it."""

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from pydantic import ValidationError
 
 from wardsum.study.code.job import Job
-from wardsum.study.manifest import OneOff
 from wardsum.study.messages import MAX_OUTPUT_BYTES, Outputs
 from wardsum.study.policy import Policy
+from wardsum.study.request import Request
 
 if TYPE_CHECKING:
     from wardsum.data.table import Table
@@ -16,16 +16,17 @@ if TYPE_CHECKING:
 
 
 def run_script(
-    terms: OneOff,
+    request: Request,
     site: str,
     table: "Table",
     sandbox: "Sandbox",
     policy: Policy,
     log: Callable[[str], None],
 ) -> Outputs | None:
-    from wardsum.learning.encoding import frame_to_bytes
+    from wardsum.data.rows.frames import frame_to_bytes
     from wardsum.sandbox import Limits
 
+    terms = request.terms
     job = Job(action="script", script=terms.source, dataset=terms.dataset, site=site)
     limits = Limits(policy.run_seconds, policy.run_memory_mb << 20, MAX_OUTPUT_BYTES)
     outcome = sandbox.run({"job": job.to_bytes(), "frame": frame_to_bytes(table.frame)}, limits)

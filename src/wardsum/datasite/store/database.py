@@ -44,6 +44,11 @@ _MIGRATIONS = [
         cleared INTEGER NOT NULL DEFAULT 0, PRIMARY KEY (kind, study)
     );
     """,
+    """
+    CREATE TABLE checkpoints (
+        study TEXT, name TEXT, content BLOB NOT NULL, PRIMARY KEY (study, name)
+    );
+    """,
 ]
 
 

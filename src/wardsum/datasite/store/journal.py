@@ -1,5 +1,6 @@
 """What only the owner sees of a study: its output, and this site's own figures."""
 
+import json
 import shutil
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -7,7 +8,8 @@ from pathlib import Path
 
 from wardsum.datasite.store.records import Records
 from wardsum.files import write_durably
-from wardsum.learning.metrics import Metrics
+from wardsum.learning.findings import Metrics
+from wardsum.learning.outcomes.registry import OUTCOMES
 from wardsum.text import visible
 
 _LOG_BYTES, _SPARE_BYTES = 1 << 20, 32 << 20
@@ -45,8 +47,11 @@ class Journal:
 
     def figures(self) -> Metrics | None:
         """From the latest evaluation, on this site's held-out patients."""
-        content = _content(self._figures)
-        return Metrics.model_validate_json(content) if content else None
+        if not (content := _content(self._figures)):
+            return None
+        fields = json.loads(content)
+        # The first format has no kind, since every outcome was a class.
+        return OUTCOMES[fields.get("kind", "classes")].metrics_type.model_validate(fields)
 
 
 def _content(path: Path) -> bytes:

@@ -41,7 +41,7 @@ class Records:
                     self.audit.accept_head()
 
     def key(self, purpose: str) -> bytes:
-        """Unlike the identity, these never change, so neither do the patients' lots."""
+        """Unlike the identity, these never change, so neither do the patients' splits."""
         return hashlib.blake2b(purpose.encode(), digest_size=32, key=self._secret).digest()
 
     def folder(self, name: str) -> Path:

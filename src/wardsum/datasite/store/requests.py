@@ -13,8 +13,8 @@ from wardsum.datasite.store.database import Database
 from wardsum.errors import WardsumError
 from wardsum.protocol.identity import Card, Signed
 from wardsum.record import Record
-from wardsum.study.manifest import Request
-from wardsum.study.messages import OPEN, REQUEST, RequestState
+from wardsum.study.messages import OPEN, RequestState
+from wardsum.study.request import REQUEST, Request
 
 
 class Held(WardsumError):  # noqa: N818

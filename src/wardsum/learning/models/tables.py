@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from wardsum.learning.models.inputs import Inputs, flat_width
-from wardsum.learning.rbm import contrastive_divergence
-from wardsum.learning.unlabelled import minimise
+from wardsum.learning.models.rbm import contrastive_divergence
+from wardsum.learning.models.unlabelled import minimise
 
 
 class Logistic(nn.Linear):

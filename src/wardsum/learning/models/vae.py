@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from wardsum.errors import WardsumError
 from wardsum.learning import imaging
 from wardsum.learning.models.inputs import Inputs, image_shape
-from wardsum.learning.unlabelled import minimise
+from wardsum.learning.models.unlabelled import minimise
 
 _GRID = 7
 _SIZES = 28, 56, 112, 224

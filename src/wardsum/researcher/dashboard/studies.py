@@ -14,7 +14,6 @@ from wardsum.researcher.dashboard.runs import Runs
 from wardsum.researcher.reporting import report
 from wardsum.researcher.reporting.results import Result
 from wardsum.researcher.running.store import Stored
-from wardsum.study.manifest import Manifest
 from wardsum.web.pages import Page, PageError, Pages, Redirect, Reply, Visit, attachment
 
 _STUDIES, _ROUNDS = 10, 25
@@ -43,7 +42,7 @@ def follow(runs: Runs, visit: Visit, study: str) -> Reply:
     running = bool(run and run.thread.is_alive())
     overview = overviews(runs.researcher, [stored]).get(stored.id)
     outcome = stored.standing().outcome
-    result = runs.researcher.result(stored.id) if isinstance(terms, Manifest) else None
+    result = runs.researcher.result(stored.id) if stored.request.is_study else None
     steps = result.history[::-1][number * _ROUNDS :] if result else ()
     shown = {
         "id": stored.id,
@@ -53,7 +52,7 @@ def follow(runs: Runs, visit: Visit, study: str) -> Reply:
         "run": run,
         "running": running,
         "result": result,
-        "findings": result.analysis if result and outcome == "done" else None,
+        "findings": result.findings if result and outcome == "done" else (),
         "listing": (steps[:_ROUNDS], number, len(steps) > _ROUNDS),
     }
     return Page("study.html", shown)
@@ -80,8 +79,9 @@ def cancel(runs: Runs, visit: Visit, study: str) -> Reply:
 
 @pages.get("/studies/{study}/curve.svg")
 def curve(runs: Runs, visit: Visit, study: str) -> Reply:
-    history = runs.researcher.result(_stored(runs, study).id).history
-    return Response(charts.learning_curve(history), 200, _CHART_POLICY, "image/svg+xml")
+    if not (plot := runs.researcher.result(_stored(runs, study).id).learning_curve()):
+        raise PageError(404, "Nothing has been evaluated yet.", "Run the study first.")
+    return Response(charts.chart(plot), 200, _CHART_POLICY, "image/svg+xml")
 
 
 @pages.get("/studies/{study}/report")

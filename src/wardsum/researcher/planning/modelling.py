@@ -3,13 +3,16 @@
 import sys
 import time
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
 import torch
 
 from wardsum.errors import WardsumError
+from wardsum.learning.hooks import Hooks
 from wardsum.learning.task import Task
+from wardsum.learning.tensors import Tensors, TensorSpec, digest_of, unpack
 from wardsum.learning.training import Data, Round, fit
 from wardsum.privacy.graph.spec import Graph
 from wardsum.privacy.graph.trace import trace
@@ -18,22 +21,21 @@ from wardsum.study.code.job import imported_modules
 from wardsum.study.code.loading import build_model, load_module, model_inputs, weights_of
 from wardsum.study.code.source import Code
 from wardsum.study.definition import Study
-from wardsum.study.manifest import ForestSpec, TensorSpec
+from wardsum.study.manifest import Model
 from wardsum.study.settings import DPSGD
-from wardsum.study.tensors import Tensors, unpack
 
 _PRELOADED = {"numpy", "pandas", "torch", "wardsum", *sys.stdlib_module_names}
 _IMPORT_SECONDS = 8
 
 
 @dataclass(frozen=True)
-class Model:
+class BuiltModel:
     module: torch.nn.Module
     code: Code | None
     graph: Graph | None
 
     @classmethod
-    def of(cls, study: Study, task: Task) -> "Model":
+    def of(cls, study: Study, task: Task) -> "BuiltModel":
         if study.model is None:
             raise WardsumError("The study has nothing to run.", "Give it model= or analysis=.")
         dp_sgd = study.privacy if isinstance(study.privacy, DPSGD) else None
@@ -46,7 +48,7 @@ class Model:
         if loss and not dp_sgd:
             raise WardsumError("Only DP-SGD takes loss=.", "Use the loss in a train= function.")
         code = None if dp_sgd else capture(study.model, study.train or fit)
-        shape, classes = task.input_shape, len(task.classes)
+        shape, classes = task.input_shape, task.outcome.outputs
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(study.seed)
             if code:
@@ -67,9 +69,7 @@ class Model:
     def tensors(self) -> dict[str, TensorSpec]:
         buffers = dict(self.module.named_buffers(remove_duplicate=False))
         return {
-            name: TensorSpec.model_validate(
-                {"shape": tensor.shape, "dtype": tensor.dtype.name, "buffer": name in buffers}
-            )
+            name: TensorSpec.of(tensor, name in buffers)
             for name, tensor in weights_of(self.module).items()
         }
 
@@ -90,19 +90,21 @@ class Model:
         floats = (name for name, spec in self.tensors.items() if spec.dtype == "float32")
         return tuple(filter(changes, floats))
 
-    @property
-    def pretraining_plan(self) -> list[list[str]]:
-        return list(getattr(self.module, "pretraining_plan", list)())
+    @cached_property
+    def hooks(self) -> Hooks:
+        return Hooks.of(self.module)
 
-    @property
-    def forest(self) -> ForestSpec | None:
-        settings = getattr(self.module, "forest", None)
-        if not isinstance(settings, dict):
-            return None
-        return ForestSpec.model_validate({"features": self.module.latent, **settings})
-
-    def default(self, name: str, otherwise: int) -> int:
-        return int(getattr(self.module, name, otherwise))
+    def signed_as(self, study: Study, outputs: int) -> Model:
+        """What the manifest says of it."""
+        given = study.class_weights
+        return Model(
+            code=self.code,
+            graph=self.graph,
+            tensors=self.tensors,
+            outputs=outputs,
+            starting_digest=digest_of(weights_of(self.module)),
+            class_weights=() if given is None or isinstance(given, str) else tuple(given),
+        )
 
     def shard_seconds(self, task: Task, frame: pd.DataFrame) -> float:
         """A late shard counts as zero, so this leaves room for a slow, busy site.
@@ -110,9 +112,9 @@ class Model:
         It is timed on as many made-up rows as `frame` has. The first of two runs only warms up.
         """
         assert self.code
-        source, classes = load_module(self.code), len(task.classes)
+        source, classes = load_module(self.code), task.outcome.outputs
         x, y = torch.randn(len(frame), *task.input_shape), torch.arange(len(frame)) % classes
-        data = Data(x, y, task.classes, torch.ones(classes), frame.copy)
+        data = Data(x, y, task.classes, torch.ones(classes), frame.copy, task.outcome.loss)
         for _ in range(2):
             start = time.perf_counter()
             model = build_model(source, self.code, task.input_shape, classes)
@@ -136,7 +138,7 @@ def _weighted(study: Study) -> torch.nn.Module | None:
 def _traced_if_possible(module: torch.nn.Module, task: Task) -> Graph | None:
     """A graph lets a site evaluate patient by patient, with far less noise than shard by shard."""
     try:
-        return trace(module, task.input_shape, len(task.classes))
+        return trace(module, task.input_shape, task.outcome.outputs)
     except WardsumError:
         return None
 

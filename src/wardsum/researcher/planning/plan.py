@@ -1,41 +1,40 @@
-"""From a study and the sites' offers to the manifest that the owners will be asked to approve."""
+"""From a study and the sites' offers to the request that the owners will be asked to approve."""
 
-import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from wardsum.crypto.masks import StudyKey
 from wardsum.data.schema import find_name
-from wardsum.errors import WardsumError, refuse_all
+from wardsum.errors import refuse_all
+from wardsum.learning.methods.method import Method, Rules
 from wardsum.learning.task import Task, resolve_task
-from wardsum.protocol.identity import Card
+from wardsum.learning.tensors import Tensors
+from wardsum.protocol.identity import Card, Identity
 from wardsum.record import explained
-from wardsum.researcher.planning import calibration
+from wardsum.researcher.planning import calibration, noise
 from wardsum.researcher.planning.keys import Keys
+from wardsum.study.composition import Composition
 from wardsum.study.definition import Study
-from wardsum.study.layout import Layout
-from wardsum.study.manifest import SHARES, Manifest, Member, Party, Privacy, Stage, Terms
+from wardsum.study.manifest import Attendance, Manifest
 from wardsum.study.messages import Offer
-from wardsum.study.policy import plan_problems
-from wardsum.study.settings import DPSGD, Shares, UpdateNoise
-from wardsum.study.summations import analysis_for, summations
-from wardsum.study.tensors import Tensors, digest_of
+from wardsum.study.request import Request, StudyRequest
+from wardsum.study.splits import Folds, Holdout, KeptOut, Split
+from wardsum.study.terms import Member, Party, Terms
 
-if TYPE_CHECKING:
-    from wardsum.researcher.planning.modelling import Model
-
-_ROUNDS, _DP_SGD_ROUNDS, _UPDATE_NOISE_ROUNDS = 20, 30, 10
-_PATIENTS_A_SHARD, _MOST_SHARDS = 8, 64
-_LARGEST_BATCH, _ENOUGH_FOR_FINE_BINS = 4096, 20_000
 _REMEDY = "docs/studies.md explains each setting."
 
 
 @dataclass(frozen=True)
 class Plan:
-    manifest: Manifest
+    request: StudyRequest
     weights: Tensors
     keys: Keys
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.request.terms
 
 
 def task_of(study: Study, offers: Mapping[str, Offer]) -> Task:
@@ -74,13 +73,13 @@ def terms_of(
         )
 
 
-def check_policies(terms: Any, offers: Mapping[str, Offer]) -> None:
+def check_policies(request: Request, offers: Mapping[str, Offer]) -> None:
     refuse_all(
         "The sites' policies would refuse this:",
         [
             f"{site}: {problem}"
             for site, offer in offers.items()
-            for problem in offer.policy.problems(terms, site)
+            for problem in request.policy_problems(offer.policy, site)
         ],
         "Change the study, or ask the owners about their policies.",
     )
@@ -89,193 +88,79 @@ def check_policies(terms: Any, offers: Mapping[str, Offer]) -> None:
 def plan(
     study: Study,
     offers: Mapping[str, Offer],
-    researcher: Card,
+    researcher: Identity,
     sites: Mapping[str, Card],
     *,
     replaces: str | None = None,
     auxiliaries: Collection[str] = (),
-    fits: tuple[tuple[float, float], ...] | None = None,
 ) -> Plan:
-    task = task_of(study, offers)
-    keys, public_keys = Keys.generate(study.encryption)
-    if isinstance(study.encryption, Shares):
-        if len(auxiliaries) < SHARES:
-            raise WardsumError(
-                f"Shares need {SHARES} auxiliary aggregators; you have joined {len(auxiliaries)}.",
-                "Run `wardsum researcher join INVITE --auxiliary` for each, as must every site.",
-            )
-        public_keys["auxiliaries"] = tuple(sorted(auxiliaries)[:SHARES])
     said = study.model_dump(include={"name", "purpose", "ethics_ref", "dataset"})
-    terms = terms_of(researcher, sites, offers, study.days, replaces=replaces, **said)
-    model = None
-    if study.analysis is None:
-        from wardsum.researcher.planning.modelling import Model
-
-        model = Model.of(study, task)
-    weights = model.weights if model else {}
-    in_a_round = study.sites_per_round or len(offers)
-    draft = Manifest.model_construct(
-        **{**dict(terms), "cohort": tuple(_with_shards(m, study) for m in terms.cohort)},
-        **{name: getattr(study, name) for name in ("patience", "strategy", "seed", "analysis")},
-        **(_learning(study, task, model) if model else _ANALYSIS),
-        **public_keys,
-        task=task,
-        min_sites=study.min_sites or in_a_round,
-        sites_per_round=in_a_round,
-        fits=fits or _fits(study),
-        starting_digest=digest_of(weights) if study.starting_weights else None,
-        stages=(),
-        privacy=None,
-    )
-    draft = draft.model_copy(update={"privacy": _privacy(study, draft, model, offers)})
-    draft = draft.model_copy(update={"stages": _stages(study, draft, model)})
-    if study.privacy:
-        draft = _noised(study.privacy, _validated(draft))
-    manifest = _validated(draft)
-    refuse_all("The study cannot be run:", plan_problems(manifest), _REMEDY)
-    check_policies(manifest, offers)
-    return Plan(manifest, weights, keys)
-
-
-_ANALYSIS: dict[str, Any] = {
-    "code": None,
-    "graph": None,
-    "tensors": {},
-    "scale": False,
-    "class_weights": None,
-}
-
-
-def _learning(study: Study, task: Task, model: "Model") -> dict[str, Any]:
-    weights = study.class_weights
-    if not (weights is None or isinstance(weights, str) or len(weights) == len(task.classes)):
-        raise WardsumError(
-            f"The study has {len(weights)} class weights for {len(task.classes)} classes.",
-            f"Give one for each of {task.classes}, in that order.",
-        )
-    return {
-        "code": model.code,
-        "graph": model.graph,
-        "tensors": model.tensors,
-        "forest": model.forest,
-        "scale": study.scale and not task.image,
-        "class_weights": weights if weights is None or isinstance(weights, str) else tuple(weights),
-        "kept_out": study.kept_out,
-        **study.model_dump(include={"impute", "labelled", "site_figures"}),
-    }
-
-
-def _validated(draft: Manifest) -> Manifest:
+    terms = terms_of(researcher.card, sites, offers, study.days, replaces=replaces, **said)
+    terms = terms.changed(cohort=noise.with_shards(study, terms.cohort))
+    task, weights, built = task_of(study, offers), Tensors(), None
+    keys, carriage = Keys.generate(study.encryption, auxiliaries)
     with explained("The study", _REMEDY):
-        return Manifest.model_validate(dict(draft))
+        split, attendance = _split(study), _attendance(study, len(offers))
+        methods: tuple[Method, ...]
+        if study.analysis:
+            model, methods = None, (study.analysis,)
+        else:
+            from wardsum.researcher.planning.modelling import BuiltModel
 
-
-def _fits(study: Study) -> tuple[tuple[float, float], ...]:
-    """After the folds, a last fit on everyone gives the model that is kept."""
-    if study.analysis:
-        return ((0, 0),)
-    if study.folds:
-        return (*((n / study.folds, (n + 1) / study.folds) for n in range(study.folds)), (0, 0))
-    return ((0, study.holdout),)
-
-
-def _with_shards(member: Member, study: Study) -> Member:
-    if not isinstance(study.privacy, UpdateNoise):
-        return member
-    usual = min(max(member.patients // _PATIENTS_A_SHARD, 1), _MOST_SHARDS)
-    return member.model_copy(update={"shards": study.privacy.shards or usual})
-
-
-def _privacy(
-    study: Study, draft: Manifest, model: "Model | None", offers: Mapping[str, Offer]
-) -> Privacy | None:
-    asked = study.privacy
-    if isinstance(asked, DPSGD):
-        can_share = study.encryption and draft.min_sites >= 3 and asked.local_steps == 1
-        one_epsilon = not isinstance(asked.epsilon, dict)
-        patients = sum(member.patients for member in draft.cohort)
-        return Privacy(
-            method="dp-sgd",
-            sharing=asked.noise or ("shared" if can_share and one_epsilon else "local"),
-            delta=asked.delta,
-            sampling_rate=asked.sampling_rate or min(1, _LARGEST_BATCH / patients),
-            local_steps=asked.local_steps,
+            built = BuiltModel.of(study, task)
+            patients = sum(member.patients for member in terms.cohort)
+            steps = Composition(
+                study, task, built.hooks, built.trained, patients, bool(split.evaluated_fits)
+            )
+            weights = built.weights
+            model, methods = built.signed_as(study, steps.outputs), steps.methods()
+        manifest = Manifest(
+            **dict(terms),
+            researcher_key=StudyKey(keys.mask_secret).public,
+            task=task,
+            attendance=attendance,
+            split=split,
+            model=model,
+            methods=methods,
+            carriage=carriage,
+            privacy=noise.privacy_of(study, methods, attendance, task, terms, offers, built),
+            rules=_rules(study, offers),
+            seed=study.seed,
         )
-    if asked is None:
-        return None
-    seconds = asked.shard_seconds
-    if seconds is None and model:
-        from wardsum.data.schema.mock import mock_table
+        if study.privacy:
+            manifest = calibration.calibrated(manifest, study.privacy.epsilon)
+    request = Request.sign(researcher, manifest).study
+    refuse_all("The study cannot be run:", request.plan_problems(), _REMEDY)
+    check_policies(request, offers)
+    return Plan(request, weights, keys)
 
-        rows = math.ceil(2 * max(member.rows / member.shards for member in draft.cohort))
-        frame = mock_table(next(iter(offers.values())).columns, rows).frame
-        seconds = model.shard_seconds(draft.task, frame)
-    usual_delta = 0 if asked.mechanism == "laplace" else 1e-5
-    return Privacy(
-        method="update-noise",
-        mechanism=asked.mechanism,
-        sharing=asked.noise,
-        delta=usual_delta if asked.delta is None else asked.delta,
-        shard_seconds=seconds or 1,
+
+def _split(study: Study) -> Split:
+    if study.analysis:
+        return Holdout()
+    if study.kept_out:
+        refuse_all(
+            "The study is not valid:",
+            ["a site is kept out without folds"] if study.folds else [],
+            _REMEDY,
+        )
+        return KeptOut(site=study.kept_out)
+    return Folds(count=study.folds) if study.folds else Holdout(share=study.holdout)
+
+
+def _attendance(study: Study, sites: int) -> Attendance:
+    asked = study.sites_per_round or sites
+    return Attendance(
+        min_sites=study.min_sites or asked, sites_per_round=asked, patience=study.patience
     )
 
 
-def _stages(study: Study, draft: Manifest, model: "Model | None") -> tuple[Stage, ...]:
-    noised, changing = bool(study.privacy), draft.min_sites < len(draft.cohort)
-
-    many = sum(member.patients for member in draft.cohort) >= _ENOUGH_FOR_FINE_BINS
-
-    def stage(kind: str, rounds: int, **fields: Any) -> Stage:
-        # With noise, every attempt that is planned costs ε, whether or not it is made.
-        retries = (0 if noised else 4) + (1 + rounds // 5 if changing else 0)
-        noise = {"multiplier": 1, "bins": 32 if many else 8} if noised else {}
-        with explained("The study", _REMEDY):
-            return Stage.model_validate(
-                {"kind": kind, "rounds": rounds, "retries": retries, **noise, **fields}
-            )
-
-    if model is None:
-        assert study.analysis
-        return (stage("analysis", analysis_for(draft.task, study.analysis).rounds),)
-    summed = {kind: stage(kind, method.rounds) for kind, method in summations(draft).items()}
-    stages = [summed["imputation"]] if "imputation" in summed else []
-    if draft.scale or draft.class_weights == "balanced":
-        stages.append(stage("statistics", 1))
-    clip = {"clip": study.privacy.clip} if study.privacy else {}
-    pretraining = study.pretraining_rounds
-    if pretraining is None:
-        pretraining = 0 if noised else model.default("pretraining_rounds", 1)
-    if model.forest and study.rounds:
-        pretraining = study.rounds
-    for layer, tensors in enumerate(model.pretraining_plan if pretraining and model.code else []):
-        stages.append(stage("pretrain", pretraining, tensors=tensors, layer=layer, **clip))
-    if noised:
-        usual = _DP_SGD_ROUNDS if draft.uses_dp_sgd else _UPDATE_NOISE_ROUNDS
-    else:
-        usual = model.default("rounds", _ROUNDS)
-    rounds = study.rounds or usual
-    stages.append(summed.get("forest") or stage("train", rounds, tensors=model.trained, **clip))
-    if any(start < end for start, end in draft.fits):
-        curve = 1 if noised or model.forest or study.folds else 10
-        stages.append(stage("evaluate", min(study.evaluations or curve, stages[-1].rounds)))
-    return tuple(stages)
-
-
-def _noised(asked: DPSGD | UpdateNoise, draft: Manifest) -> Manifest:
-    manifest = calibration.calibrated(draft, asked.epsilon)
-    patients = sum(member.patients for member in manifest.cohort)
-    if manifest.class_weights != "balanced" and any(
-        stage.kind == "statistics"
-        # Variances are worth their share of ε only if the noise leaves two digits of them.
-        and Layout(manifest, stage).total_noise(list(manifest.cohort)) > patients / 200
-        for stage in manifest.stages
-    ):
-        means_only = tuple(stage.model_copy(update={"full": False}) for stage in draft.stages)
-        manifest = calibration.calibrated(
-            draft.model_copy(update={"stages": means_only}), asked.epsilon
-        )
-    if isinstance(asked, DPSGD) and manifest.privacy and manifest.graph:
-        rate = asked.learning_rate or calibration.learning_rate(manifest)
-        privacy = manifest.privacy.model_copy(update={"learning_rate": rate})
-        return manifest.model_copy(update={"privacy": privacy})
-    return manifest
+def _rules(study: Study, offers: Mapping[str, Offer]) -> Rules:
+    policies = [offer.policy for offer in offers.values()]
+    rules = Rules(min_sites=max(policy.min_sites for policy in policies))
+    if study.privacy:
+        return rules
+    return rules.changed(
+        min_cell=max(policy.min_cell for policy in policies),
+        min_patients=max(policy.min_patients for policy in policies),
+    )

@@ -6,10 +6,9 @@ from typing import Literal
 
 from wardsum.record import Record
 from wardsum.researcher.running.link import explain
-from wardsum.researcher.running.progress import schedule
 from wardsum.researcher.running.store import Stored
-from wardsum.study.manifest import Manifest, OneOff
 from wardsum.study.messages import OPEN
+from wardsum.study.request import Request
 
 
 class SiteStanding(Record):
@@ -33,7 +32,7 @@ class Overview(Record):
 
 def overview(stored: Stored, missing: Collection[str]) -> Overview:
     """`missing` are the sites that have not answered the current round."""
-    terms = stored.request.terms
+    request, terms = stored.request, stored.request.terms
     standing, sites = stored.standing(), {}
     for site in terms.members:
         status = standing.sites.get(site)
@@ -42,24 +41,23 @@ def overview(stored: Stored, missing: Collection[str]) -> Overview:
         words = explain(status) + ("; it has not answered the current round" if behind else "")
         awaited = not standing.outcome and (behind or state in ("not received", "pending"))
         sites[site] = SiteStanding(state=state, words=words, awaited=awaited)
-    is_study = isinstance(terms, Manifest)
-    releases = len(stored.progress().history) if is_study else 0
+    releases = stored.progress().place if request.is_study else 0
     return Overview.model_validate(
         {
             **terms.model_dump(include={"name", "kind", "dataset"}),
             "id": stored.id,
-            "state": standing.outcome or _state(terms, sites, bool(releases or missing)),
+            "state": standing.outcome or _state(request, sites, bool(releases or missing)),
             "releases": releases,
-            "planned": len(schedule(terms)) if isinstance(terms, Manifest) else 0,
+            "planned": request.planned_releases if request.is_study else 0,
             "sites": sites,
         }
     )
 
 
-def _state(terms: Manifest | OneOff, sites: dict[str, SiteStanding], begun: bool) -> str:
-    needed = terms.min_sites if isinstance(terms, Manifest) else 1
+def _state(request: Request, sites: dict[str, SiteStanding], begun: bool) -> str:
+    needed = request.needed_sites
     states = [site.state for site in sites.values()]
-    if datetime.now(UTC) > terms.expires:
+    if datetime.now(UTC) > request.terms.expires:
         return "expired"
     if sum(state in (*OPEN, "not received", "done") for state in states) < needed:
         return "stopped"

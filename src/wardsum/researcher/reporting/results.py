@@ -7,41 +7,57 @@ from typing import Any, Self
 
 from wardsum.errors import WardsumError
 from wardsum.files import write_durably
-from wardsum.learning.metrics import Metrics
-from wardsum.researcher.running.progress import Progress, Step
-from wardsum.researcher.running.state import State
-from wardsum.study import cost, statement
-from wardsum.study.manifest import Manifest, Request
-from wardsum.study.summations import analysis_for
-from wardsum.study.tensors import under
+from wardsum.learning.findings import Findings, Metrics, Plot
+from wardsum.researcher.running.checkpoint import Checkpoint
+from wardsum.researcher.running.progress import Step
+from wardsum.study.manifest import Manifest
+from wardsum.study.request import StudyRequest
 from wardsum.study.trained import TrainedModel
 from wardsum.text import counted, visible
-
-FIGURES = ("accuracy", "balanced_accuracy", "auc")
 
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    id: str
+    """What `run` returns.
+
+    Attributes:
+        model: The trained model, with `predict` and `weights`.
+        history: Each release, with its time and size; an evaluation also has its `figures`.
+        findings: What each method found, as `tables()`, `plots()` and `notes`.
+        metrics: On held-out patients, or None if there were none.
+        site_metrics: The same for each site whose owner agreed.
+        epsilon: The cost at the site with the loosest budget, or None without noise.
+    """
+
+    request: StudyRequest
     model: TrainedModel
     history: tuple[Step, ...]
+    findings: tuple[Findings, ...]
     metrics: Metrics | None
     site_metrics: dict[str, Metrics]
     epsilon: float | None
 
     @classmethod
-    def of(cls, request: Request, progress: Progress, state: State) -> Self:
+    def of(cls, checkpoint: Checkpoint) -> Self:
+        request, state = checkpoint.request, checkpoint.course.public_state
         manifest = request.manifest
-        apart = {site: state.metrics(site) for site in manifest.members}
+        each = (method.result(manifest.chain.view(method, state)) for method in manifest.steps)
+        findings = tuple(filter(None, each))
+        judged = next((found for found in findings if found.metrics()), Findings())
         loosest = min(manifest.cohort, key=lambda member: member.noise_factor)
         return cls(
-            id=request.id,
-            model=TrainedModel(manifest, state.inputs()),
-            history=progress.history,
-            metrics=state.metrics(),
-            site_metrics={site: metrics for site, metrics in apart.items() if metrics},
-            epsilon=cost.epsilon(manifest, loosest.email),
+            request=request,
+            model=TrainedModel(manifest, state),
+            history=checkpoint.progress.history,
+            findings=findings,
+            metrics=judged.metrics(),
+            site_metrics=judged.site_metrics(),
+            epsilon=request.epsilon(loosest.email),
         )
+
+    @property
+    def id(self) -> str:
+        return self.request.id
 
     @property
     def manifest(self) -> Manifest:
@@ -50,32 +66,54 @@ class Result:
     @property
     def analysis(self) -> Any:
         """An analysis's findings, with `.tables()` and `.notes`; None for a trained model."""
-        if self.manifest.analysis is None:
-            return None
-        method = analysis_for(self.manifest.task, self.manifest.analysis)
-        return method.result(under("analysis", self.model.inputs))
+        return None if self.manifest.model or not self.findings else self.findings[0]
+
+    @property
+    def notes(self) -> list[str]:
+        return [note for found in self.findings for note in found.notes]
+
+    @property
+    def titles(self) -> dict[str, str]:
+        """Of the outcome's headline figures."""
+        return self.manifest.task.outcome.metrics_type.titles
+
+    def figures(self, metrics: Metrics | None) -> dict[str, float | None]:
+        return metrics.headline() if metrics else dict.fromkeys(self.titles)
+
+    def learning_curve(self) -> Plot | None:
+        """With folds it shows the latest."""
+        steps = [step for step in self.history if step.figures]
+        steps = [step for step in steps if step.fit == steps[-1].fit]
+        rounds = [step.after_round for step in steps]
+        lines = {
+            title: (rounds, [step.figures.get(name) for step in steps])
+            for name, title in self.titles.items()
+        }
+        return Plot(lines, "Round", "On held-out patients") if steps else None
 
     def summary(self) -> dict[str, Any]:
-        manifest = self.manifest
-        rounds = [step for step in self.history if step.kind == manifest.training.kind]
-        findings = self.analysis
+        """The headline figures, as `--json` prints them."""
+        manifest, main = self.manifest, self.request.main_stage
+        rounds = [s for s in self.history if (s.kind, s.part) == (main.method.name, "sums")]
         return {
             "id": self.id,
             "name": manifest.name,
-            **figures(self.metrics),
+            **self.figures(self.metrics),
             "epsilon": self.epsilon,
-            "delta": manifest.privacy and manifest.privacy.delta,
-            "encryption": manifest.encryption,
-            "rounds": len(rounds) // len(manifest.fits),
-            "parameters": manifest.parameters,
-            "upload_bytes_per_site": statement.upload_bytes(manifest),
+            "delta": self.request.delta,
+            "encryption": manifest.carriage.kind,
+            "rounds": len(rounds) // manifest.split.fits,
+            "parameters": self.request.parameters,
+            "upload_bytes_per_site": self.request.upload_bytes,
             "seconds_per_round": statistics.fmean([step.seconds for step in rounds] or [0]),
             "cohort": list(manifest.members),
-            "site_figures": {site: figures(own) for site, own in self.site_metrics.items()},
-            **({"analysis": findings.model_dump(mode="json")} if findings else {}),
+            "site_figures": {site: own.headline() for site, own in self.site_metrics.items()},
+            "notes": self.notes,
+            **({"analysis": self.analysis.model_dump(mode="json")} if self.analysis else {}),
         }
 
     def save(self, folder: Path | str) -> None:
+        """Write the model, and a card that describes it, into `folder`."""
         try:
             self.model.save(folder)
             write_durably(Path(folder, "model-card.txt"), self._card().encode())
@@ -85,30 +123,27 @@ class Result:
             ) from None
 
     def _card(self) -> str:
-        manifest, privacy = self.manifest, self.manifest.privacy
-        measured = [
-            f"{name}: {v:.3f}" for name, v in figures(self.metrics).items() if v is not None
-        ]
-        budget = [f"ε = {self.epsilon:.3g}, δ = {privacy.delta:g}."] if privacy else []
+        manifest, request = self.manifest, self.request
+        figures = self.figures(self.metrics).items()
+        measured = [f"{name}: {value:.3f}" for name, value in figures if value is not None]
+        budget = [f"ε = {self.epsilon:.3g}, δ = {request.delta:g}."] if manifest.privacy else []
         sections = {
             f"{manifest.name} (study {self.id})": [
                 manifest.purpose,
                 "For research only. It has not been validated for clinical use.",
+                *self.notes,
             ],
             "Data": [
                 f"{counted(len(manifest.cohort), 'site')}: {', '.join(manifest.members)}.",
-                *statement.patients_and_columns(manifest),
+                *request.patients_and_columns(),
             ],
             "Held-out patients": measured or ["None were evaluated."],
-            "What left each site": statement.what_leaves(manifest),
-            "Protection": [*statement.protection(manifest), *budget],
+            "What left each site": request.what_leaves(),
+            "Protection": [*request.protection(), *budget],
         }
         blocks = ("\n  ".join([title, *filter(None, lines)]) for title, lines in sections.items())
         return visible("\n\n".join(blocks) + "\n", lines=True)
 
     def __repr__(self) -> str:
-        return f"<Result of {self.manifest.name!r}: {figures(self.metrics)}, ε = {self.epsilon}>"
-
-
-def figures(metrics: Metrics | None) -> dict[str, float | None]:
-    return {name: getattr(metrics, name, None) for name in FIGURES}
+        figures = self.figures(self.metrics)
+        return f"<Result of {self.manifest.name!r}: {figures}, ε = {self.epsilon}>"

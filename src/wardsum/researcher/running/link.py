@@ -12,8 +12,9 @@ from wardsum.protocol.identity import Card, Signed
 from wardsum.record import explained
 from wardsum.researcher.running.rounds import SiteFailed, SitesLost
 from wardsum.researcher.running.store import Stored
-from wardsum.study.messages import MAX_STATUS_BYTES, OPEN, Acceptance, Call, Status
-from wardsum.study.summing import Sums
+from wardsum.study.acceptance import Acceptance
+from wardsum.study.adding import Aggregators
+from wardsum.study.messages import MAX_STATUS_BYTES, OPEN, Call, Status
 
 T = TypeVar("T")
 
@@ -34,7 +35,7 @@ def explain(status: Status | None) -> str:
 class NetworkLink:
     def __init__(
         self,
-        sums: Sums,
+        sums: Aggregators,
         stored: Stored,
         cards: Mapping[str, Card],
         waiting: Callable[[str], None] = lambda why: None,
@@ -74,13 +75,13 @@ class NetworkLink:
             self._require_enough_sites()
             accepted = self._accepted()
             awaited = [s for s in self._cards if s not in accepted and not self._has_left(s)]
-            impatient = time.monotonic() > self._began + manifest.patience
-            if len(accepted) >= manifest.min_sites and (impatient or not awaited):
+            waited_enough = time.monotonic() > self._began + manifest.attendance.patience
+            if len(accepted) >= manifest.attendance.min_sites and (waited_enough or not awaited):
                 return accepted
             self._waiting(f"{awaited[0]} {explain(self.sites.get(awaited[0]))}")
             wait = _POLL_SECONDS
 
-    def exchange(self, call: Call, body: bytes, adder: Adder, size: int, patient: bool) -> bytes:
+    def exchange(self, call: Call, body: bytes, adder: Adder, size: int, last_try: bool) -> bytes:
         name, sites = call.release.sum_name(self._id), [signed.signer for signed in call.cohort]
         if unpinned := [site for site in sites if site not in self._cards]:
             self._require_enough_sites()
@@ -101,7 +102,7 @@ class NetworkLink:
             if name not in sums:
                 self.keep_trying(send)
             elif missing := sums[name]:
-                self._check_on(missing, call, time.monotonic() - start, patient)
+                self._check_on(missing, call, time.monotonic() - start, last_try)
                 # Each answer changes the listing. While many are due, not all are worth a look.
                 time.sleep(min(_SECONDS_A_SITE * (len(missing) - 1), 0.5))
             else:
@@ -113,7 +114,9 @@ class NetworkLink:
     def forget(self, call: Call) -> None:
         self.keep_trying(self._sums.close, call.release.sum_name(self._id))
 
-    def _check_on(self, missing: Collection[str], call: Call, waited: float, patient: bool) -> None:
+    def _check_on(
+        self, missing: Collection[str], call: Call, waited: float, last_try: bool
+    ) -> None:
         manifest = self._stored.request.manifest
         self._require_enough_sites()
         for site in missing:
@@ -126,10 +129,10 @@ class NetworkLink:
                 )
         if left := [site for site in missing if self._has_left(site)]:
             raise SitesLost(left)
-        if not patient and waited > manifest.patience:
+        if not last_try and waited > manifest.attendance.patience:
             called = {signed.signer for signed in call.cohort}
             away = {*missing, *(set(self._stored.progress().lost) - called)}
-            if len(self._accepted().keys() - away) >= manifest.min_sites:
+            if len(self._accepted().keys() - away) >= manifest.attendance.min_sites:
                 raise SitesLost(missing)
         site = min(missing)
         reason = self.sites[site].reason if site in self.sites else ""
@@ -160,7 +163,7 @@ class NetworkLink:
         if datetime.now(UTC) > manifest.expires:
             raise WardsumError("The study has expired.", remedy)
         left = [site for site in manifest.members if self._has_left(site)]
-        if len(manifest.cohort) - len(left) < manifest.min_sites:
+        if len(manifest.cohort) - len(left) < manifest.attendance.min_sites:
             reasons = [
                 f"{site} {explain(self.sites[site]) if site in self._cards else 'is not pinned'}"
                 for site in left

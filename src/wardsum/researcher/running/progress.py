@@ -4,11 +4,10 @@ from typing import Literal
 
 from wardsum.protocol.identity import Signed
 from wardsum.record import Record
-from wardsum.study.manifest import Manifest
 
 
 class Step(Record):
-    """One finished release. An evaluation also has its figures."""
+    """One finished release of the method named `kind`. An evaluation also has its figures."""
 
     fit: int
     kind: str
@@ -16,31 +15,21 @@ class Step(Record):
     sites: int
     upload_bytes: int
     seconds: float
-    after_round: int = 0
-    accuracy: float | None = None
-    balanced_accuracy: float | None = None
-    auc: float | None = None
+    # "finish" is the round in which the sites say that a method needs no more.
+    part: Literal["sums", "finish", "result"] = "sums"
+    after_round: int = 0  # of the study's main method
+    figures: dict[str, float | None] = {}
 
 
 class Progress(Record):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     history: tuple[Step, ...] = ()
+    place: int = 0  # in the schedule, of which a method that finishes early skips a part
     attempt: int = 0
     # The current attempt's cohort. Once sites may have seen it, it must not change.
     cohort: tuple[Signed, ...] = ()
     lost: tuple[str, ...] = ()
     limits: dict[str, float] = {}
     retries: dict[str, int] = {}
-
-
-def schedule(manifest: Manifest) -> list[tuple[int, int, int]]:
-    """Each release as (fit, stage, round), with evaluations spread evenly through training."""
-    steps: list[tuple[float, int, int, int]] = []
-    for fit in range(len(manifest.fits)):
-        stages = manifest.stages_of(fit)
-        training = max(index for index, stage in stages.items() if stage.kind != "evaluate")
-        for index, stage in stages.items():
-            for number in range(1, stage.rounds + 1):
-                place = training if stage.kind == "evaluate" else index
-                steps.append((place + number / stage.rounds, fit, index, number))
-    return [step[1:] for step in sorted(steps, key=lambda step: (step[1], step[0], step[2]))]
+    # The hash of the call whose sum was opened last.
+    answers: bytes | None = None

@@ -1,28 +1,24 @@
-"""The round loop: call the cohort, open the sum, move the model, checkpoint."""
+"""The round loop: call the cohort, open the sum, move the study on, checkpoint."""
 
 import hashlib
 import random
 import time
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Protocol
 
-import numpy as np
-from numpy.typing import NDArray
-
 from wardsum.crypto.adder import Adder
-from wardsum.crypto.fixed_point import signed
+from wardsum.crypto.fixed_point import Words, signed
 from wardsum.crypto.masks import StudyKey
 from wardsum.errors import WardsumError
 from wardsum.protocol.identity import Signed
 from wardsum.researcher.planning.keys import Keys
-from wardsum.researcher.running.progress import Progress, Step, schedule
-from wardsum.researcher.running.state import State
-from wardsum.study.layout import FIRST_LIMIT, Layout, carrier_for
-from wardsum.study.manifest import Request
-from wardsum.study.messages import Acceptance, Call, ReleaseId
-from wardsum.study.tensors import frame
-
-_LIMIT_GROWTH = 256
+from wardsum.researcher.running.checkpoint import Checkpoint
+from wardsum.researcher.running.progress import Progress, Step
+from wardsum.study.acceptance import Acceptance, standing_apart
+from wardsum.study.course import Course
+from wardsum.study.messages import SUM, Call, ReleaseId
+from wardsum.study.stages import Stage
 
 
 class SitesLost(Exception):  # noqa: N818
@@ -42,8 +38,8 @@ class Link(Protocol):
     def acceptances(self) -> dict[str, Signed]:
         """Wait for enough sites, and return each one's checked acceptance."""
 
-    def exchange(self, call: Call, body: bytes, adder: Adder, size: int, patient: bool) -> bytes:
-        """Send the call and return the sum. Unless `patient`, it may raise `SitesLost`."""
+    def exchange(self, call: Call, body: bytes, adder: Adder, size: int, last_try: bool) -> bytes:
+        """Send the call and return the sum. It may raise `SitesLost`, but not on the `last_try`."""
 
     def forget(self, call: Call) -> None:
         """The attempt is checkpointed, so its sum may go."""
@@ -51,112 +47,129 @@ class Link(Protocol):
 
 class RoundLoop:
     def __init__(
-        self,
-        request: Request,
-        keys: Keys,
-        link: Link,
-        progress: Progress,
-        state: State,
-        checkpoint: Callable[[Progress, State], None],
+        self, checkpoint: Checkpoint, keys: Keys, link: Link, keep: Callable[[Checkpoint], None]
     ) -> None:
-        self.progress, self.state = progress, state
-        self._request, self._manifest = request, request.manifest
-        self._link, self._checkpoint = link, checkpoint
+        self.checkpoint, self._link, self._keep = checkpoint, link, keep
+        self._request, self._manifest = checkpoint.request, checkpoint.request.manifest
         self._key = StudyKey(keys.mask_secret)
-        self._carrier = carrier_for(request.manifest, keys.carrier_secret)
-        self._schedule = schedule(request.manifest)
+        self._carrier = self._manifest.carriage.carrier(keys.carrier_secret)
+
+    @property
+    def _progress(self) -> Progress:
+        return self.checkpoint.progress
 
     def run(self, report: Callable[[Progress, int], None] = lambda progress, total: None) -> None:
-        report(self.progress, len(self._schedule))
-        while len(self.progress.history) < len(self._schedule) and not self.state.finished:
-            self._attempt()
-            report(self.progress, len(self._schedule))
+        planned = self._request.planned_releases
+        report(self._progress, planned)
+        while self._progress.place < planned:
+            self.attempt()
+            report(self._progress, planned)
 
-    def _attempt(self) -> None:
-        fit, index, number = self._schedule[len(self.progress.history)]
-        release = ReleaseId(fit=fit, stage=index, round=number, attempt=self.progress.attempt)
-        layout = Layout(self._manifest, self._manifest.stages[index])
-        spare = layout.stage.retries - self.progress.retries.get(f"{fit}/{index}", 0)
+    def attempt(self) -> None:
+        course = self.checkpoint.course
+        course.require_patients()
+        assert course.next
+        stage, release = (
+            course.stage,
+            ReleaseId(**course.next._asdict(), attempt=self._progress.attempt),
+        )
+        spare = stage.retries - self._progress.retries.get(_stage_name(release), 0)
         if spare < 0:
             raise WardsumError(
-                f"The {layout.stage.kind} stage has used up its approved retries.",
+                f"The {stage.method.name} step has used up its approved retries.",
                 "Correct the cause, then run `wardsum researcher resubmit`.",
             )
-        if not self.progress.cohort:
-            self._save(cohort=self._choose_cohort(release, spare))
-        start, cohort = time.monotonic(), self.progress.cohort
-        call = Call(
-            digest=self._request.digest, release=release, cohort=cohort, limits=self.progress.limits
-        )
-        body, size = frame(call, self.state.inputs()), self._carrier.size(layout.shape)
+        if not self._progress.cohort:
+            self._save(self.checkpoint.changed(cohort=self._choose_cohort(release, spare)))
+        start, (call, body) = time.monotonic(), self.checkpoint.call(release)
+        adder, size = self._carrier.adder(stage.shape), self._carrier.size(stage.shape)
         try:
-            total = self._link.exchange(
-                call, body, self._carrier.adder(layout.shape), size, patient=spare == 0
-            )
+            total = self._link.exchange(call, body, adder, size, last_try=spare == 0)
         except SitesLost as lost:
-            return self._retry(call, lost=(*self.progress.lost, *lost.sites))
+            self._retry(call, self.checkpoint.changed(lost=(*self._progress.lost, *lost.sites)))
         except SiteFailed:
-            self._retry(call)
+            self._retry(call, self.checkpoint)
             raise
-        values = self._open(total, call, body, layout)
-        flags = zip(layout.stage.tensors, values[layout.size : -1], strict=False)
-        if overflowed := [name for name, flag in flags if flag]:
-            limits = self.progress.limits
-            wider = {name: limits.get(name, FIRST_LIMIT) * _LIMIT_GROWTH for name in overflowed}
-            return self._retry(call, limits=limits | wider)
-        members = [self._manifest.members[acceptance.signer] for acceptance in cohort]
-        figures = self.state.absorb(values[: layout.size], layout, call, members)
-        history = self.progress.history
+        else:
+            self._take_in(course, call, hashlib.sha256(body).digest(), total, start)
+
+    def _take_in(
+        self, course: Course, call: Call, context: bytes, total: bytes, start: float
+    ) -> None:
+        stage, fixed = course.stage, self._manifest.fixed_cohort
+        sites = {one.signer: Acceptance.model_validate_json(one.body) for one in call.cohort}
+        words = self._open(total, call, [site.key for site in sites.values()], context, stage)
+        sums = signed(words, stage.shape.bits)
+        course.absorb(sums, list(sites), standing_apart(self._manifest, sites), at_site=False)
+        moved = replace(self.checkpoint, tensors=course.state | ({SUM: words} if fixed else {}))
+        moved = moved.changed(limits=course.limits, answers=context if fixed else None)
+        if course.place == self._progress.place:
+            return self._retry(call, moved)
+        history, main = self._progress.history, (call.release.fit, self._manifest.main.name, "sums")
         step = Step(
-            fit=fit,
-            kind=layout.stage.kind,
-            round=number,
-            sites=len(cohort),
-            upload_bytes=size,
+            fit=call.release.fit,
+            kind=stage.method.name,
+            round=call.release.round,
+            sites=len(sites),
+            upload_bytes=len(total),
             seconds=time.monotonic() - start,
-            after_round=sum((step.fit, step.kind) == (fit, "train") for step in history),
-            **figures,
+            part="finish" if stage.hidden and sums[stage.flags].any() else stage.part,
+            after_round=sum((step.fit, step.kind, step.part) == main for step in history),
+            figures=self._figures(stage, course),
         )
-        if [entry[0] for entry in self._schedule[len(history) + 1 :][:1]] == [fit + 1]:
-            self.state.start_again()
-        fixed = self._manifest.min_sites == len(self._manifest.cohort)
-        answered = {member.email for member in members}
-        lost_sites = tuple(site for site in self.progress.lost if site not in answered)
         self._save(
-            history=(*history, step), attempt=0, cohort=cohort if fixed else (), lost=lost_sites
+            moved.changed(
+                history=(*history, step),
+                place=course.place,
+                attempt=0,
+                cohort=call.cohort if fixed else (),
+                lost=tuple(site for site in self._progress.lost if site not in sites),
+            )
         )
         return self._link.forget(call)
 
+    def _figures(self, stage: Stage, course: Course) -> dict[str, float | None]:
+        if stage.hidden or stage.method.reads != "held-out":
+            return {}
+        findings = stage.method.result(self._manifest.chain.view(stage.method, course.state))
+        metrics = findings.metrics() if findings else None
+        return metrics.headline() if metrics else {}
+
     def _choose_cohort(self, release: ReleaseId, spare: int) -> tuple[Signed, ...]:
-        accepted = self._link.acceptances()
+        accepted, attendance = self._link.acceptances(), self._manifest.attendance
         sites = sorted(accepted)
         random.Random(f"{self._manifest.seed} {release}").shuffle(sites)
-        answering = [site for site in sites if site not in self.progress.lost]
+        answering = [site for site in sites if site not in self._progress.lost]
         # Each tenth release asks the lost sites again, if it can afford to find them still away.
-        asks_again = spare and not release.attempt and not len(self.progress.history) % 10
-        if len(answering) >= self._manifest.min_sites and not asks_again:
+        asks_again = spare and not release.attempt and not len(self._progress.history) % 10
+        if len(answering) >= attendance.min_sites and not asks_again:
             sites = answering
-        return tuple(accepted[site] for site in sorted(sites[: self._manifest.sites_per_round]))
+        return tuple(accepted[site] for site in sorted(sites[: attendance.sites_per_round]))
 
-    def _open(self, total: bytes, call: Call, body: bytes, layout: Layout) -> NDArray[np.int64]:
-        words = self._carrier.unload(total, layout.shape)
-        keys = [Acceptance.model_validate_json(acceptance.body).key for acceptance in call.cohort]
-        self._key.mask(words, keys, hashlib.sha256(body).digest())
-        values = signed(words, layout.shape.bits)
-        if values[-1] != len(call.cohort):
+    def _open(
+        self, total: bytes, call: Call, keys: list[bytes], context: bytes, stage: Stage
+    ) -> Words:
+        words = self._carrier.unload(total, stage.shape)
+        self._key.mask(words, keys, context)
+        words &= words.dtype.type(2**stage.shape.bits - 1)
+        if words[stage.headcount] != len(call.cohort):
             self._link.forget(call)
             raise WardsumError(
                 "The masks did not cancel, so this is not the sum of the cohort's releases.",
                 "Run the study again. If this repeats, tell the aggregator's operator.",
             )
-        return values
+        return words
 
-    def _retry(self, call: Call, **changes: object) -> None:
-        stage, retries = f"{call.release.fit}/{call.release.stage}", self.progress.retries
+    def _retry(self, call: Call, checkpoint: Checkpoint) -> None:
+        stage, retries = _stage_name(call.release), self._progress.retries
         used = retries | {stage: retries.get(stage, 0) + 1}
-        self._save(attempt=call.release.attempt + 1, cohort=(), retries=used, **changes)
+        self._save(checkpoint.changed(attempt=call.release.attempt + 1, cohort=(), retries=used))
         self._link.forget(call)
 
-    def _save(self, **changes: object) -> None:
-        self.progress = self.progress.model_copy(update=changes)
-        self._checkpoint(self.progress, self.state)
+    def _save(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
+        self._keep(checkpoint)
+
+
+def _stage_name(release: ReleaseId) -> str:
+    return f"{release.fit}/{release.stage}"

@@ -8,14 +8,14 @@ from typing import Literal, Self
 
 from wardsum.errors import WardsumError
 from wardsum.files import locked, private_folder, write_durably
+from wardsum.learning.tensors import frame, unframe, unpack
 from wardsum.protocol.identity import Signed
 from wardsum.record import Record, explained
 from wardsum.researcher.planning.keys import Keys
+from wardsum.researcher.running.checkpoint import Checkpoint
 from wardsum.researcher.running.progress import Progress
-from wardsum.researcher.running.state import State
-from wardsum.study.manifest import Request
 from wardsum.study.messages import Status
-from wardsum.study.tensors import frame, unframe, unpack
+from wardsum.study.request import Request
 
 
 class Standing(Record):
@@ -33,12 +33,12 @@ class Stored:
 
     @classmethod
     def create(
-        cls, home: Path, request: Request, keys: Keys | None = None, state: State | None = None
+        cls, home: Path, request: Request, keys: Keys | None = None, start: Checkpoint | None = None
     ) -> Self:
         stored = cls(private_folder(home / "studies" / request.id))
-        if keys and state:
+        if keys and start:
             write_durably(stored.folder / "keys.json", keys.to_bytes())
-            stored.checkpoint(Progress(), state)
+            stored.keep(start)
         write_durably(stored.folder / "request.json", request.signed.to_bytes())
         return stored
 
@@ -72,14 +72,14 @@ class Stored:
         with self._reading(), (self.folder / "checkpoint").open("rb") as file:
             return Progress.model_validate_json(file.readline())
 
-    def restore(self) -> tuple[Progress, State]:
-        manifest = self.request.manifest
+    def checkpoint(self) -> Checkpoint:
+        request = self.request.study
         header, tensors = unframe(self._read("checkpoint"))
         with self._reading():
-            return Progress.model_validate_json(header), State(manifest, unpack(tensors))
+            return Checkpoint(request, Progress.model_validate_json(header), unpack(tensors))
 
-    def checkpoint(self, progress: Progress, state: State) -> None:
-        write_durably(self.folder / "checkpoint", frame(progress, state.tensors))
+    def keep(self, checkpoint: Checkpoint) -> None:
+        write_durably(self.folder / "checkpoint", frame(checkpoint.progress, checkpoint.tensors))
 
     def standing(self) -> Standing:
         if not (self.folder / "standing.json").exists():

@@ -51,9 +51,9 @@ class Bar(Watcher):
             self._bar.stop()
 
     def progress(self, progress: Progress, total: int) -> None:
-        done = len(progress.history)
-        if done and (accuracy := progress.history[-1].accuracy) is not None:
-            self._figures = f"accuracy {accuracy:.3f}"
+        done, latest = progress.place, progress.history[-1].figures if progress.history else {}
+        if known := [(name, value) for name, value in latest.items() if value is not None]:
+            self._figures = "{} {:.3f}".format(*known[0])
             self._say(f"{done}/{total} releases: {self._figures}")
         self._bar.update(self._task, completed=done, total=total, note=self._figures)
 

@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from wardsum.learning.encoding import frame_from_bytes
+from wardsum.data.rows.frames import frame_from_bytes
+from wardsum.learning.tensors import Tensors, pack, unpack
 from wardsum.learning.training import Data, Round
 from wardsum.privacy import gradients
 from wardsum.privacy.graph.run import predict
 from wardsum.study.code.job import Job, imported_modules
 from wardsum.study.code.loading import build_model, load_module, to_torch, weights_of
 from wardsum.study.messages import Outputs
-from wardsum.study.tensors import Tensors, pack, unpack
 
 _ROWS_AT_ONCE = 256
 
@@ -48,7 +48,7 @@ def _run_code(
     rows: dict[str, torch.Tensor],
     frame: bytes | memoryview,
 ) -> Tensors:
-    assert job.code
+    assert job.code and job.outcome
     if (
         frame
         and job.dataset
@@ -59,7 +59,7 @@ def _run_code(
 
         offer_rows(Path.cwd(), job.site, job.dataset, frame_from_bytes(frame))
     module = load_module(job.code)
-    model = build_model(module, job.code, job.input_shape, len(job.classes))
+    model = build_model(module, job.code, job.input_shape, job.outcome.outputs)
     model.load_state_dict(weights)
     if job.gpu:
         model, rows = model.cuda(), {name: tensor.cuda() for name, tensor in rows.items()}
@@ -73,7 +73,8 @@ def _run_code(
         if job.proximal:
             _pull_toward_start(model, job.proximal)
         read_frame = partial(frame_from_bytes, frame)
-        data = Data(rows["x"], rows["y"], job.classes, rows["class_weights"], read_frame)
+        classes, loss = job.outcome.classes, job.outcome.loss
+        data = Data(rows["x"], rows["y"], classes, rows["class_weights"], read_frame, loss)
         getattr(module, job.code.train)(model.train(), data, Round(job.round, job.rounds))
     trained = weights_of(model)
     return {name: trained[name] for name in job.tensors}

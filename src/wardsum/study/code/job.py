@@ -3,6 +3,7 @@
 import ast
 from typing import Literal, Self
 
+from wardsum.learning.outcomes.registry import AnyOutcome
 from wardsum.privacy.graph.spec import Graph
 from wardsum.record import Record
 from wardsum.study.code.source import Code
@@ -17,7 +18,7 @@ class Job(Record):
     graph: Graph | None = None
     script: str = ""
     input_shape: tuple[int, ...] = ()
-    classes: tuple[str, ...] = ()
+    outcome: AnyOutcome | None = None
     dataset: str = ""
     site: str = ""
     tensors: tuple[str, ...] = ()
@@ -33,13 +34,15 @@ class Job(Record):
     @classmethod
     def of(cls, manifest: Manifest, action: str, **fields: object) -> Self:
         """Submitted code is left out wherever the traced graph can do the work."""
-        traced = action in ("gradient", "predict") and manifest.graph
+        model = manifest.model
+        assert model
+        traced = action in ("gradient", "predict") and model.graph
         return cls.model_validate(
             {
                 "action": action,
-                **({"graph": manifest.graph} if traced else {"code": manifest.code}),
+                **({"graph": model.graph} if traced else {"code": model.code}),
                 "input_shape": manifest.task.input_shape,
-                "classes": manifest.task.classes,
+                "outcome": manifest.task.outcome,
                 # A shard has no files, so Syft cannot offer it its rows.
                 "dataset": "" if manifest.privacy else manifest.dataset,
                 **fields,

@@ -6,8 +6,8 @@ from types import ModuleType
 
 import torch
 
+from wardsum.learning.tensors import Tensors
 from wardsum.study.code.source import Code
-from wardsum.study.tensors import Tensors
 
 _FILE = "<study>"
 

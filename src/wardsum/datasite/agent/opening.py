@@ -1,0 +1,68 @@
+"""Putting together, from what a site has stored, the parts that serve one study."""
+
+from functools import partial
+
+from wardsum.datasite.core import Datasite
+from wardsum.datasite.release.cohort import Membership
+from wardsum.datasite.release.following import Follower
+from wardsum.datasite.release.gate import Gate
+from wardsum.datasite.release.measuring import Measurer
+from wardsum.datasite.release.refusals import Refused
+from wardsum.datasite.release.releases import Releases
+from wardsum.datasite.release.runs import Runs
+from wardsum.datasite.store.checkpoints import Checkpoints
+from wardsum.datasite.store.requests import Held
+from wardsum.errors import WardsumError
+from wardsum.learning.rows import Rows
+from wardsum.learning.tensors import unframe, unpack
+from wardsum.record import explained
+from wardsum.sandbox import Sandbox
+from wardsum.study.messages import Relay
+from wardsum.study.request import StudyRequest
+from wardsum.study.trained import TrainedModel
+
+
+def open_gate(site: Datasite, study: str, sandbox: Sandbox) -> Gate:
+    """A gate over the study's rows as they are now. It shuts when a patient opts out."""
+    request, records = site.inbox.request(study).study, site.records
+    manifest = request.manifest
+    opt_outs = site.datasets.opt_outs(manifest.dataset)
+
+    def permit() -> None:
+        site.inbox.permit(study)
+        if site.datasets.opt_outs(manifest.dataset) != opt_outs:
+            raise Held("")
+
+    permit()
+    rows = Rows.of(manifest.task, site.datasets.table(manifest.dataset), records.key("patients"))
+    policy, write = partial(records.policy, manifest.dataset), site.journal(study).write
+    return Gate(
+        member=_membership(site, request),
+        follower=Follower(request, Checkpoints(records.database, study)),
+        measurer=Measurer(
+            rows, Runs(manifest, manifest.members[site.email], sandbox, policy, write)
+        ),
+        carrier=manifest.carriage.carrier(),
+        releases=Releases(records.database, records.audit, study),
+        permit=permit,
+    )
+
+
+def final_model(site: Datasite, request: StudyRequest, closing: bytes) -> TrainedModel:
+    """In a fixed cohort, the one that follows from the sums. Raises `Refused`."""
+    manifest, (header, tensors) = request.manifest, unframe(closing)
+    try:
+        if not manifest.fixed_cohort:
+            return TrainedModel(manifest, unpack(tensors, manifest.chain.specs))
+        with explained("The final model", "Both sides need the same version of Wardsum."):
+            relay = Relay.model_validate_json(header)
+        follower = Follower(request, Checkpoints(site.records.database, request.id))
+        cohort = _membership(site, request).check(relay)
+        return TrainedModel(manifest, follower.final_state(relay, tensors, cohort))
+    except WardsumError as error:
+        raise Refused(error.cause) from None
+
+
+def _membership(site: Datasite, request: StudyRequest) -> Membership:
+    cards = site.party.roster.cards() | {site.email: site.party.card}
+    return Membership(request, site.party.identity, site.inbox.key(request.id), cards)

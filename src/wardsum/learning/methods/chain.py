@@ -1,0 +1,83 @@
+"""A study's methods in order, over one flat state in which each sees its own part."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardsum.learning.methods.method import Method, Setup, State
+from wardsum.learning.tensors import Tensors, TensorSpec, prefixed, under
+
+MODEL, CLASS_WEIGHTS, SCREENING = "model", "class_weights", "screening"
+
+
+def _is_shared(name: str) -> bool:
+    return name == CLASS_WEIGHTS or name.startswith(f"{MODEL}/")
+
+
+@dataclass(frozen=True)
+class Chain:
+    setup: Setup
+    methods: tuple[Method, ...]
+    class_weights: tuple[float, ...]
+
+    def start(self, weights: Tensors) -> Tensors:
+        return prefixed(MODEL, weights) | self._start
+
+    @cached_property
+    def _start(self) -> Tensors:
+        state = {CLASS_WEIGHTS: np.array(self.class_weights, np.float32)}
+        for method in self.methods:
+            state |= self.placed(method, method.start())
+        return state
+
+    @cached_property
+    def specs(self) -> dict[str, TensorSpec]:
+        """The public state: the model, and each method's `start`."""
+        own = {name: TensorSpec.of(tensor) for name, tensor in self._start.items()}
+        return prefixed(MODEL, self.setup.tensors) | own
+
+    def public(self, state: State) -> Tensors:
+        return {name: state[name] for name in self.specs}
+
+    def view(self, method: Method, state: State) -> Tensors:
+        shared = {name: tensor for name, tensor in state.items() if _is_shared(name)}
+        small = prefixed("small", under(f"{SCREENING}/{method.name}", state))
+        return shared | small | under(method.name, state)
+
+    def placed(self, method: Method, own: State) -> Tensors:
+        """A method's tensors under their names in the whole state."""
+        return {k if _is_shared(k) else f"{method.name}/{k}": np.asarray(v) for k, v in own.items()}
+
+    def disclosed(self, method: Method, state: State) -> Tensors:
+        """All of a method's public state, under its whole names, as it may leave."""
+        start, shown = method.start(), method.disclose(self.view(method, state))
+        typed = {k: np.asarray(shown.get(k, first), first.dtype) for k, first in start.items()}
+        return self.placed(method, typed)
+
+    def before(self, method: Method | None) -> list[Method]:
+        """None stands for the end of the plan."""
+        return list(takewhile(lambda earlier: earlier is not method, self.methods))
+
+    def inputs(
+        self, x: NDArray[np.float32], state: State, method: Method | None = None
+    ) -> NDArray[np.float32]:
+        """Encoded rows as `method` takes them: alike in training, evaluation and prediction."""
+        for earlier in self.before(method):
+            x = earlier.inputs(x, self.view(earlier, state))
+        return x
+
+    def outputs(
+        self, outputs: NDArray[Any], state: State, method: Method | None = None
+    ) -> NDArray[Any]:
+        for earlier in self.before(method):
+            outputs = earlier.outputs(outputs, self.view(earlier, state))
+        return outputs
+
+
+def for_model(x: NDArray[np.float32]) -> NDArray[np.float32]:
+    """A number that is still missing becomes 0, the centre of its scale."""
+    return np.nan_to_num(x) if x.ndim == 2 else x

@@ -1,0 +1,1 @@
+"""Methods that judge a model on held-out patients."""

@@ -1,0 +1,92 @@
+"""Sets of patients that a method rests on. Screening finds which are too small to show."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol, Self
+
+import numpy as np
+
+from wardsum.data.rows.values import level_places, numbers
+from wardsum.data.schema import Column
+from wardsum.learning.tensors import Flags, Integers
+
+if TYPE_CHECKING:
+    from wardsum.learning.rows import Rows
+
+_BUCKETS = 8
+
+
+class Groups(Protocol):
+    @property
+    def size(self) -> int:
+        """How many counts a site gives."""
+
+    def count(self, rows: "Rows") -> Integers:
+        """Of patients, never of rows."""
+
+    def small(self, counts: Integers, least: int) -> Flags:
+        """From the cohort's counts, of which each site's are capped at `least`.
+
+        The answer is public, so it must be the same for an empty group as for a small one.
+        """
+
+
+def count_patients(places: Integers, patients: Integers, size: int) -> Integers:
+    """How many patients have a row at each place. A row at a negative place counts nowhere."""
+    _, numbered = np.unique(patients, return_inverse=True)
+    pairs = np.unique((numbered * size + places)[places >= 0])
+    return np.bincount(pairs % size, minlength=size)
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Each row is in one of `size` groups, or in none (-1)."""
+
+    size: int
+    assign: Callable[["Rows"], Integers]
+
+    @classmethod
+    def by_level(cls, column: Column) -> Self:
+        return cls(len(column.levels), lambda rows: level_places(column, rows.frame))
+
+    def count(self, rows: "Rows") -> Integers:
+        return count_patients(self.assign(rows), rows.patients, self.size)
+
+    def small(self, counts: Integers, least: int) -> Flags:
+        return counts < least
+
+
+@dataclass(frozen=True)
+class Variation:
+    """One group: the patients whose number is known and is not the usual one.
+
+    Where they are few, any sum of the column is in effect a sum over those few. A site counts
+    those who differ from its own commonest value. It puts the rest in a bucket chosen by that
+    value, so that a number which differs only between sites still counts as varying.
+    """
+
+    column: Column
+    size = 1 + _BUCKETS
+
+    def count(self, rows: "Rows") -> Integers:
+        values = numbers(self.column, rows.frame)
+        known = ~np.isnan(values)
+        if not known.any():
+            return np.zeros(self.size, np.int64)
+        _, places = np.unique(values, return_inverse=True)
+        held = count_patients(np.where(known, places, -1), rows.patients, places.max() + 1)
+        usual = values[places == held.argmax()][0] + 0.0
+        # Whole numbers in a row, such as 0 and 1, never share a bucket.
+        code = int(usual) if usual.is_integer() else hashlib.sha256(usual.tobytes()).digest()[0]
+        places = np.where(values == usual, 1 + code % _BUCKETS, 0)
+        return count_patients(np.where(known, places, -1), rows.patients, self.size)
+
+    def small(self, counts: Integers, least: int) -> Flags:
+        differing, buckets = counts[0], counts[1:]
+        return np.array([max(differing, buckets.sum() - buckets.max()) < least])
+
+
+def column_groups(column: Column) -> Groups:
+    """One flag for each level of a category, or a single flag for a number."""
+    return Partition.by_level(column) if column.levels else Variation(column)

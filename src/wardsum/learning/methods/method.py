@@ -1,0 +1,188 @@
+"""One step of a plan, as the gate, round loop, planner, review, report and consoles know it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, PrivateAttr
+
+from wardsum.learning.findings import Findings
+from wardsum.learning.methods.groups import Groups
+from wardsum.learning.methods.releases import Release, Total
+from wardsum.learning.task import Task
+from wardsum.learning.tensors import Flags, Floats, Integers, Tensors, TensorSpec
+from wardsum.record import Record, Setting
+
+if TYPE_CHECKING:
+    from wardsum.learning.rows import Rows
+
+# A method's own tensors; the model's, under "model/"; "class_weights"; and what screening found,
+# as "small/" and the name of each of its `groups`.
+State = Mapping[str, NDArray[Any]]
+
+
+class Rules(Record):
+    """Disclosure control: the strictest of the cohort's policies. With noise, only sites count."""
+
+    min_cell: int = Field(default=0, ge=0, le=10**9)
+    min_patients: int = Field(default=0, ge=0, le=10**9)
+    min_sites: int = Field(default=0, ge=0, le=10**9)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a method may know of the rest of its study. All of it is public."""
+
+    task: Task
+    tensors: Mapping[str, TensorSpec] = field(default_factory=dict)  # the model's, if any
+    has_code: bool = False
+    # The tensors that the model's traced graph trains, if it has such a graph.
+    traced: tuple[str, ...] | None = None
+    noised: bool = False
+    rules: Rules = field(default_factory=Rules)
+    sites: tuple[str, ...] = ()
+    fits: int = 1
+    evaluated_fits: int = 0  # the first so many
+    seed: int = 0
+
+
+class Runner(Protocol):
+    """A site's sandbox, ready for one round: it has the model, its weights and its limits."""
+
+    # Tensors that stay at this site from round to round of one fit. A change is kept only once
+    # that round's sum has been accepted. It is always empty with noise.
+    memory: Tensors
+
+    @property
+    def site(self) -> str: ...
+
+    def train(self, rows: "Rows", tensors: Sequence[str], **job: Any) -> Tensors:
+        """These tensors, after submitted code has run. `job` holds further fields of its `Job`."""
+
+    def outputs(self, rows: "Rows", reuse: bool = False) -> NDArray[Any]:
+        """The model's, as earlier methods finish them. `reuse` keeps them for the next round."""
+
+    def gradients(self, rows: "Rows") -> Integers:
+        """The sum of each patient's clipped gradient."""
+
+    def show_owner(self, sums: Floats) -> None:
+        """This site's exact evaluation, from the outcome's finest scorer. It never leaves."""
+
+
+class Method(Setting, ABC):
+    """Signed in the manifest. It can be used once `within` has given it its study.
+
+    Without noise, the sums of a method that releases `RowSums` are opened only by the sites. Each
+    absorbs them, and the researcher gets what `disclose` returns. With noise, and for an `Update`,
+    the researcher absorbs them too.
+    """
+
+    # A method that reads held-out patients is spread through the rounds of the one before it,
+    # discloses after each of its rounds, and keeps its state from fit to fit.
+    reads: ClassVar[Literal["training", "held-out", "everyone"]] = "training"
+    # Its share of the privacy budget: of ε² under Gaussian noise, and of ε under Laplace.
+    budget_share: ClassVar[float] = 0.9
+    # Whether its sums protect small cells at one site alone, when `rows.site_min_cell` asks.
+    protects_one_site: ClassVar[bool] = False
+
+    kind: str
+    name: str = Field(pattern=r"^[a-z][a-z0-9-]{0,39}$")  # prefixes its state
+    rounds: int = Field(ge=1, le=100_000)  # the most that it needs
+
+    _setup: Setup = PrivateAttr()
+
+    def within(self, setup: Setup) -> Self:
+        bound = self.changed()
+        bound._setup = setup
+        return bound
+
+    @property
+    def setup(self) -> Setup:
+        return self._setup
+
+    @property
+    def task(self) -> Task:
+        return self._setup.task
+
+    # Planning and review
+
+    def named_columns(self) -> list[str]:
+        """Columns that its settings name, which the study must therefore read."""
+        return []
+
+    def problems(self) -> list[str]:
+        """Why it cannot run in this study. It may also raise a WardsumError."""
+        return []
+
+    @abstractmethod
+    def describe(self) -> str:
+        """What it releases, as the owner reads it: a phrase with no full stop."""
+
+    def warnings(self) -> list[str]:
+        """Risks of its own, in a study without noise."""
+        return []
+
+    @abstractmethod
+    def release(self) -> Release: ...
+
+    def tuned(self, noise: float, patients: float) -> Self:
+        """With the settings that suit the noise on its total, and so many declared patients."""
+        return self
+
+    # At a site
+
+    def uses(self, rows: "Rows") -> Flags:
+        """The rows that it really rests on, which screening counts."""
+        return np.ones(len(rows), bool)
+
+    def groups(self) -> dict[str, Groups]:
+        """The sets of patients that it rests on, among the rows that it `uses`."""
+        return {}
+
+    @abstractmethod
+    def measure(self, rows: "Rows", state: State, runner: Runner) -> NDArray[Any]:
+        """Only the gate calls it. Where a cohort may change, the state may hold any values."""
+
+    # Wherever the sum is opened
+
+    def start(self) -> Tensors:
+        """Its public state: what is sent, disclosed and saved always has these names and shapes."""
+        return {}
+
+    @abstractmethod
+    def absorb(self, total: Total, state: State) -> Tensors:
+        """The tensors that change. Names that `start` lacks are working notes, which never travel.
+
+        Each site calls it, so whatever steers a later round must agree across processors.
+        """
+
+    def finished(self, state: State) -> bool:
+        """Whether further rounds would add nothing."""
+        return False
+
+    def disclose(self, state: State) -> Tensors:
+        """What may leave, among the names of `start`. The rest go back to their starting values.
+
+        The default discloses nothing.
+        """
+        return {}
+
+    # From its disclosed state
+
+    def inputs(self, x: NDArray[np.float32], state: State) -> NDArray[np.float32]:
+        """Rows as later methods and the model take them. Each row is treated alone."""
+        return x
+
+    def outputs(self, outputs: NDArray[Any], state: State) -> NDArray[Any]:
+        """The model's outputs as later methods and `predict` take them."""
+        return outputs
+
+    def result(self, state: State) -> Findings | None:
+        return None
+
+    def sentence(self) -> str:
+        """For a report's paragraph on methods."""
+        return ""

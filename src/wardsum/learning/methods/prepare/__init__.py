@@ -1,0 +1,1 @@
+"""Methods that get a model's inputs ready."""

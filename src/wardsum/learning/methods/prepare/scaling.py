@@ -1,0 +1,90 @@
+"""Centring and scaling a table's inputs by the cohort's own moments."""
+
+from typing import TYPE_CHECKING, Literal, Self
+
+import numpy as np
+
+from wardsum.learning.methods.limits import blocks
+from wardsum.learning.methods.method import Runner, State
+from wardsum.learning.methods.prepare.inputs import Inputs, Preparation, within
+from wardsum.learning.methods.releases import RowSums, Total, in_cells
+from wardsum.learning.task import input_width
+from wardsum.learning.tensors import Floats, Integers, Tensors
+
+if TYPE_CHECKING:
+    from wardsum.learning.rows import Rows
+
+_LARGEST_SCORE = 10
+# A measurement's standard deviation is taken to be this much of half its declared range.
+_USUAL_SPREAD = 0.35
+
+
+class Scaling(Preparation):
+    """Each input's sum and, with `variances`, its squares and count."""
+
+    budget_share = 0.1
+    protects_one_site = True
+
+    kind: Literal["scaling"] = "scaling"
+    name: str = "scaling"
+    rounds: Literal[1] = 1
+    variances: bool = True
+
+    def describe(self) -> str:
+        return "each column's mean and spread, for scaling"
+
+    def release(self) -> RowSums:
+        size = self.width * (3 if self.variances else 1)
+        return RowSums(size, in_cells(size))
+
+    def tuned(self, noise: float, patients: float) -> Self:
+        """Variances are worth their share of ε only if the noise leaves two digits of them."""
+        return self.changed(variances=self.variances and noise <= patients / 200)
+
+    def measure(self, rows: "Rows", state: State, runner: Runner) -> Integers:
+        total = np.zeros(self.release().size, np.int64)
+        for block in blocks(len(rows), len(total)):
+            cells = values = within(rows.x[block].astype(np.float64))
+            if self.variances:
+                cells = np.hstack([values, values**2, ~np.isnan(rows.x[block])])
+            # The cast truncates toward zero, so rounding adds nothing to the sensitivity.
+            total += (cells * rows.weights[block, None]).astype(np.int64).sum(axis=0)
+        return total
+
+    def start(self) -> Tensors:
+        return {"centre": np.zeros(self.width, "f4"), "scale": np.ones(self.width, "f4")}
+
+    def absorb(self, total: Total, state: State) -> Tensors:
+        centre, scale = self._from_moments(total) if self.variances else self._from_sums(total)
+        return {"centre": centre.astype("f4"), "scale": scale.astype("f4")}
+
+    def disclose(self, state: State) -> Tensors:
+        return {"centre": state["centre"], "scale": state["scale"]}
+
+    def inputs(self, x: Inputs, state: State) -> Inputs:
+        """A missing value becomes the centre, and a far outlier is pulled in."""
+        with np.errstate(all="ignore"):
+            scores: Inputs = np.nan_to_num((x - state["centre"]) / state["scale"], copy=False)
+        return scores.clip(-_LARGEST_SCORE, _LARGEST_SCORE, out=scores)
+
+    def sentence(self) -> str:
+        return "Inputs were standardised, and any number still missing was set to its mean."
+
+    def _from_moments(self, total: Total) -> tuple[Floats, Floats]:
+        first, second, counts = total.values.reshape(3, -1)
+        counts = counts.clip(max(1, total.noise))
+        mean = (first / counts).clip(-1, 1)
+        variance = (second / counts - mean**2).clip(3 * total.noise / counts, 1)
+        return mean, np.where(variance > 1e-7, np.sqrt(variance), 1)
+
+    def _from_sums(self, total: Total) -> tuple[Floats, Floats]:
+        """Means shrunk by their noise. Categories fill their range; measurements seldom do."""
+        mean, error = total.values / total.patients, (total.noise / total.patients) ** 2
+        signal = max(float(np.mean(mean**2)) - error, 0)
+        trust = signal / (signal + error) if error else 1
+        measured = [
+            column.kind == "number" or bool(column.bounds and np.ptp(column.bounds) > 10)
+            for column in self.task.features
+            for _ in range(input_width(column))
+        ]
+        return (trust * mean).clip(-1, 1), np.where(measured, _USUAL_SPREAD, 1.0)

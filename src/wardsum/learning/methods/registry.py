@@ -1,0 +1,29 @@
+"""Every method that a manifest may name."""
+
+from typing import Annotated
+
+from pydantic import BeforeValidator, SerializeAsAny
+
+from wardsum.learning.methods.method import Method
+from wardsum.registry import Registry
+
+METHODS = Registry[Method](
+    "wardsum.learning.methods",
+    {
+        "rare-values": "prepare.rare_values:RareValues",
+        "medians": "prepare.medians:Medians",
+        "chained-equations": "prepare.chained_equations:ChainedEquations",
+        "scaling": "prepare.scaling:Scaling",
+        "class-balance": "prepare.class_balance:ClassBalance",
+        "pretraining": "train.pretraining:Pretraining",
+        "training": "train.training:Training",
+        "dp-sgd": "train.dp_sgd:PrivateTraining",
+        "forest": "trees.forest:Forest",
+        "table-one": "statistics.table_one:TableOne",
+        "logistic-regression": "statistics.logistic:LogisticRegression",
+        "survival": "statistics.survival:Survival",
+        "evaluation": "evaluate.evaluation:Evaluation",
+    },
+)
+
+AnyMethod = Annotated[SerializeAsAny[Method], BeforeValidator(METHODS.parse)]

@@ -1,0 +1,1 @@
+"""Methods that grow trees from summed histograms."""

@@ -1,0 +1,162 @@
+"""An outcome that is one of several classes."""
+
+import math
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import model_validator
+
+from wardsum.data.rows.values import holds, level_places, numbers
+from wardsum.data.schema import Column, listed
+from wardsum.data.schema.condition import Comparison
+from wardsum.learning.findings import Plot, TextTable, text_table
+from wardsum.learning.methods.groups import Groups, Partition
+from wardsum.learning.outcomes.diagnostics import Diagnosis, accuracy
+from wardsum.learning.outcomes.outcome import Outcome, three_places
+from wardsum.learning.outcomes.tally import ClassMetrics, Tally, probabilities
+from wardsum.learning.tensors import Flags, Integers
+from wardsum.text import visible
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from torch import Tensor
+
+MAX_CLASSES = 100
+_MAX_INTEGER_CLASSES = 21
+_SQUARE = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02)}
+
+
+class Classes(Outcome):
+    """A column whose values are the classes, or a comparison that is false (0) or true (1)."""
+
+    metrics_type = ClassMetrics
+
+    kind: Literal["classes"] = "classes"
+    comparison: Comparison | None = None
+
+    @classmethod
+    def of(cls, column: Column, comparison: Comparison | None) -> Self | None:
+        if _is_quantity(column) and not comparison:
+            return None
+        return cls(column=column, comparison=comparison)
+
+    @model_validator(mode="after")
+    def _has_classes(self) -> Self:
+        name = self.column.name
+        if self.comparison:
+            if self.comparison.column != name:
+                raise ValueError("the outcome compares another column than it declares")
+            if problem := self.comparison.problem_with(self.column):
+                raise ValueError(problem)
+        elif _is_quantity(self.column):
+            raise ValueError(f"{name!r} is a quantity")
+        if not 2 <= len(self.classes) <= MAX_CLASSES:
+            raise ValueError(f"{name!r} must have from 2 to {MAX_CLASSES} classes")
+        return self
+
+    def describe(self) -> str:
+        if self.comparison:
+            return f"whether {self.comparison}"
+        return f"{visible(self.column.name)}, one of {listed(self.classes, MAX_CLASSES)}"
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        if self.comparison:
+            return str(self.comparison.negated()), str(self.comparison)
+        if bounds := self.column.bounds:
+            return tuple(map(str, range(math.ceil(bounds[0]), math.floor(bounds[1]) + 1)))
+        return self.column.levels
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes)
+
+    def encode(self, frame: "pd.DataFrame") -> Integers:
+        """Each row's place in `classes`, or -1."""
+        if self.comparison:
+            true, false = holds(self.comparison, frame), holds(self.comparison.negated(), frame)
+            return np.where(true, 1, np.where(false, 0, -1)).astype(np.int64)
+        if self.column.levels:
+            return level_places(self.column, frame)
+        places = numbers(self.column, frame) - int(self.classes[0])
+        known = (places >= 0) & (places < len(self.classes)) & (places == places.round())
+        return np.where(known, places, -1).astype(np.int64)
+
+    def known(self, frame: "pd.DataFrame") -> Flags:
+        return self.encode(frame) >= 0
+
+    def groups(self) -> Groups:
+        return Partition(len(self.classes), lambda rows: rows.y)
+
+    def loss(self, outputs: "Tensor", y: "Tensor", class_weights: "Tensor") -> "Tensor":
+        from torch.nn.functional import cross_entropy
+
+        return cross_entropy(outputs, y, weight=class_weights)
+
+    def scorer(self, bins: int) -> Tally:
+        return Tally(len(self.classes), bins)
+
+    def tables(self, metrics: dict[str, ClassMetrics], noise: float) -> list[TextTable]:
+        everyone, *_ = metrics.values()
+        estimates = {name: one.estimates() for name, one in self._each(everyone, noise).items()}
+        unit = "Patients" if noise else "Rows"
+        overall = (
+            [
+                name,
+                f"{own.rows:,.0f}",
+                str(accuracy(own, noise)),
+                *map(three_places, (own.balanced_accuracy, own.auc)),
+            ]
+            for name, own in metrics.items()
+        )
+        confusion = zip(self.classes, everyone.confusion, strict=True)
+        return [
+            text_table(
+                "Held-out patients",
+                ["", unit, "Accuracy (95% interval)", "Balanced accuracy", "AUC"],
+                overall,
+            ),
+            text_table(
+                "Each outcome against the rest, with 95% intervals",
+                ["Outcome", *next(iter(estimates.values()))],
+                ([name, *map(str, own.values())] for name, own in estimates.items()),
+            ),
+            text_table(
+                "Confusion matrix",
+                ["True outcome", *(f"Predicted {name}" for name in self.classes)],
+                ([name, *(f"{count:,.0f}" for count in row)] for name, row in confusion),
+            ),
+        ]
+
+    def plots(self, metrics: ClassMetrics, noise: float) -> dict[str, Plot]:
+        each = self._each(metrics, noise).items()
+        roc = {name: diagnosis.roc() for name, diagnosis in each}
+        precision = {name: diagnosis.precision_recall() for name, diagnosis in each}
+        calibration = {name: diagnosis.calibration() for name, diagnosis in each}
+        return {
+            "ROC curve": Plot(roc, "1 - specificity", "Sensitivity", diagonal=True, axes=_SQUARE),
+            "Precision-recall curve": Plot(precision, "Recall", "Precision", axes=_SQUARE),
+            "Calibration": Plot(
+                calibration, "Predicted probability", "Observed share", diagonal=True, axes=_SQUARE
+            ),
+        }
+
+    def predictions(self, outputs: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        scores = probabilities(outputs)
+        return {
+            "class": np.array(self.classes, object)[scores.argmax(axis=1)],
+            "probability": scores.max(axis=1),
+            **{f"P({name})": own for name, own in zip(self.classes, scores.T, strict=True)},
+        }
+
+    def _each(self, metrics: ClassMetrics, noise: float) -> dict[str, Diagnosis]:
+        """Of two classes, the second says it all."""
+        scored = range(len(self.classes)) if len(self.classes) > 2 else [1]
+        return {self.classes[place]: Diagnosis(metrics, place, noise) for place in scored}
+
+
+def _is_quantity(column: Column) -> bool:
+    if not column.bounds:
+        return False
+    return column.kind == "number" or column.bounds[1] - column.bounds[0] >= _MAX_INTEGER_CLASSES

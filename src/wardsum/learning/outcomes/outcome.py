@@ -1,0 +1,109 @@
+"""What a kind of outcome must say about itself."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardsum.data.schema import Column
+from wardsum.data.schema.condition import Comparison
+from wardsum.learning.findings import Metrics, Plot, TextTable
+from wardsum.learning.tensors import Flags, Floats, Integers
+from wardsum.record import Record
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from torch import Tensor
+
+    from wardsum.learning.methods.groups import Groups
+
+# For figures that stay with whoever holds the rows.
+FINE_BINS = 256
+
+
+class Scorer(Protocol):
+    """An evaluation as sums over rows, to each of which a row adds at most its weight."""
+
+    @property
+    def size(self) -> int: ...
+
+    def sensitivity(self, norm: int) -> float:
+        """The most that rows of total weight 1 add."""
+
+    def count(self, outputs: NDArray[Any], y: NDArray[Any], weights: Integers) -> Integers:
+        """`outputs` come from submitted code, so they may hold anything."""
+
+    def metrics(self, sums: Floats) -> Metrics: ...
+
+
+class Outcome(Record, ABC):
+    """It owns its encoding, the model's outputs, the default loss, evaluation and prediction."""
+
+    metrics_type: ClassVar[type[Metrics]]
+
+    kind: str
+    column: Column
+
+    @classmethod
+    @abstractmethod
+    def of(cls, column: Column, comparison: Comparison | None) -> Self | None:
+        """The outcome that a study's label names, if it is of this kind."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """What an owner reads after "Outcome:"."""
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The names of its classes, if it has any."""
+        return ()
+
+    @property
+    @abstractmethod
+    def outputs(self) -> int:
+        """How many numbers the model gives for a row."""
+
+    @abstractmethod
+    def encode(self, frame: "pd.DataFrame") -> NDArray[Any]:
+        """Each row's `y`. Where the outcome is not known it may be anything."""
+
+    @abstractmethod
+    def known(self, frame: "pd.DataFrame") -> Flags: ...
+
+    def groups(self) -> "Groups | None":
+        """The sets of patients that its figures rest on, such as its classes."""
+        return None
+
+    @abstractmethod
+    def loss(self, outputs: "Tensor", y: "Tensor", class_weights: "Tensor") -> "Tensor":
+        """The mean over a batch, which `ws.fit` minimises."""
+
+    @abstractmethod
+    def scorer(self, bins: int) -> Scorer: ...
+
+    def pooled(self, parts: Sequence[Metrics]) -> Metrics | None:
+        """Of several sites' own exact figures."""
+        sums = [part.sums for part in parts]
+        return self.scorer(FINE_BINS).metrics(np.sum(sums, axis=0)) if sums else None
+
+    def tables(self, metrics: dict[str, Any], noise: float) -> list[TextTable]:
+        """For a report. `metrics` has everyone's first, and then any site's own."""
+        titles = self.metrics_type.titles.values()
+        rows = [
+            [name, f"{own.rows:,.0f}", *map(three_places, own.headline().values())]
+            for name, own in metrics.items()
+        ]
+        return [("Held-out patients", ["", "Patients" if noise else "Rows", *titles], rows)]
+
+    def plots(self, metrics: Any, noise: float) -> dict[str, Plot]:
+        return {}
+
+    @abstractmethod
+    def predictions(self, outputs: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        """The columns that `predict` gives. The first is the answer."""
+
+
+def three_places(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"

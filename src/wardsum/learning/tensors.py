@@ -1,0 +1,81 @@
+"""Tensors as safetensors, alone or after one line of JSON."""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from pydantic import Field
+
+from wardsum.errors import WardsumError
+from wardsum.record import Record
+
+Tensors = dict[str, NDArray[Any]]
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+
+class TensorSpec(Record):
+    shape: tuple[Annotated[int, Field(ge=0, le=2**31)], ...] = Field(max_length=8)
+    dtype: Literal["float32", "float64", "int64", "bool"] = "float32"
+    buffer: bool = False
+
+    @classmethod
+    def of(cls, tensor: NDArray[Any], buffer: bool = False) -> Self:
+        fields = {"shape": tensor.shape, "dtype": tensor.dtype.name, "buffer": buffer}
+        return cls.model_validate(fields)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def pack(tensors: Mapping[str, NDArray[Any]]) -> bytes:
+    return safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in tensors.items()})
+
+
+def unpack(content: bytes, expected: Mapping[str, TensorSpec] | None = None) -> Tensors:
+    """Read untrusted bytes, which must hold exactly the `expected` tensors."""
+    remedy = "They must have the approved names, shapes and types."
+    try:
+        tensors: Tensors = safetensors.numpy.load(content)
+    except Exception as error:  # The library's errors for odd types and shapes share no base.
+        raise WardsumError(f"The tensors cannot be read: {error!r}.", remedy) from None
+    if expected is not None:
+        found = {name: (tensor.shape, tensor.dtype.name) for name, tensor in tensors.items()}
+        wanted = {name: (spec.shape, spec.dtype) for name, spec in expected.items()}
+        if differing := sorted(set(found.items()) ^ set(wanted.items())):
+            name = differing[0][0]
+            raise WardsumError(f"{name!r} is {found.get(name)}, not {wanted.get(name)}.", remedy)
+    return tensors
+
+
+def byte_limit(expected: Mapping[str, TensorSpec]) -> int:
+    header = sum(6 * len(name) + 400 for name in expected)
+    return 1024 + header + sum(s.size * np.dtype(s.dtype).itemsize for s in expected.values())
+
+
+def digest_of(tensors: Mapping[str, NDArray[Any]]) -> bytes:
+    return hashlib.sha256(pack(dict(sorted(tensors.items())))).digest()
+
+
+def prefixed(prefix: str, tensors: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
+
+
+def under(prefix: str, tensors: Mapping[str, NDArray[Any]]) -> Tensors:
+    start = f"{prefix}/"
+    return {k.removeprefix(start): v for k, v in tensors.items() if k.startswith(start)}
+
+
+def frame(header: Record, tensors: Mapping[str, NDArray[Any]]) -> bytes:
+    return b"\n".join([header.to_bytes(), pack(tensors)])
+
+
+def unframe(content: bytes) -> tuple[bytes, bytes]:
+    header, _, tensors = content.partition(b"\n")
+    return header, tensors

@@ -1,0 +1,118 @@
+"""The methods that a study's settings ask for, in order."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from wardsum.errors import WardsumError
+from wardsum.learning.hooks import Hooks
+from wardsum.learning.methods.evaluate.evaluation import Evaluation
+from wardsum.learning.methods.method import Method
+from wardsum.learning.methods.prepare.chained_equations import ChainedEquations
+from wardsum.learning.methods.prepare.class_balance import ClassBalance
+from wardsum.learning.methods.prepare.medians import Medians
+from wardsum.learning.methods.prepare.rare_values import RareValues
+from wardsum.learning.methods.prepare.scaling import Scaling
+from wardsum.learning.methods.train.dp_sgd import PrivateTraining
+from wardsum.learning.methods.train.pretraining import Pretraining
+from wardsum.learning.methods.train.training import Training
+from wardsum.learning.methods.trees.forest import Forest
+from wardsum.learning.task import Task
+from wardsum.study.definition import Study
+from wardsum.study.settings import DPSGD
+
+_DP_SGD_ROUNDS, _UPDATE_NOISE_ROUNDS = 30, 10
+_LARGEST_BATCH, _ENOUGH_FOR_FINE_BINS = 4096, 20_000
+_CURVE_POINTS = 10
+_IMPUTERS = {"median": Medians, "model": ChainedEquations}
+
+
+@dataclass(frozen=True)
+class Composition:
+    """For a study with a model. `trained` are the tensors that a round of training uploads."""
+
+    study: Study
+    task: Task
+    hooks: Hooks
+    trained: tuple[str, ...]
+    patients: int
+    evaluates: bool
+
+    @property
+    def has_forest(self) -> bool:
+        return isinstance(self.hooks.forest, dict)
+
+    @property
+    def outputs(self) -> int:
+        """How many numbers the model gives for a row."""
+        return int(self.hooks.latent) if self.has_forest else self.task.outcome.outputs
+
+    def methods(self) -> tuple[Method, ...]:
+        main = self._forest() if self.has_forest else self._training()
+        evaluation = [self._evaluation(main)] if self.evaluates else []
+        return (*self._preparation(), *self._pretraining(), main, *evaluation)
+
+    @property
+    def _clip(self) -> float:
+        return self.study.privacy.clip if self.study.privacy else 1
+
+    def _preparation(self) -> Iterator[Method]:
+        study = self.study
+        if not (self.task.image or study.privacy):
+            yield RareValues()
+        if study.impute != "mean":
+            yield _IMPUTERS[study.impute]()
+        if study.scale and not self.task.image:
+            yield Scaling()
+        if study.class_weights == "balanced":
+            yield ClassBalance()
+
+    def _pretraining(self) -> Iterator[Method]:
+        study, rounds = self.study, self.study.pretraining_rounds
+        if self.has_forest and study.rounds:
+            rounds = study.rounds
+        elif rounds is None:
+            rounds = 0 if study.privacy else self.hooks.pretraining_rounds
+        if not rounds or isinstance(study.privacy, DPSGD):
+            return
+        for step, tensors in enumerate(self.hooks.pretraining_plan()):
+            yield Pretraining(
+                name=f"pretrain-{step + 1}",
+                rounds=rounds,
+                step=step,
+                tensors=tuple(tensors),
+                clip=self._clip,
+            )
+
+    def _training(self) -> Method:
+        study, privacy = self.study, self.study.privacy
+        if isinstance(privacy, DPSGD):
+            if study.labelled < 1:
+                raise WardsumError("A study with noise uses every label.", "Remove labelled=.")
+            return PrivateTraining(
+                rounds=study.rounds or _DP_SGD_ROUNDS,
+                strategy=study.strategy,
+                clip=privacy.clip,
+                sampling_rate=privacy.sampling_rate or min(1, _LARGEST_BATCH / self.patients),
+                local_steps=privacy.local_steps,
+                learning_rate=privacy.learning_rate,
+            )
+        return Training(
+            rounds=study.rounds or (_UPDATE_NOISE_ROUNDS if privacy else self.hooks.rounds),
+            tensors=self.trained,
+            strategy=study.strategy,
+            labelled=study.labelled,
+            clip=self._clip,
+        )
+
+    def _forest(self) -> Method:
+        settings = {"rounds" if k == "depth" else k: v for k, v in self.hooks.forest.items()}
+        return Forest(features=self.outputs, labelled=self.study.labelled, **settings)
+
+    def _evaluation(self, main: Method) -> Method:
+        study = self.study
+        usual = 1 if study.privacy or study.folds else _CURVE_POINTS
+        points = 1 if self.has_forest else min(study.evaluations or usual, main.rounds)
+        evaluation = Evaluation(rounds=points, by_site=study.site_figures)
+        if not study.privacy:
+            return evaluation
+        return evaluation.changed(bins=32 if self.patients >= _ENOUGH_FOR_FINE_BINS else 8)
