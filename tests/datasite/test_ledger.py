@@ -34,9 +34,9 @@ def test_studies_add_up_and_the_budget_refuses_the_rest(ward):
 
 def test_the_site_works_out_epsilon_itself(ward):
     manifest = ward.plan(**costing(1)).manifest
-    train, evaluate = manifest.stages
-    cheap = train.model_copy(update={"multiplier": train.multiplier / 4})
-    request = ward.file(manifest.model_copy(update={"stages": (cheap, evaluate)}))
+    noise = manifest.privacy.noise
+    cheap = noise | {"train": noise["train"].changed(multiplier=noise["train"].multiplier / 4)}
+    request = ward.file(manifest.changed(privacy=manifest.privacy.changed(noise=cheap)))
     assert ward.site.inbox.entry(request.id).epsilon > 4
     assert "ε = 4." in ward.site.review(request.id).text()
 
@@ -68,10 +68,10 @@ def test_a_retry_is_either_paid_for_or_refused(tmp_path, site_sandbox):
     fixed = ward.approved(**costing(1))
     with pytest.raises(Refused):
         fixed.gate().release(fixed.call(attempt=1))
-    changing = ward.plan(min_sites=3, **costing(1)).manifest
-    assert changing.training.retries
-    assert cost.event(changing, changing.training).count == 2 + changing.training.retries
-    assert cost.epsilon(changing, ward.site.email) == pytest.approx(1, rel=1e-3)
+    changing = ward.plan(min_sites=3, **costing(1)).request
+    assert changing.main_stage.retries
+    assert cost.event(changing.main_stage).count == 2 + changing.main_stage.retries
+    assert changing.epsilon(ward.site.email) == pytest.approx(1, rel=1e-3)
 
 
 @pytest.mark.parametrize("ids", [{}, {"patient_id": None, "drop": ["mrn"]}])
