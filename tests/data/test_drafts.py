@@ -57,7 +57,7 @@ def test_the_owner_can_drop_and_keep(ward, draft):
     columns = table.schema.by_name()
     assert "age" not in columns
     assert len(columns["token"].levels) == 60
-    assert columns["died"].levels == ("0", "1")
+    assert columns["died"].bounds == (0, 1)
     for option in ("drop", "keep"):
         with pytest.raises(WardsumError, match=f"no column 'height' to {option}"):
             draft(ward, **{option: ["height"]})

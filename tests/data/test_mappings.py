@@ -67,7 +67,10 @@ def test_names_units_levels_and_missing_codes(load):
 
 def test_spellings_that_differ_in_case_can_mean_different_levels(load):
     mapping = 'version = 1\ncolumns.sex.levels = { F = ["m"], M = ["M"] }'
-    assert load(HEADER + "5,37,m,x\n5,37,M,x", mapping).frame["sex"].tolist() == ["F", "M"]
+    assert load(HEADER + "5,37,m,diabetes\n5,37,M,diabetes", mapping).frame["sex"].tolist() == [
+        "F",
+        "M",
+    ]
 
 
 def test_every_mismatch_is_listed_at_once(load):
@@ -83,10 +86,10 @@ def test_every_mismatch_is_listed_at_once(load):
 
 def test_another_unit_is_refused_but_an_extreme_patient_is_not(load):
     with pytest.raises(WardsumError, match="another unit"):
-        load(HEADER + "100,37,F,x\n" * 20)
+        load(HEADER + "100,37,F,diabetes\n" * 20)
     with pytest.raises(WardsumError, match="no `scale`"):
-        load(HEADER + "5,37,F,x\n", 'version = 1\ncolumns.glucose.unit = "mg/dL"')
-    table = load(HEADER + "100,37,F,x\n" + "5,37,F,x\n" * 20)
+        load(HEADER + "5,37,F,diabetes\n", 'version = 1\ncolumns.glucose.unit = "mg/dL"')
+    table = load(HEADER + "100,37,F,diabetes\n" + "5,37,F,diabetes\n" * 20)
     assert table.frame["glucose"][0] == 100
     assert any("beyond the bounds" in note for note in table.notes)
 
@@ -94,12 +97,12 @@ def test_another_unit_is_refused_but_an_extreme_patient_is_not(load):
 def test_dropping_narrows_the_schema_and_the_patient_id_cannot_be_declared(load):
     assert load("glucose,sex\n5,F", drop=["fever", "diagnosis"]).schema.names == ("glucose", "sex")
     with pytest.raises(WardsumError, match="patient id, yet is declared"):
-        load(HEADER + "5,37,F,x", patient_id="diagnosis")
+        load(HEADER + "5,37,F,diabetes", patient_id="diagnosis")
 
 
 def test_a_cell_cannot_write_to_the_terminal(load):
     with pytest.raises(WardsumError) as caught:
-        load(HEADER + "5,37,\x1b[2J\u202e,x")
+        load(HEADER + "5,37,\x1b[2J\u202e,diabetes")
     assert not {"\x1b", "\u202e"} & set(str(caught.value))
 
 
@@ -116,7 +119,7 @@ def test_a_cell_cannot_write_to_the_terminal(load):
 )
 def test_a_mistaken_mapping_is_explained(line, complaint, load):
     with pytest.raises(WardsumError, match=complaint):
-        load(HEADER + "5,37,F,x", f"version = 1\n{line}")
+        load(HEADER + "5,37,F,diabetes", f"version = 1\n{line}")
 
 
 @pytest.mark.parametrize(

@@ -43,9 +43,9 @@ def test_the_private_file_keeps_everything(kind, rows, request, tmp_path):
 def test_a_damaged_or_newer_file_is_explained(table, tmp_path, monkeypatch):
     path = tmp_path / "clean"
     with monkeypatch.context() as patch:
-        patch.setattr(table_module, "CLEAN_VERSION", 2)
+        patch.setattr(table_module, "CLEAN_VERSION", 99)
         write_clean(table, path)
-    with pytest.raises(WardsumError, match="version 2"):
+    with pytest.raises(WardsumError, match="version 99"):
         read_clean(path)
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(WardsumError, match="backup"):

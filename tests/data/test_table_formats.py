@@ -6,8 +6,10 @@ from decimal import Decimal
 
 import openpyxl
 import pandas as pd
+import psycopg
 import pytest
 
+from wardsum.data.readers import sql
 from wardsum.data.schema import MAX_COLUMNS, Mapping
 from wardsum.data.table import load_table
 from wardsum.errors import WardsumError
@@ -47,6 +49,15 @@ EXPORTS = {
     "question marks": lambda f: text(f, na_rep="?"),
     "pandas index": lambda f: f.to_csv(),
     "R row names": lambda f: f.set_axis(range(1, len(f) + 1)).to_csv(index_label=False),
+    "R subset": lambda f: f.set_axis(range(2, 122, 2)).to_csv(index_label=False),
+    "R defaults, sorted": lambda f: f.set_axis([str(n * 7 % 60) for n in range(60)]).to_csv(
+        index_label=False, sep=" ", quoting=csv.QUOTE_NONNUMERIC, na_rep="NA"
+    ),
+    "SQL Server": lambda f: text(f) + "\n(60 rows affected)\n\nCompletion time: 2024-01-02\n",
+    "psql": lambda f: text(f, sep="|") + "(60 rows)\n",
+    "short footnote": lambda f: text(f) + "\nSource: ward records\n",
+    "unicode text": lambda f: text(f, sep="\t").encode("utf-16"),
+    "unicode text with a note": lambda f: (text(f) + "\nA note\n").encode("utf-16"),
     "stray spellings": lambda f: (
         text(f).replace("Norm", "norm.", 1).replace("None", "\uff2eone", 1)
     ),
@@ -61,6 +72,16 @@ def test_every_export_gives_the_same_values(export, ward, write):
 @pytest.mark.parametrize("export", ["title", "dashes", "totals", "footnote"])
 def test_a_skipped_row_is_reported(export, ward, write):
     assert any("Skipped" in note for note in load_table(write(EXPORTS[export](ward))).notes)
+
+
+def test_a_narrow_table_may_have_row_names(ward, write):
+    rows = ward[["sex", "age"]]
+    assert_holds(load_table(write(rows.set_axis(range(2, 122, 2)).to_csv(index_label=False))), rows)
+
+
+def test_rising_ids_before_a_decimal_comma_are_no_row_names(write):
+    with pytest.raises(WardsumError, match="3 fields"):
+        load_table(write("id,weight\n" + "".join(f"{n},{70 + n % 5},5\n" for n in range(1, 25))))
 
 
 def test_a_last_record_with_one_value_is_kept(ward, write):
@@ -83,7 +104,7 @@ def test_a_mappings_header_keeps_a_first_row_that_looks_like_names(write):
     assert table.frame["sex"].tolist() == ["F", "M"]
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["cp1252", "cp850"])
 def test_another_encoding_must_be_named(encoding, ward, write):
     ward["sex"] = ward["sex"].replace("M", "männlich")
     path = write(text(ward).encode(encoding))
@@ -195,7 +216,7 @@ def database(ward, tmp_path):
 
 
 def test_a_query_is_sent_as_written(database, ward):
-    query = "-- adults\nSELECT * FROM ward WHERE sex LIKE '%' AND a1c != ':name'"
+    query = "/* all\nadults */ -- now\nSELECT * FROM ward WHERE sex LIKE '%' AND a1c != ':a;';"
     assert_holds(load_table(database, query=query), ward)
 
 
@@ -206,6 +227,8 @@ def test_a_query_is_sent_as_written(database, ward):
         "DELETE FROM ward",
         "WITH x AS (SELECT 1) DELETE FROM ward RETURNING age",
         "SELECT 1; DELETE FROM ward",
+        "SELECT * FROM ward; COMMIT; PRAGMA query_only = OFF; DELETE FROM ward; COMMIT",
+        "/* SELECT */ DELETE FROM ward RETURNING age",
         "SELECT * FROM absent",
         "SELECT * FROM ward WHERE age < 0",
     ],
@@ -234,3 +257,43 @@ def test_postgresql_is_read_in_a_read_only_transaction():
         "dose": [n / 8 for n in range(1, 13)],
         "read_only": ["on"] * 12,
     }
+
+
+@pytest.fixture
+def postgresql():
+    if not (url := os.environ.get("WARDSUM_TEST_POSTGRES")):
+        pytest.skip("WARDSUM_TEST_POSTGRES is not set")
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute("CREATE TABLE doses AS SELECT n % 3 AS n FROM generate_series(1, 10) n")
+        connection.execute(
+            "CREATE FUNCTION purge() RETURNS int AS 'DELETE FROM doses RETURNING n' LANGUAGE sql"
+        )
+        yield url
+        connection.execute("DROP FUNCTION purge; DROP TABLE doses")
+
+
+@pytest.mark.parametrize("options", ["", "?autocommit=true"])
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT n FROM doses; COMMIT; DELETE FROM doses; COMMIT",
+        "SELECT n FROM doses; COMMIT; BEGIN READ WRITE; DELETE FROM doses; COMMIT",
+        "WITH gone AS (DELETE FROM doses RETURNING n) SELECT n FROM gone",
+        "/* /* */ SELECT */ DELETE FROM doses RETURNING n",
+        "SELECT purge()",
+        "SELECT set_config('transaction_read_only', 'off', true), purge()",
+    ],
+)
+def test_a_query_cannot_change_postgresql(query, options, postgresql):
+    with pytest.raises(WardsumError, match="query failed"):
+        load_table(postgresql + options, query=query)
+    reading = "/* all */ -- of them\nSELECT n FROM doses WHERE ';' LIKE '%'; -- done"
+    assert len(load_table(postgresql + options, query=reading)) == 10
+
+
+def test_another_driver_is_sent_no_query_that_might_write(database, ward, monkeypatch):
+    monkeypatch.setattr(sql, "_GUARDED_DRIVERS", ())
+    assert_holds(load_table(database, query="SELECT * FROM ward AS last_update;"), ward)
+    for query in ("SELECT 1; SELECT 2", "SELECT 1DELETE FROM ward"):
+        with pytest.raises(WardsumError, match="might change"):
+            load_table(database, query=query)

@@ -2,27 +2,31 @@
 
 import json
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 import safetensors.numpy
 from numpy.typing import ArrayLike, NDArray
 
-from wardsum.data.readers.assembly import Assembly, draft_schema, expected_names, narrowed
-from wardsum.data.readers.sources import read_source
+from wardsum.data.readers.assembly import Assembly, expected_names, narrowed
+from wardsum.data.readers.drafting import draft_schema
+from wardsum.data.readers.patients import refuse_published_ids, refuse_repeating_ids
+from wardsum.data.readers.sources import Source, read_source
 from wardsum.data.rows.digests import row_digests
 from wardsum.data.rows.frames import frame_from_arrays, frame_to_arrays, json_array
-from wardsum.data.schema import Mapping, Schema
+from wardsum.data.rows.levels import relevelled
+from wardsum.data.schema import Column, Mapping, Schema
 from wardsum.errors import WardsumError
 from wardsum.files import write_durably
 
-CLEAN_VERSION = 1
+CLEAN_VERSION = 2  # version 1 had no unlisted levels
+_UNLISTED = "unlisted/"
 _SIZE_STEPS = (10, 12, 15, 20, 25, 30, 40, 50, 60, 80, 100)
-_ROW_ARRAYS = ("images", "patient_ids", "row_digests", "held_out", "row_names")
+_ROW_ARRAYS = ("images", "patient_ids", "row_digests", "held_out", "row_names", "lines")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +39,8 @@ class Table:
     held_out: NDArray[np.bool_] | None = None
     row_names: NDArray[np.object_] | None = None  # image files, to label predictions; never stored
     notes: tuple[str, ...] = ()  # for the owner alone: they count private values
+    lines: NDArray[Any] | None = None  # each row's line in its file, or its index; never stored
+    unlisted: pd.DataFrame | None = None  # the true text of rows under `other`; see `with_levels`
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -48,11 +54,48 @@ class Table:
         arrays: dict[str, Any] = {
             name: array[rows] for name in _ROW_ARRAYS if (array := getattr(self, name)) is not None
         }
+        if self.unlisted is not None:
+            arrays["unlisted"] = self.unlisted.take(rows).reset_index(drop=True)
         return replace(self, frame=self.frame.take(rows).reset_index(drop=True), **arrays)
+
+    def with_levels(self, columns: Iterable[Column]) -> "Table":
+        """The same rows under a study's lists of levels, where `other` takes only the rest."""
+        declared, changed = self.schema.by_name(), {}
+        for wanted in columns:
+            own = declared.get(wanted.name)
+            if own and own.levels and wanted.levels and own != wanted:
+                public = cast(pd.Categorical, self.frame[own.name].array)
+                changed[own.name] = relevelled(public, self.unlisted_in(own.name), own, wanted)
+                declared[own.name] = wanted
+        if not changed:
+            return self
+        frame = self.frame.copy(deep=False)
+        for name, values in changed.items():
+            frame[name] = values
+        schema = self.schema.model_copy(update={"columns": tuple(declared.values())})
+        return replace(self, frame=frame, schema=schema)
+
+    def unlisted_in(self, name: str) -> "pd.Categorical | None":
+        if self.unlisted is None or name not in self.unlisted:
+            return None
+        return pd.Categorical(self.unlisted[name]).remove_unused_categories()
+
+
+def concatenated(tables: Sequence[Table]) -> Table:
+    """The rows of tables that have one schema, in turn."""
+    arrays: dict[str, Any] = {}
+    for name in _ROW_ARRAYS:
+        parts = [getattr(table, name) for table in tables]
+        arrays[name] = None if any(part is None for part in parts) else np.concatenate(parts)
+    if any(table.unlisted is not None for table in tables):
+        parts = [t.frame[[]] if t.unlisted is None else t.unlisted.astype(object) for t in tables]
+        arrays["unlisted"] = pd.concat(parts, ignore_index=True).astype("category")
+    frame = pd.concat([table.frame for table in tables], ignore_index=True)
+    return replace(tables[0], frame=frame, **arrays)
 
 
 def load_table(
-    source: Path | str,
+    source: Source,
     *,
     schema: Schema | None = None,
     mapping: Mapping | None = None,
@@ -64,7 +107,7 @@ def load_table(
     query: str | None = None,
     recipe: str | None = None,
 ) -> Table:
-    """Read a file, a folder or a database. Without a schema, draft one.
+    """Read a file, a folder, a database or a DataFrame. Without a schema, draft one.
 
     `keep` names columns (or labels such as "num > 0") that the draft must keep with every level.
     `independent_rows` says that each row is a patient of its own, though an id seems to repeat.
@@ -84,7 +127,7 @@ def load_table(
 
 
 def load_tables(
-    sources: Sequence[Path | str],
+    sources: Sequence[Source],
     *,
     schema: Schema | None = None,
     mapping: Mapping | None = None,
@@ -111,16 +154,22 @@ def load_tables(
         )
         assemblies.append(Assembly(sheet, schema, mapping, patient_id, drop))
         if not independent_rows:
-            assemblies[-1].refuse_repeating_ids()
+            refuse_repeating_ids(assemblies[-1], schema.names if schema else keep)
         image = image or assemblies[-1].image
     agreed = schema or draft_schema(assemblies, keep)
+    refuse_published_ids(agreed)
     return [assembled(assembly, agreed, declared=bool(schema)) for assembly in assemblies]
 
 
 def assembled(assembly: Assembly, schema: Schema, *, declared: bool) -> Table:
+    table = table_of(assembly, schema, assembly.frame(schema, declared=declared))
+    return replace(table, lines=None, unlisted=None)  # the simulator cannot join these yet
+
+
+def table_of(assembly: Assembly, schema: Schema, frame: pd.DataFrame) -> Table:
     sheet = assembly.sheet
     return Table(
-        frame=assembly.frame(schema, declared=declared),
+        frame=frame,
         schema=schema,
         row_digests=row_digests(sheet),
         images=sheet.images if schema.image else None,
@@ -128,6 +177,8 @@ def assembled(assembly: Assembly, schema: Schema, *, declared: bool) -> Table:
         held_out=sheet.held_out,
         row_names=np.array(sheet.row_names, dtype=object) if sheet.row_names else None,
         notes=tuple(sheet.notes),
+        lines=sheet.lines,
+        unlisted=pd.DataFrame(assembly.unlisted) if assembly.unlisted else None,
     )
 
 
@@ -145,6 +196,9 @@ def write_clean(table: Table, path: Path) -> None:
         "patient_ids": None if table.patient_ids is None else table.patient_ids.tolist(),
     }
     arrays = frame_to_arrays(table.frame) | {"header": json_array(header)}
+    if table.unlisted is not None:
+        unlisted = pd.DataFrame({name: table.unlisted_in(name) for name in table.unlisted.columns})
+        arrays |= {_UNLISTED + name: array for name, array in frame_to_arrays(unlisted).items()}
     for name in ("images", "row_digests", "held_out"):
         if (array := getattr(table, name)) is not None:
             arrays[name] = np.ascontiguousarray(array)
@@ -155,8 +209,13 @@ def read_clean(path: Path) -> Table:
     try:
         arrays = safetensors.numpy.load_file(path)
         header = json.loads(arrays["header"].tobytes())
-        if header["version"] != CLEAN_VERSION:
-            raise ValueError(f"it has version {header['version']}, not {CLEAN_VERSION}")
+        if header["version"] not in range(1, CLEAN_VERSION + 1):
+            raise ValueError(f"it has version {header['version']}, from a newer Wardsum")
+        unlisted = {
+            name.removeprefix(_UNLISTED): array
+            for name, array in arrays.items()
+            if name.startswith(_UNLISTED)
+        }
         ids = header["patient_ids"]
         return Table(
             frame=frame_from_arrays(arrays),
@@ -166,6 +225,7 @@ def read_clean(path: Path) -> Table:
             patient_ids=None if ids is None else np.array(ids, dtype=object),
             held_out=arrays.get("held_out"),
             notes=tuple(header["notes"]),
+            unlisted=frame_from_arrays(unlisted) if unlisted else None,
         )
     except (OSError, ValueError, KeyError, safetensors.SafetensorError) as error:
         raise WardsumError(

@@ -1,4 +1,4 @@
-"""Matching a sheet's columns with a schema's, or with those of other sheets for a draft."""
+"""Matching a sheet's columns with a schema's."""
 
 from collections.abc import Collection
 from typing import Any, cast
@@ -8,21 +8,28 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from wardsum.data.readers.cells import Cells
-from wardsum.data.readers.conform import MisfitError, check_units, conform, is_beyond_bounds, mapped
+from wardsum.data.readers.conform import (
+    Conformed,
+    MisfitError,
+    check_fit,
+    conform,
+    is_beyond_bounds,
+)
+from wardsum.data.readers.dates import derived
+from wardsum.data.readers.mapped import mapped, without
 from wardsum.data.readers.sheet import Sheet
 from wardsum.data.rows.frames import typed
 from wardsum.data.schema import Column, ImageShape, Mapping, Schema, find_name, listed, name_finder
-from wardsum.data.schema.condition import parse_label
-from wardsum.data.schema.draft import COMMON, Patients, draft_column
-from wardsum.data.schema.identifiers import holds_patient_ids, patient_ids
+from wardsum.data.schema.identifiers import patient_ids
 from wardsum.errors import WardsumError, refuse_all
 
-_MAX_PROBLEMS = 30
+MAX_PROBLEMS = 30
 
 
 def expected_names(schema: Schema | None, mapping: Mapping) -> list[str]:
     sources = [rule.source or name for name, rule in mapping.columns.items()]
-    return [*(schema.names if schema else ()), *mapping.header, *sources]
+    dates = [name for rule in mapping.columns.values() for name in rule.date_columns]
+    return [*(schema.names if schema else ()), *mapping.header, *sources, *dates]
 
 
 def narrowed(schema: Schema, mapping: Mapping, drop: Collection[str]) -> tuple[Schema, list[str]]:
@@ -59,11 +66,14 @@ class Assembly:
         if patient_id := patient_id or sheet.patient_id:
             cells = sheet.column(patient_id, "for the patient id")
             self.patient_ids = patient_ids(cells)
-            self.withheld.add(cells.name)
+            self.withheld |= {cells.name, sheet.patient_id or cells.name}
+        from_dates = {
+            name: self._derived(name) for name, rule in mapping.columns.items() if rule.date_columns
+        }
         held = {name: cells for name, cells in sheet.columns.items() if name not in self.withheld}
         find = name_finder(held)
         renamed = {
-            name: held.get(find(rule.source or name) or "")
+            name: from_dates.get(name) or held.get(find(rule.source or name) or "")
             for name, rule in mapping.columns.items()
         }
         taken = {cells.name for cells in renamed.values() if cells}
@@ -73,42 +83,67 @@ class Assembly:
         if not schema and (absent := [name for name, cells in renamed.items() if not cells]):
             sheet.notes.append(f"The mapping's {listed(absent)} matched no column.")
         self._find = name_finder(self.columns)
+        self._declared = schema.by_name() if schema else {}
         self._mapped: dict[str, Cells] = {}
+        self.unlisted: dict[str, pd.Categorical] = {}  # filled by `frame`
+
+    def _derived(self, name: str) -> Cells:
+        rule = self.mapping.of(name)
+
+        def dates(source: str) -> Cells:
+            cells = self.sheet.column(source, f"for the dates of {listed([name])}")
+            self.withheld.add(cells.name)
+            return without(cells, [*self.mapping.missing, *rule.missing])
+
+        return derived(name, rule, rule.date_format or self.mapping.date_format, dates)
 
     @property
     def image(self) -> ImageShape | None:
         images = self.sheet.images
         return None if images is None else cast(ImageShape, images.shape[1:])
 
-    def refuse_repeating_ids(self) -> None:
-        if self.patient_ids is None and (found := _repeating_ids(self.sheet)):
-            raise WardsumError(
-                f"In {self.sheet.origin}, {listed(cells.name for cells in found)} looks like an id "
-                "whose values repeat, so a patient may have several rows.",
-                "Privacy is kept for each patient: name the patients' column with --patient-id, "
-                "or give --independent-rows if each row is a different patient.",
-            )
-
     def cells(self, name: str) -> Cells | None:
         if name not in self._mapped and (found := self._find(name)):
-            self._mapped[name] = mapped(self.columns[found], name, self.mapping)
+            column, notes = self._declared.get(name), self.sheet.notes
+            self._mapped[name] = mapped(self.columns[found], name, self.mapping, column, notes)
         return self._mapped.get(name)
 
+    def typed(self, name: str) -> NDArray[np.object_]:
+        """A column's cells before the mapping."""
+        return np.array(self.columns[self._find(name) or name].text.to_pylist(), dtype=object)
+
+    def gaps(self, column: Column) -> Any:
+        gap = -1 if column.levels else np.nan
+        return typed(column.levels or column.kind, np.full(self.sheet.length, gap))
+
+    def absent_images(self, schema: Schema) -> list[str]:
+        if schema.image and self.sheet.images is None:
+            return ["images are needed: give an .npz file or a folder of images"]
+        return []
+
+    def conformed(self, column: Column) -> Conformed:
+        rule = self.mapping.of(column.name)
+        if (cells := self.cells(column.name)) is None:
+            name = rule.source or column.name
+            if find_name(name, self.withheld):
+                raise MisfitError(
+                    f"{listed([name])} is dropped, a date or the patient id, yet is declared"
+                )
+            unnamed = "" if self.sheet.named else " (the file has no header line)"
+            raise MisfitError(f"there is no column {listed([name])}{unnamed}")
+        return conform(cells, column, rule)
+
     def frame(self, schema: Schema, *, declared: bool) -> pd.DataFrame:
-        sheet, columns, problems = self.sheet, {}, []
-        if schema.image and sheet.images is None:
-            problems.append("images are needed: give an .npz file or a folder of images")
+        """Refuses the sheet unless every cell fits."""
+        sheet, columns, problems = self.sheet, {}, self.absent_images(schema)
         for column in schema.columns:
             try:
                 columns[column.name] = self._values(column, declared)
             except MisfitError as problem:
                 if column.name not in self.optional:
                     problems.append(str(problem))
-                gap = -1 if column.levels else np.nan
-                columns[column.name] = typed(
-                    column.levels or column.kind, np.full(sheet.length, gap)
-                )
-            if len(problems) == _MAX_PROBLEMS:
+                columns[column.name] = self.gaps(column)
+            if len(problems) == MAX_PROBLEMS:
                 problems.append("and perhaps more")
                 break
         refuse_all(
@@ -119,7 +154,7 @@ class Assembly:
         )
         if beyond := [c.name for c in schema.columns if is_beyond_bounds(columns[c.name], c).any()]:
             sheet.notes.append(
-                f"Some values of {listed(beyond)} lie beyond the bounds; models see the bound."
+                f"Some values of {listed(beyond)} lie beyond the bounds, and are kept as they are."
             )
         used = {cells.name for cells in self._mapped.values()} | self.withheld
         if declared and (unused := [name for name in sheet.columns if name not in used]):
@@ -127,17 +162,15 @@ class Assembly:
         return pd.DataFrame(columns, index=pd.RangeIndex(sheet.length))
 
     def _values(self, column: Column, declared: bool) -> Any:
-        rule = self.mapping.of(column.name)
-        if not (cells := self.cells(column.name)):
-            name = rule.source or column.name
-            if find_name(name, self.withheld):
-                raise MisfitError(f"{listed([name])} is dropped or the patient id, yet is declared")
-            unnamed = "" if self.sheet.named else " (the file has no header line)"
-            raise MisfitError(f"there is no column {listed([name])}{unnamed}")
-        values = conform(cells, column, rule)
+        conformed, cells = self.conformed(column), self._mapped[column.name]
+        if conformed.faults:
+            faulty, complaint = conformed.faults[0]
+            raise MisfitError(f"{cells.first(faulty)} {complaint}")
         if declared:
-            check_units(cells, column)
-        return values
+            check_fit(cells, column, self.mapping.of(column.name), conformed)
+        if conformed.unlisted is not None:
+            self.unlisted[column.name] = conformed.unlisted
+        return conformed.values
 
 
 def _name_by_place(sheet: Sheet, schema: Schema | None) -> None:
@@ -154,67 +187,3 @@ def _name_by_place(sheet: Sheet, schema: Schema | None) -> None:
         )
     else:
         sheet.notes.append("The file has no header, so its columns are column_1, column_2, ...")
-
-
-def _repeating_ids(sheet: Sheet) -> list[Cells]:
-    return [
-        cells
-        for name, cells in sheet.columns.items()
-        if holds_patient_ids(name) and len(cells.words.texts) < len(cells)
-    ]
-
-
-def _patients(assemblies: list[Assembly]) -> Patients:
-    """Also where nobody named the id, so that one patient's many rows make no value common."""
-    parts: list[NDArray[Any] | None] = []
-    for assembly in assemblies:
-        sheet = assembly.sheet
-        likely = (c.words for c in _repeating_ids(sheet) if len(c.words.texts) >= COMMON)
-        if assembly.patient_ids is not None:
-            parts.append(assembly.patient_ids)
-        elif ids := next(likely, None):
-            parts.append(ids.texts.to_numpy(zero_copy_only=False)[ids.codes])
-        else:
-            parts.append(None)
-    if all(part is None for part in parts):
-        return None
-    numbers = [
-        np.arange(assembly.sheet.length) if part is None else pd.factorize(part)[0]
-        for assembly, part in zip(assemblies, parts, strict=True)
-    ]
-    return np.concatenate([own * len(numbers) + place for place, own in enumerate(numbers)])
-
-
-def draft_schema(assemblies: list[Assembly], keep: Collection[str]) -> Schema:
-    first, notes = assemblies[0], list[str]()
-    kept = {parse_label(name, first.columns)[0] for name in keep}
-    for assembly in assemblies:
-        if absent := [name for name in kept if not assembly.cells(name)]:
-            raise WardsumError(
-                f"{assembly.sheet.origin} has no column {listed(absent)} to keep.",
-                f"Its columns are {listed(assembly.columns, 60)}.",
-            )
-    patients = _patients(assemblies)
-    columns = []
-    for name in first.columns:
-        parts = [cells for assembly in assemblies if (cells := assembly.cells(name))]
-        if len(parts) < len(assemblies):
-            continue
-        if name in first.sheet.declared and name not in first.mapping.columns:
-            columns.append(first.sheet.declared[name])
-        elif column := draft_column(name, parts, patients, name in kept, notes):
-            rule = first.mapping.of(name)
-            unit = "" if rule.converts else (rule.unit or parts[0].unit)[:40]
-            about = {"unit": unit, "description": parts[0].description}
-            columns.append(column.model_copy(update=about))
-    for assembly in assemblies:
-        if odd := [n for n in assembly.columns if not all(a.cells(n) for a in assemblies)]:
-            assembly.sheet.notes.append(f"Dropped {listed(odd)}: not in every file.")
-        assembly.sheet.notes += notes
-    if not columns:
-        refuse_all(
-            f"{first.sheet.origin} has no column that can be published:",
-            first.sheet.notes[:_MAX_PROBLEMS] or ["it has no labels"],
-            "Check its separator and header, or declare its columns in a schema file.",
-        )
-    return Schema(columns=tuple(columns), image=first.image)

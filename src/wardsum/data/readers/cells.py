@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from wardsum.data.schema import listed
+from wardsum.text import visible
 
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.float64]
@@ -24,6 +25,7 @@ NO_NUMBER = (*MISSING, "none", "unknown", "missing", "-", "--", ".", "#num!", "#
 _COMMON_GAPS = pa.array([form(word) for word in NO_NUMBER for form in (str, str.upper, str.title)])
 
 DOUBTFUL = "?"
+ROUNDED = r"^\d[.,]\d+[eE]\+\d\d$"  # as a spreadsheet writes a long id or code
 
 _EXPONENT = r"([eE][-+]?\d+)?$"
 _NUMBER = {
@@ -34,7 +36,8 @@ _UNCLEAR = {None: ",", DOUBTFUL: "[.,]"}
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = (
     r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d{4}-\d\d|\d\d?:\d\d(:\d\d)?"
-    rf"|(\d\d?[-. ]+)?{_MONTH}[-., ]+(\d\d?,? )?\d{{2,4}})([t ]\d.*)?$"
+    rf"|(\d\d?[-./ ]+)?{_MONTH}[-.,/ ]+(\d\d?,? )?\d{{2,4}}|\d\d?{_MONTH}(\d\d|\d{{4}})(:\d.*)?"
+    r"|\d\d?/\d{4}|\d{4}年\d\d?月\d\d?日)([t ]\d.*)?$"
 )
 
 
@@ -56,6 +59,18 @@ def folded(texts: pa.Array) -> pa.Array:
     """The same for "Yes", "yes." and their full-width forms, which are one level."""
     lowered = pc.utf8_lower(pc.utf8_normalize(texts, "NFKC"))
     return pc.replace_substring_regex(lowered, r"(\pL)\.$", r"\1")
+
+
+def places_among(texts: pa.Array, levels: Sequence[str]) -> NDArray[np.intp]:
+    """Each text's place among the levels, or -1. An exact spelling wins over one that is alike."""
+    spelled = pa.array(map(tidy, levels), texts.type)
+    alike = [_without_point_zero(folded(each)) for each in (texts, spelled)]
+    places = pc.coalesce(pc.index_in(texts, spelled), pc.index_in(*alike))
+    return np.array(places.fill_null(-1).to_numpy(), dtype=np.intp)
+
+
+def _without_point_zero(texts: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(texts, r"^(-?\d+)[.,]0$", r"\1")  # as pandas writes 1
 
 
 def _mask(flags: pa.Array) -> Mask:
@@ -90,21 +105,27 @@ class Numbers(NamedTuple):
 class Cells:
     name: str
     text: pa.Array  # trimmed, with "" for an empty cell
-    rows: NDArray[np.int64]  # as a spreadsheet numbers them
+    rows: NDArray[Any]  # each cell's line in its file, or its label in a DataFrame's index
     origin: str
     decimal: str | None = None  # what the rest of the file uses; DOUBTFUL if it may be either
     unit: str = ""  # these two only where the source states them
     description: str = ""
+    labels: dict[str, str] = field(default_factory=dict)  # a statistics package's, by code
+    unclear_dates: Mask | None = None  # in a column derived from dates
 
     def __len__(self) -> int:
         return len(self.text)
+
+    def take(self, places: NDArray[np.intp]) -> "Cells":
+        return replace(self, text=self.text.take(places), rows=self.rows[places])
 
     def first(self, chosen: Mask) -> str:
         """The first chosen cell, in words for the file's owner."""
         index = int(chosen.argmax())
         more = f" (and {chosen.sum() - 1:,} more)" if chosen.sum() > 1 else ""
         value = listed([self.text[index].as_py()[:60]])
-        return f"{self.origin}, row {self.rows[index]}, column {listed([self.name])}: {value}{more}"
+        row = visible(str(self.rows[index]))
+        return f"{self.origin}, row {row}, column {listed([self.name])}: {value}{more}"
 
     @cached_property
     def words(self) -> Words:
@@ -147,10 +168,17 @@ class Cells:
         return matches(self.words.texts, _DATE)
 
     def levels(self) -> pa.Array:
-        """Each of `words` as a level: null if missing, 1.0 as 1 and TRUE as true."""
-        texts = self.words.texts
-        numeric = ~np.isnan(self.word_numbers) & ~matches(texts, r"^0\d")
-        levels = pc.if_else(numeric, pa.array(self.word_numbers + 0.0).cast(texts.type), texts)
+        """Each of `words` as a level: null if missing, 1.0 as 1 and TRUE as true.
+
+        A code is never read as a number, which would merge 250.1 with 250.10, and long codes.
+        """
+        texts, numbers = self.words.texts, self.word_numbers
+        levels = _without_point_zero(texts)
+        if not (numbers % 1 > 0).any():
+            whole = pc.replace_substring_regex(texts, r"^(-?\d+)[.,]0(0|000+)?$", r"\1")
+            levels = pc.if_else(~np.isnan(numbers), whole, levels)
+        elif self.decimal == ",":
+            levels = pc.replace_substring_regex(levels, r"^(-?\d+),(\d+)$", r"\1.\2")
         levels = pc.if_else(among(texts, ["true", "false"]), pc.utf8_lower(texts), levels)
         return pc.if_else(among(texts, MISSING), None, levels)
 

@@ -1,87 +1,95 @@
 """From a file's cells to the values that a schema declares."""
 
-from dataclasses import replace
-from typing import Any
+from collections import Counter
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from wardsum.data.readers.cells import MISSING, Cells, Mask, Numbers, among, folded, matches, tidy
+from wardsum.data.readers.cells import MISSING, ROUNDED, Cells, Mask, among, matches, places_among
+from wardsum.data.readers.mapped import CENSORED
 from wardsum.data.rows.frames import typed
-from wardsum.data.schema import Column, ColumnMapping, Mapping, as_number, listed
+from wardsum.data.schema import MAX_NAME, Column, ColumnMapping, listed
+from wardsum.data.schema.names import exact_number
 from wardsum.text import visible
 
 _ENOUGH_TO_JUDGE_UNITS = 20
+_SAME_UNIT = {"percent": "%", "day": "days", "d": "days", "year": "years", "y": "years"}
 
 
 class MisfitError(Exception):
     """One column's trouble; the caller lists those of all columns together."""
 
 
-def mapped(cells: Cells, name: str, mapping: Mapping) -> Cells:
-    """The cells as the schema would spell them: missing codes, levels and scale applied."""
-    rule = mapping.of(name)
-    if codes := [*mapping.missing, *rule.missing]:
-        gaps = among(cells.text, codes)
-        if numeric := _numbers_among(codes):
-            gaps |= np.isin(cells.numbers.values, numeric)
-        if gaps.any():
-            cells = replace(cells, text=pc.if_else(gaps, "", cells.text))
-    if rule.levels or rule.ranges:
-        cells = replace(cells, text=_respelled(cells, rule).take(cells.words.codes))
-    if rule.converts:
-        values, strays, ambiguous = cells.numbers
-        cells = replace(cells)
-        scale = 1 if rule.scale is None else rule.scale
-        cells.numbers = Numbers(values * scale + rule.offset, strays, ambiguous)
-    return cells
+class Fault(NamedTuple):
+    cells: Mask
+    complaint: str  # follows the cell's text, as in: '70 kg' is not a plain number
 
 
-def _numbers_among(spellings: list[str] | tuple[str, ...]) -> list[float]:
-    return [number for text in spellings if (number := as_number(text)) is not None]
+class Conformed(NamedTuple):
+    values: Any  # a frame's column, missing wherever a cell has a fault
+    faults: list[Fault]
+    unlisted: "pd.Categorical | None" = None  # the true text of the rows under `other`
 
 
-def _respelled(cells: Cells, rule: ColumnMapping) -> pa.Array:
-    texts = result = cells.words.texts
-    numbers = cells.word_numbers
-    for level, ranges in rule.ranges.items():
-        for low, high in ranges:
-            result = pc.if_else((low <= numbers) & (numbers < high), level, result)
-    for level, spellings in rule.levels.items():
-        chosen = among(texts, list(map(tidy, spellings)))
-        result = pc.if_else(chosen | np.isin(numbers, _numbers_among(spellings)), level, result)
-    for level, spellings in rule.levels.items():  # the exact spelling wins: "Aa" is not "AA"
-        exact = pa.array(map(tidy, spellings), texts.type)
-        result = pc.if_else(pc.is_in(texts, exact), level, result)
-    return result
-
-
-def conform(cells: Cells, column: Column, rule: ColumnMapping) -> Any:
+def conform(cells: Cells, column: Column, rule: ColumnMapping) -> Conformed:
+    faults = []
+    if cells.unclear_dates is not None:
+        advice = 'give its form in a mapping file, such as date_format = "%d/%m/%Y"'
+        faults.append(Fault(cells.unclear_dates, f"is not a clear date; {advice}"))
     if column.kind == "category":
-        return typed(column.levels, _level_numbers(cells, column))
-    unit = rule.unit or cells.unit
-    if unit and column.unit and unit.lower() != column.unit.lower() and not rule.converts:
-        raise MisfitError(
-            f"{listed([cells.name])} is in {visible(unit)} and the schema in "
-            f"{visible(column.unit)}, but the mapping gives no `scale`"
-        )
+        return _as_levels(cells, column, faults)
+    _check_unit(cells, column, rule)
     values, strays, ambiguous = cells.numbers
-    if strays.any():
-        units = (
-            " (a row of units?)" if strays[0] and not matches(cells.text[:1], r"\d|inf")[0] else ""
-        )
-        raise MisfitError(f"{cells.first(strays)} is not a plain number{units}")
-    if ambiguous is not None and ambiguous.any():
-        raise MisfitError(
-            f"{cells.first(ambiguous)} may have a decimal or a thousands mark; "
-            'give the decimal mark with decimal = "," or "." in a mapping file'
-        )
+    faults += _faults_of_strays(cells, strays)
+    if ambiguous is not None:
+        advice = 'give the decimal mark with decimal = "," or "." in a mapping file'
+        faults.append(Fault(ambiguous, f"may have a decimal or a thousands mark; {advice}"))
     if column.kind == "integer":
         values = values.round() if rule.converts else values
-        if (broken := (values % 1 > 0) | (np.abs(values) > 2**53)).any():
-            raise MisfitError(f'{cells.first(broken)} is not a whole number; declare it a "number"')
-    return typed(column.kind, values)
+        broken = (values % 1 > 0) | (np.abs(values) > 2**53)
+        faults.append(Fault(broken, 'is not a whole number; declare it a "number"'))
+    if rule.years:
+        faults.append(Fault(values < 0, "years is less than none; check the order and centuries"))
+    faults = [fault for fault in faults if fault.cells.any()]
+    for fault in faults:
+        values = np.where(fault.cells, np.nan, values)
+    return Conformed(typed(column.kind, values), faults)
+
+
+def _faults_of_strays(cells: Cells, strays: Mask) -> list[Fault]:
+    if not strays.any():
+        return []
+    censored = strays & matches(cells.text, CENSORED + r"[-+]?[\d.,]+$")
+    percent = strays & matches(cells.text, r"^[-+]?[\d.,]+ ?%$")
+    units = strays[0] and len(cells) > 1 and not matches(cells.text[:1], r"\d|inf")[0]
+    return [
+        Fault(
+            strays & ~censored & ~percent,
+            "is not a plain number" + (" (a row of units?)" if units else ""),
+        ),
+        Fault(
+            censored,
+            "lies beyond a laboratory's limit; say what to use with "
+            'censored = "half", "limit" or "missing" in a mapping file',
+        ),
+        Fault(percent, "is a percentage among plain numbers; write them all one way"),
+    ]
+
+
+def _check_unit(cells: Cells, column: Column, rule: ColumnMapping) -> None:
+    unit, wanted = rule.unit or cells.unit, column.unit
+    if unit == "%" and not wanted and column.bounds and column.bounds[1] <= 1:
+        wanted = "fractions of 1"
+    ours, theirs = (_SAME_UNIT.get(name.lower(), name.lower()) for name in (unit, wanted))
+    if unit and wanted and ours != theirs and not rule.converts:
+        raise MisfitError(
+            f"{listed([cells.name])} is in {visible(unit)} and the schema in "
+            f"{visible(wanted)}, but the mapping gives no `scale`"
+        )
 
 
 def is_beyond_bounds(values: Any, column: Column) -> Mask:
@@ -91,8 +99,8 @@ def is_beyond_bounds(values: Any, column: Column) -> Mask:
     return (numbers < column.bounds[0]) | (numbers > column.bounds[1])
 
 
-def check_units(cells: Cells, column: Column) -> None:
-    """Most values beyond the declared bounds means another unit, not a few extreme patients."""
+def check_fit(cells: Cells, column: Column, rule: ColumnMapping, conformed: Conformed) -> None:
+    """Where most of a column misses what is declared, it is the file that differs, not patients."""
     if column.bounds:
         outside = is_beyond_bounds(cells.numbers.values, column)
         present = (~np.isnan(cells.numbers.values)).sum()
@@ -101,21 +109,61 @@ def check_units(cells: Cells, column: Column) -> None:
                 f"{cells.first(outside)} does not fit {column.describe()}; "
                 "is it in another unit, or a code for missing?"
             )
+        stated = cells.unit or rule.unit or rule.converts
+        if column.unit == "%" and not stated and present >= _ENOUGH_TO_JUDGE_UNITS:
+            values = cells.numbers.values
+            if column.bounds[1] >= 50 and np.nanmax(values) <= 1 and np.nanmedian(values) > 0:
+                raise MisfitError(
+                    f"{listed([cells.name])} has no value above 1, and the schema is in %; give "
+                    'scale = 100 in a mapping file if they are fractions, or else unit = "%"'
+                )
+    elif conformed.unlisted is not None and len(column.levels) > 1:
+        known = pd.Series(conformed.values).dropna()
+        if (known == column.other).all():
+            raise MisfitError(
+                f"{cells.first(np.asarray(pd.notna(conformed.unlisted)))} and every other value "
+                f"would become {listed([column.other])}; say which are {listed(column.levels)} "
+                "with `levels` or `ranges` in a mapping file"
+            )
 
 
-def _level_numbers(cells: Cells, column: Column) -> Any:
+def _as_levels(cells: Cells, column: Column, faults: list[Fault]) -> Conformed:
     codes, texts = cells.words
-    levels = pa.array(map(tidy, column.levels), texts.type)
-    exact = pc.index_in(texts, levels)
-    alike = pc.index_in(folded(texts), folded(levels))
-    places = pc.coalesce(exact, alike).fill_null(-1).to_numpy().copy()
+    spellings = cells.levels()
+    places = places_among(texts, column.levels)
     if (places < 0).any():
-        by_number = {as_number(level): place for place, level in enumerate(column.levels)}
-        for word in np.flatnonzero((places < 0) & ~np.isnan(cells.word_numbers)):
-            places[word] = by_number.get(cells.word_numbers[word], -1)
+        places = np.where(places < 0, places_among(spellings, column.levels), places)
+        places = np.where(places < 0, _places_by_value(cells, spellings, column), places)
+    advice = "export the table again with that column formatted as text"
+    rounded = matches(texts, ROUNDED)[codes]
+    faults.append(Fault(rounded, f"is a code that a spreadsheet has rounded; {advice}"))
     unknown = (places < 0) & ~among(texts, MISSING)
-    if column.other is not None:
-        places[unknown] = column.levels.index(column.other)
+    unlisted = None
+    if column.other is None:
+        faults.append(Fault(unknown[codes], f"is not one of {listed(column.levels)}"))
     elif unknown.any():
-        raise MisfitError(f"{cells.first(unknown[codes])} is not one of {listed(column.levels)}")
-    return places[codes]
+        places[unknown] = column.levels.index(column.other)
+        # One character more than any level has, so that a longer text can match none.
+        rare = pc.if_else(unknown, pc.utf8_slice_codeunits(spellings, 0, MAX_NAME + 1), None)
+        unlisted = pd.Categorical(rare.to_pandas()).take(codes)
+    faults = [fault for fault in faults if fault.cells.any()]
+    row_places = places[codes]
+    for fault in faults:
+        row_places[fault.cells] = -1
+    return Conformed(typed(column.levels, row_places), faults, unlisted)
+
+
+def _places_by_value(cells: Cells, spellings: pa.Array, column: Column) -> NDArray[np.intp]:
+    """7 is the level 007, unless the file or the schema has both, as it may 250.1 and 250.10."""
+    places = np.full(len(spellings), -1)
+    numbers = [exact_number(level) for level in column.levels]
+    words = np.flatnonzero(~np.isnan(cells.word_numbers) & ~matches(cells.words.texts, "[eE]"))
+    values = cells.word_numbers[words].tolist()
+    in_file = Counter(
+        value for value, _ in {*zip(values, spellings.take(words).to_pylist(), strict=True)}
+    )
+    in_schema = Counter(numbers)
+    for word, value in zip(words, values, strict=True):
+        if in_file[value] == in_schema[value] == 1:
+            places[word] = numbers.index(value)
+    return places

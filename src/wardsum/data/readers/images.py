@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 
 from wardsum.data.readers.cells import matches, tidy
 from wardsum.data.readers.display import Decoded, Pixels
-from wardsum.data.readers.files import from_rows
 from wardsum.data.readers.folders import SPLIT, Folders, held_out, read_folders
 from wardsum.data.readers.pixels import decode, fitted, is_image, patient_of
-from wardsum.data.readers.sheet import Sheet
+from wardsum.data.readers.sheet import Sheet, from_rows
 from wardsum.data.rows.digests import digest_of
 from wardsum.data.schema import (
     Column,

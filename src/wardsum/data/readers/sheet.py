@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date, time
 from decimal import Decimal
-from itertools import zip_longest
-from typing import NamedTuple
+from itertools import islice, zip_longest
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from wardsum.data.readers.cells import NO_NUMBER, Cells, decimal_marks, tidy
 from wardsum.data.schema import (
@@ -28,7 +28,9 @@ from wardsum.errors import WardsumError
 from wardsum.text import counted
 
 HEAD_ROWS = 60
+_BATCH_ROWS = 2_000
 _MAX_FOOTNOTES = 10
+_TALLY = re.compile(r"\(\d+ rows?( affected)?\)|Completion time: .*")  # of SQL Server and psql
 _NUMERIC = re.compile(r"[-+\u2212]?[.,]?\d[\d.,\s]*([eE][-+]?\d+)?")
 _SUMMARY = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|mean|average):?")
 
@@ -46,6 +48,11 @@ class Sheet:
     row_names: list[str] | None = None
     patient_id: str | None = None  # the column that a recipe knows to be the patient
     declared: dict[str, Column] = field(default_factory=dict)  # by a recipe, for the draft
+    ragged: dict[Any, str] = field(default_factory=dict)  # by line, where every row is wanted
+
+    @property
+    def lines(self) -> NDArray[Any] | None:
+        return next((cells.rows for cells in self.columns.values()), None)
 
     def column(self, name: str, purpose: str) -> Cells:
         if found := find_name(name, self.columns):
@@ -63,11 +70,12 @@ class Heading(NamedTuple):
     start: int  # the first row of data, from 0
     notes: list[str]
     decimal: str | None = None  # unless the cells prove a mark
+    typed: bool = False  # a row without values is then a row, not a blank line
 
 
 def text_of(value: object) -> str:
     """A typed cell of a workbook or database, as text that reads back the same."""
-    if isinstance(value, float) and value.is_integer() and abs(value) < 1e18:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
     if isinstance(value, float | Decimal):
         text = str(value)  # a fourth decimal tells 1.234 from a thousand and more
@@ -77,9 +85,19 @@ def text_of(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def transposed(rows: Iterable[Sequence[str]], width: int) -> list[pa.Array]:
-    columns = zip_longest([""] * width, *rows, fillvalue="")
-    return [pa.array(column[1:], pa.large_string()) for column in columns]
+def columns_of(rows: Iterator[Sequence[str]], width: int) -> list[pa.Array]:
+    batches = []
+    while batch := list(islice(rows, _BATCH_ROWS)):
+        columns = zip_longest([""] * width, *batch, fillvalue="")
+        batches.append([pa.array(column[1:], pa.large_string()) for column in columns])
+    return [pa.chunked_array(chunks) for chunks in zip(*batches, strict=True)]
+
+
+def from_rows(
+    origin: str, names: Sequence[str], rows: Iterable[Sequence[object]], mapping: Mapping
+) -> Sheet:
+    texts = columns_of(([text_of(value) for value in row] for row in rows), len(names))
+    return build_sheet(origin, Heading([tidy(name) for name in names], 0, []), texts, mapping)
 
 
 def check_width(columns: int, origin: str) -> None:
@@ -96,7 +114,9 @@ def find_heading(
     if not rows:
         raise WardsumError(f"{origin} is empty.", "Export the table again.")
     keys = {name_key(name) for name in expected if not _NUMERIC.fullmatch(name)}
-    filled = {i: sum(map(bool, row)) + (not row[0] and all(row[1:])) for i, row in rows.items()}
+    filled = {
+        i: sum(map(bool, row)) + _lacks_one_name(row, rows.get(i + 1)) for i, row in rows.items()
+    }
     known = {
         i: len(keys.intersection(map(name_key, row))) if keys else 0 for i, row in rows.items()
     }
@@ -118,6 +138,15 @@ def find_heading(
             start = next((i for i in rows if filled[i] > 1), top)
             return Heading(None, start, _skipped(rows, start))
     return Heading(rows[top], top + 1, _skipped(rows, top))
+
+
+def _lacks_one_name(row: list[str], below: list[str] | None) -> bool:
+    """Over the row numbers, pandas leaves an empty cell and R none at all."""
+    if not row[0]:
+        return all(row[1:])
+    if not below or len(below) != len(row) + 1 or not below[0].isdigit():
+        return False
+    return len(row) > 1 and all(cell and not _NUMERIC.fullmatch(cell) for cell in row)
 
 
 def _skipped(rows: Iterable[int], top: int) -> list[str]:
@@ -147,8 +176,21 @@ def _is_header(row: list[str], body: list[list[str]]) -> bool:
     return 2 * (recurring + len(numbers)) < len(row)
 
 
-def build_sheet(origin: str, heading: Heading, texts: list[pa.Array], mapping: Mapping) -> Sheet:
-    """Name the columns, and leave out unnamed empty columns and rows that hold no record."""
+def build_sheet(
+    origin: str,
+    heading: Heading,
+    texts: list[pa.Array],
+    mapping: Mapping,
+    *,
+    lines: ArrayLike | None = None,
+    ragged: dict[int, str] | None = None,
+    every_row: bool = False,
+) -> Sheet:
+    """Name the columns, and leave out unnamed empty columns and rows that hold no record.
+
+    `ragged` says, by place, what is wrong with each row that has too few or too many fields.
+    `every_row` keeps those, and the empty rows between records.
+    """
     check_width(len(texts), origin)
     notes = list(heading.notes)
     fills = np.zeros(len(texts[0]) if texts else 0, dtype=np.int32)  # each row's filled cells
@@ -165,10 +207,25 @@ def build_sheet(origin: str, heading: Heading, texts: list[pa.Array], mapping: M
             columns.pop()
     else:
         columns = [column for column in columns if column[0] or column[2]]
-    used = fills > 0
-    for row, reason in _trimmings([text for _, text, _ in columns], fills):
-        used[row] = False
-        notes.append(f"Skipped row {heading.start + row + 1}, which {reason}.")
+    numbers = np.arange(len(fills)) + heading.start + 1 if lines is None else np.asarray(lines)
+    used, ragged = fills > 0, ragged or {}
+    used[list(ragged)] = True
+    if every_row and heading.typed:
+        used[:] = True
+    else:
+        trimmings = dict(_trimmings([text for _, text, _ in columns], fills))
+        used[list(trimmings)] = False
+        notes += [f"Skipped row {numbers[row]}, which {why}." for row, why in trimmings.items()]
+        if every_row and used.any():
+            used[: used.nonzero()[0][-1]] = True
+            used[list(trimmings)] = False
+    complaints = {numbers[row]: complaint for row, complaint in ragged.items() if used[row]}
+    if complaints and not every_row:
+        line = min(complaints)
+        raise WardsumError(
+            f"{origin}, row {line}, {complaints[line]}.",
+            "Put quotes around a value that holds the separator, and remove notes or cut-off rows.",
+        )
     if not used.any():
         raise WardsumError(f"{origin} has no rows of data.", "Export the table again.")
 
@@ -176,9 +233,10 @@ def build_sheet(origin: str, heading: Heading, texts: list[pa.Array], mapping: M
     kept = [text if used.all() else text.filter(used) for _, text, _ in columns]
     marks = decimal_marks(pa.concat_arrays([text[: 1 + 50_000 // len(kept)] for text in kept]))
     decimal = mapping.decimal or (marks.pop() if len(marks) == 1 else heading.decimal)
-    rows = used.nonzero()[0] + heading.start + 1
+    rows = numbers[used]
     cells = {n: Cells(n, text, rows, origin, decimal) for n, text in zip(names, kept, strict=True)}
-    return Sheet(origin, cells, len(rows), notes, named=bool(heading.names or mapping.header))
+    named = bool(heading.names or mapping.header)
+    return Sheet(origin, cells, len(rows), notes, named=named, ragged=complaints)
 
 
 def _trimmings(texts: list[pa.Array], fills: NDArray[np.int32]) -> Iterator[tuple[int, str]]:
@@ -188,6 +246,9 @@ def _trimmings(texts: list[pa.Array], fills: NDArray[np.int32]) -> Iterator[tupl
         return
     if not any(text[rows[0]].as_py().strip("-") for text in texts):
         yield rows[0], "holds only dashes"
+    while len(rows) > 1 and fills[rows[-1]] == 1 and _TALLY.fullmatch(texts[0][rows[-1]].as_py()):
+        yield rows[-1], "is a note below the table"
+        rows = rows[:-1]
     last = rows[-1]
     if len(records := (fills > 1).nonzero()[0]) > len(rows) / 2:
         footnotes = rows[rows > records[-1]]

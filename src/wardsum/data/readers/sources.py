@@ -4,9 +4,14 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from wardsum.data.readers.files import read_file, read_query
+import pandas as pd
+
+from wardsum.data.readers.files import read_file
 from wardsum.data.readers.images import image_files, read_images, read_npz
+from wardsum.data.readers.redcap import joined_by_record
 from wardsum.data.readers.sheet import Sheet
+from wardsum.data.readers.sql import read_query
+from wardsum.data.readers.typed import read_frame
 from wardsum.data.recipes.common import table_file
 from wardsum.data.recipes.fhir import fhir_files, read_fhir
 from wardsum.data.recipes.mimic import read_mimic
@@ -15,11 +20,13 @@ from wardsum.data.schema import ImageShape, Mapping, listed
 from wardsum.errors import WardsumError
 from wardsum.text import visible
 
+Source = Path | str | pd.DataFrame
+
 RECIPES = ("mimic-iii", "synthea", "fhir")
 
 
 def read_source(
-    source: Path | str,
+    source: Source,
     mapping: Mapping,
     expected: Collection[str] = (),
     *,
@@ -27,8 +34,13 @@ def read_source(
     labels: Path | None = None,
     query: str | None = None,
     recipe: str | None = None,
+    every_row: bool = False,
 ) -> Sheet:
     """`expected` are column names that the caller looks for; `image` is the shape it wants."""
+    if isinstance(source, pd.DataFrame):
+        if query or recipe or labels:
+            raise WardsumError("A DataFrame takes no query, recipe or labels.", "Leave them out.")
+        return joined_by_record(read_frame(source, mapping, every_row), mapping)
     if re.match(r"[\w+]+://", str(source)):
         return read_query(str(source), query, mapping)
     path, shown = Path(source), visible(str(source))
@@ -53,7 +65,7 @@ def read_source(
                 f"{shown} holds no images and no MIMIC-III, Synthea or FHIR export.",
                 "Name a CSV, Excel or Parquet file in it.",
             )
-        return read_file(path, mapping, expected)
+        return joined_by_record(read_file(path, mapping, expected, every_row=every_row), mapping)
     except OSError as error:
         raise WardsumError(
             f"Cannot read {visible(str(error.filename or source))}: {error.strerror or error}.",

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wardsum.data.readers.files import from_rows
-from wardsum.data.readers.sheet import Sheet
+from wardsum.data.readers.sheet import Sheet, from_rows
 from wardsum.data.schema import Column, Mapping, listed
 from wardsum.errors import WardsumError
 from wardsum.text import visible

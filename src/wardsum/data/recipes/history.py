@@ -8,7 +8,7 @@ import pandas as pd
 
 from wardsum.data.readers.sheet import Sheet
 from wardsum.data.recipes.common import AGE, SEX, age_in_years, as_sheet, days, flag, yes_or_no
-from wardsum.data.schema.draft import COMMON
+from wardsum.data.schema.kinds import COMMON
 from wardsum.errors import WardsumError
 from wardsum.text import counted, visible
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from wardsum.data.readers.cells import Cells
 from wardsum.data.readers.sheet import Sheet
 from wardsum.data.schema import name_key
-from wardsum.data.schema.identifiers import counts_rows, identifying_name
+from wardsum.data.schema.identifiers import counts_rows, is_left_out_of_digests
 
 Digests = NDArray[np.uint64]
 
@@ -29,7 +29,7 @@ def row_digests(sheet: Sheet) -> Digests:
     if sheet.image_digests is not None:
         return sheet.image_digests  # an image stays itself when its label is corrected
     for name, cells in sheet.columns.items():
-        if not identifying_name(name) and not counts_rows(cells):
+        if not is_left_out_of_digests(name) and not counts_rows(cells):
             total += _cell_digests(cells)
     return total
 

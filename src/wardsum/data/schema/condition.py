@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self, cast
 from pydantic import Field, model_validator
 
 from wardsum.data.schema import MAX_NAME, Column, Name, as_number, find_name, listed, spelled
+from wardsum.data.schema.names import exact_number
 from wardsum.errors import WardsumError
 from wardsum.record import Record, explained
 from wardsum.text import visible
@@ -84,7 +85,7 @@ class Comparison(Record):
 
 def _spellings(levels: Collection[str]) -> set[float | str | None]:
     """Level "1" answers to the number 1 as well."""
-    return {*levels, *map(as_number, levels)}
+    return {*levels, *map(exact_number, levels)}
 
 
 class Junction(Record):

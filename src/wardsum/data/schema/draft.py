@@ -10,19 +10,32 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from wardsum.data.readers.cells import Cells, Floats, folded, matches
+from wardsum.data.readers.cells import Cells, Floats, folded
 from wardsum.data.schema import MAX_LEVELS, MAX_NAME, Column, as_number, listed
-from wardsum.data.schema.identifiers import identifying_name, identifying_numbers, names_codes
+from wardsum.data.schema.identifiers import (
+    identifying_name,
+    identifying_numbers,
+    labels_individuals,
+)
+from wardsum.data.schema.kinds import COMMON, FEW_VALUES, holds_codes, holds_numbers
 from wardsum.errors import WardsumError
 from wardsum.text import counted
 
-COMMON = 10  # a value may be published if this many patients share it
 EXTREME = 5  # bounds ignore all but the last of this many extreme patients
 _MAX_DRAFT_LEVELS = 100
 _MAX_LEVEL_LENGTH = 80
-_FEW_VALUES = 20
-_CODE = r"^[A-Za-z]{1,3}-?\d[\w.]*$"
-_NEARLY_A_NUMBER = r"^[(<>~$€£]?=? ?[-+]?\d[\d., ]*[^\d]{0,12}$"
+# Anyone who sees one of these can guess the other, so a draft lists both, however rare one is.
+_PAIRS = (
+    ("no", "yes"),
+    ("false", "true"),
+    ("n", "y"),
+    ("f", "m"),
+    ("female", "male"),
+    ("negative", "positive"),
+    ("absent", "present"),
+    ("alive", "dead"),
+    ("0", "1"),
+)
 
 Patients = NDArray[np.intp] | None  # for each row, its patient's number
 
@@ -30,53 +43,38 @@ Patients = NDArray[np.intp] | None  # for each row, its patient's number
 def draft_column(
     name: str, parts: list[Cells], patients: Patients, keep: bool, notes: list[str]
 ) -> Column | None:
-    """`parts` are the same column of each file. What is left out or assumed goes to `notes`."""
-    numeric = _holds_numbers(parts)
-    if not keep and (reason := _reason_to_drop(name, parts, numeric)):
+    """`parts` are the same column of each file. What is left out or assumed goes to `notes`.
+
+    `keep` publishes more of a column, and never changes its kind.
+    """
+    numeric = holds_numbers(parts)
+    from_dates = [part.unclear_dates for part in parts if part.unclear_dates is not None]
+    if any(unclear.any() for unclear in from_dates):  # reading it then names the row
+        return Column(name=name, kind="number", bounds=(0, 1))
+    if not keep and not from_dates and (reason := _reason_to_drop(name, parts, numeric)):
         notes.append(f"Dropped {listed([name])}: it looks like {reason}.")
         return None
-    if numeric:
+    if numeric and not holds_codes(name, parts):
         values = np.concatenate([part.numbers.values for part in parts])
-        known = ~np.isnan(values)
-        codes = names_codes(name) or any(matches(p.text[:1000], r"^0\d+$").any() for p in parts)
-        if keep:  # a label or site with few whole values is a category
-            codes = (codes or (values[known] % 1 == 0).all()) and (
-                len(pd.unique(values[known])) <= (MAX_LEVELS if codes else _FEW_VALUES)
-            )
-        if known.any() and not codes:
-            return _quantity(name, values[known], None if patients is None else patients[known])
+        if (known := ~np.isnan(values)).any():
+            owners = None if patients is None else patients[known]
+            return _quantity(name, values[known], owners, keep)
     return _category(name, parts, patients, keep, notes)
 
 
 def _reason_to_drop(name: str, parts: list[Cells], numeric: bool) -> str | None:
     if reason := identifying_name(name):
         return reason
+    if any(map(labels_individuals, parts)):
+        return "an identifier"
     if numeric:
-        reasons = [identifying_numbers(part) for part in parts]
+        reasons = [identifying_numbers(part, name) for part in parts]
         return reasons[0] if all(reasons) else None
     dates = sum(part.word_is_date[part.words.codes].sum() for part in parts)
     return "a date" if 2 * dates > sum(part.numbers.strays.sum() for part in parts) else None
 
 
-def _holds_numbers(parts: list[Cells]) -> bool:
-    """True also for a column with a few mistyped numbers, which is then refused, not misread."""
-    numbers = sum(int((~np.isnan(part.numbers.values)).sum()) for part in parts)
-    strays = [part.words.texts.take(part.words.codes[part.numbers.strays]) for part in parts
-              if part.numbers.strays.any()]  # fmt: skip
-    if not strays:
-        return numbers > 0
-    tally = pa.concat_arrays(strays).value_counts()
-    texts, counts = tally.field("values"), tally.field("counts").to_numpy()
-    if 2 * counts[matches(texts, _CODE)].sum() > counts.sum():
-        return False  # diagnosis codes: 250.01 beside V57
-    near = matches(texts, _NEARLY_A_NUMBER)
-    varied = near.sum() + sum(len(pd.unique(p.word_numbers)) for p in parts) > _FEW_VALUES
-    if varied:
-        return bool(numbers + counts[near].sum() >= 4 * counts[~near].sum())
-    return bool(numbers >= 9 * counts.sum() and counts.max() < COMMON)
-
-
-def _quantity(name: str, values: Floats, patients: Patients) -> Column:
+def _quantity(name: str, values: Floats, patients: Patients, keep: bool) -> Column:
     whole = bool((values == values.round()).all()) and np.abs(values).max() < 2**53
     lowest: NDArray[Any] = values
     highest: NDArray[Any] = values
@@ -91,9 +89,9 @@ def _quantity(name: str, values: Floats, patients: Patients) -> Column:
     bounds = [math.floor(low / step) * step, math.ceil(high / step) * step]
     if whole and bounds[0] == 1:
         bounds[0] = 0
-    if whole and np.ptp(values) <= _FEW_VALUES:  # a grade's ends, where many patients have them
+    if whole and np.ptp(values) <= FEW_VALUES:  # a grade's ends, where many patients have them
         for side, (ends, end) in enumerate([(lowest, values.min()), (highest, values.max())]):
-            if (ends == end).sum() >= COMMON:
+            if keep or (ends == end).sum() >= COMMON:
                 bounds[side] = end
     low, high = (float(f"{bound:.12g}") for bound in bounds)
     kind = "integer" if whole else "number"
@@ -131,10 +129,16 @@ def _category(
             f"{listed([name])} has too many or too long values to be a category.",
             "Choose another column, or group its values in a mapping file.",
         )
-    chosen = np.flatnonzero(keep | ((holders >= COMMON) & (lengths <= _MAX_LEVEL_LENGTH)))
+    is_date = np.concatenate([part.word_is_date for part in parts])
+    publishable = (holders >= COMMON) & (lengths <= _MAX_LEVEL_LENGTH)
+    publishable[group_of_word[is_date & (group_of_word >= 0)]] = False
+    chosen = np.flatnonzero(keep | publishable)
     if not keep:
         chosen = chosen[np.argsort(-holders[chosen], kind="stable")[:_MAX_DRAFT_LEVELS]]
-    if 2 * rows[chosen].sum() <= rows.sum():
+    # At a small site every level is rare, though few of them recur among its patients.
+    recurring = 0 < len(rows) <= min(FEW_VALUES, holders.sum() / 3) and not is_date.any()
+    pair = _pair_of(groups.dictionary)
+    if 2 * rows[chosen].sum() <= rows.sum() and not recurring and not (pair and len(rows) > 1):
         why = "its values are rare, like identifiers, free text or numbers mixed with text"
         notes.append(f"Dropped {listed([name])}: {why if len(rows) else 'it is empty'}.")
         return None
@@ -148,13 +152,30 @@ def _category(
             merged.add(spellings[group_of_word[word]])
     if merged:
         notes.append(f"In {listed([name])}, {listed(sorted(merged))} took in similar spellings.")
+    if pair and (len(chosen) < len(rows) or (len(rows) == 1 and not keep)):
+        style = written[int(np.argmax(uses * (group_of_word >= 0)))].as_py()
+        common = {spelling.lower().rstrip("."): spelling for spelling in spellings.values()}
+        both = tuple(common.get(word) or _styled(word, style) for word in pair)
+        return Column(name=name, kind="category", levels=both)
     levels = sorted(spellings.values(), key=_level_order)
     other = None
     if rare := len(rows) - len(chosen):
         other = _other_level(levels)
         levels += [other] * (other not in levels)
-        notes.append(f"In {listed([name])}, {counted(rare, 'rare value')} became '{other}'.")
+        notes.append(
+            f"In {listed([name])}, '{other}' stands for {counted(rare, 'rare value')}, "
+            "unless a study lists them."
+        )
     return Column(name=name, kind="category", levels=tuple(levels), other=other)
+
+
+def _pair_of(values: pa.Array) -> tuple[str, str] | None:
+    held = set(values[:3].to_pylist())
+    return next((pair for pair in _PAIRS if held and held <= set(pair)), None)
+
+
+def _styled(word: str, like: str) -> str:
+    return word.upper() if like.isupper() else word.title() if like.istitle() else word
 
 
 def _level_order(level: str) -> tuple[bool, float, str]:

@@ -8,13 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from wardsum.data.readers.cells import MISSING, Cells, Floats, among, matches, tidy
+from wardsum.data.readers.cells import MISSING, ROUNDED, Cells, Floats, among, matches, tidy
 from wardsum.errors import WardsumError
 
 _PERSON = r"(patient|pat|pt|subject|subj|person|participant|member|record|case|encounter|nhs)"
 _NUMBER = r"(id|identifier|no|nr|nbr|num|number|key|code)"
 _PATIENT = rf"^(id|pid|mrn|patient|subject|{_PERSON} ?{_NUMBER}|(.* )?{_PERSON} ?(id|nbr))$"
 _FILED = r"(id|study|sample|specimen|chart|account|registration|medical record|insurance)"
+# Stored row digests leave these columns out, so a further name belongs in _BY_MORE_NAMES.
 _BY_NAME = {
     "a row number": r"^(unnamed( \d+)?|row|(row|line|serial|s|sl) ?(id|no|nr|num|number)|index"
     r"( level \d+)?|idx|nr|)$",
@@ -26,6 +27,23 @@ _BY_NAME = {
     rf"|^((first|middle|last|full|given|family|maiden|{_PERSON}) ?)?name$",
     "a date": r"\b(dob|dod|(birth|death)? ?date|datetime|timestamp|birthday)$|^date\b",
 }
+_SOMEONE = r"(patient|pat|pt|subject|subj|person|participant|member|donor|client|individual|mother)"
+_ONE_PERSON = (
+    rf"^(.* )?({_SOMEONE} ?(id|ids|identifier|nbr|uid|uuid|guid|hash|pseudonym)|mrn|ssn|empi|pid"
+    r"|(u ?)?subj ?id|pseudonym|pseudo ?id|ptid|medical record (no|nr|num|number))"
+    r"( ?\d| hash(ed)?)?$"
+    rf"|^({_SOMEONE}|nhs|chi|hospital) ?(no|nr|num|number|key)$|^{_SOMEONE}( code)?$"
+    rf"|^id ?(of )?{_SOMEONE}$|^(patient|subject|full) ?name$"
+)
+_BY_MORE_NAMES = {
+    "an identifier": _ONE_PERSON + r"|\b(initials|(first|last|sur|patient) ?name|redcap survey)\b",
+    "a date": r"\b(dttm|dtm|dtc|born)$|^[a-z]{2,7}dtc$|^(brth|birth|death|dth|rand|trt[se])dtm?$"
+    r"|^(admit|disch|death|chart)time$|[a-z]{3}(?<!candi)(?<!vali)(?<!exu)(?<!transu)date$",
+}
+_PERSON_PREFIX = r"(?i)^(p|pt|pat|patient|subj|subject|participant|id|case|mrn)[-_ #]?\d+$"
+_HASH = r"(?i)^[0-9a-f]{8}-?([0-9a-f]{4}-?){1,}[0-9a-f]{4,}$"
+_CLINICAL = r"\b(icd\d*|dx|diag\w*|drug|atc|drg|proc\w*|topography|morphology|concept|code|type)\b"
+_MANY_IDS = 10
 _ENOUGH_TO_TELL = 20
 _SPREADSHEET_DAYS = (32_874, 51_136)  # 1990 to 2040
 
@@ -36,17 +54,60 @@ def _words(name: str) -> str:
 
 def identifying_name(name: str) -> str | None:
     """What a column holds, if its name alone says that it is no measurement."""
-    words = _words(name)
-    return next((what for what, pattern in _BY_NAME.items() if re.search(pattern, words)), None)
+    words, rules = _words(name), (*_BY_NAME.items(), *_BY_MORE_NAMES.items())
+    return next((what for what, pattern in rules if re.search(pattern, words)), None)
+
+
+def is_left_out_of_digests(name: str) -> bool:
+    return any(re.search(pattern, _words(name)) for pattern in _BY_NAME.values())
 
 
 def holds_patient_ids(name: str) -> bool:
-    return bool(re.search(_PATIENT, _words(name)))
+    return bool(re.search(_PATIENT, _words(name))) or names_one_person(name)
+
+
+def names_one_person(name: str) -> bool:
+    """Unlike `id` or `record_id`, which may number visits."""
+    return bool(re.search(_ONE_PERSON, _words(name)))
+
+
+def labels_individuals(cells: Cells) -> bool:
+    """Many values with a few rows each, under a name like `donor_id` or written like TRIAL-007."""
+    words = _words(cells.name)
+    if re.search(_CLINICAL, words):
+        return False
+    named = bool(re.search(r"\b(id|uid|identifier)$", words))
+    if not named and not cells.numbers.strays.any():
+        return False
+    codes, texts = cells.words
+    known = ~among(texts, MISSING)
+    rows = np.bincount(codes, minlength=len(texts))[known]
+    if len(rows) < _MANY_IDS or 4 * rows.max() > rows.sum():
+        return False
+    sample = texts.filter(known)[:1000]
+    if named or matches(sample, _PERSON_PREFIX).mean() > 0.9 or matches(sample, _HASH).mean() > 0.9:
+        return True
+    if cells.word_is_date.any():
+        return False
+    # One shape with a letter and a long number, or three parts as in 01-701-1015.
+    serial = sample.filter(matches(sample, r"^\pL.*\d{3}|^\d+-\d+-\d{3,}$"))
+    shapes = pc.replace_substring_regex(serial, r"\d+", "0").value_counts().field("counts")
+    return bool(len(serial) and shapes.to_numpy().max() > 0.9 * len(sample))
+
+
+def repeats(cells: Cells) -> bool:
+    """Whether two rows have one id. Empty cells are no id."""
+    codes, texts = cells.words
+    ids = _normalised(texts).dictionary_encode().indices.to_numpy()[codes]
+    ids = ids[~among(texts, MISSING)[codes]]
+    return len(pd.unique(ids)) < len(ids)
 
 
 def names_codes(name: str) -> bool:
     """Numbers under such a name stand for things, and are not amounts."""
-    return bool(re.search(r"\b(id|code|nbr|icd ?\d*)$|^label$", _words(name)))
+    systems = r"icd ?\d*( cm)?|snomed( ct)?|drg|cpt|ndc|rxnorm|rxcui"
+    pattern = rf"\b(id|nbr|(code|{systems})( ?\d+)?)$|^((dx|diag) ?\d+|label)$"
+    return bool(re.search(pattern, _words(name)))
 
 
 def _whole(values: Floats) -> Floats | None:
@@ -67,7 +128,10 @@ def counts_rows(cells: Cells) -> bool:
     return bool(dense or (np.diff(values) > 0).all())
 
 
-def identifying_numbers(cells: Cells) -> str | None:
+def identifying_numbers(cells: Cells, name: str) -> str | None:
+    # SAS and Stata count days from 1960. A small "DT" is a deceleration time.
+    if re.search(r"\bdt$|^dt ", _words(name)) and (np.abs(cells.numbers.values) > 2_000).any():
+        return "a date"
     if counts_rows(cells):
         return "a row number"
     if (values := _whole(cells.numbers.values)) is None:
@@ -100,7 +164,7 @@ def patient_ids(cells: Cells) -> NDArray[np.object_]:
             f"A patient id is missing in {cells.first(blank)}.",
             "Privacy is kept for each patient, so fill in the id or remove the row.",
         )
-    if (rounded := matches(texts, r"^\d[.,]\d+[eE]\+\d+$")[codes]).any():
+    if (rounded := matches(texts, ROUNDED)[codes]).any():
         raise WardsumError(
             f"A spreadsheet has rounded the patient id in {cells.first(rounded)}.",
             "Export the table again with that column formatted as text.",

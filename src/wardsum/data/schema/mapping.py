@@ -1,13 +1,31 @@
 """How one site's file maps onto a schema."""
 
+from datetime import date
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
 from wardsum.data.schema.names import Name, Spelling, listed, repeated
 from wardsum.data.schema.toml_files import read_toml
 from wardsum.record import Record, explained
+
+_UTF_8 = "utf-8-sig"
+Censored = Literal["half", "limit", "missing"]
+# Of several columns, each row uses the first that it has filled.
+_Columns = Annotated[
+    tuple[Name, ...],
+    Field(min_length=1),
+    BeforeValidator(lambda names: (names,) if isinstance(names, str) else names),
+]
+_End = Annotated[date | _Columns, Field(union_mode="left_to_right")]
+
+
+class Span(Record):
+    """The time between two dates, each a column or a fixed day."""
+
+    start: _End = Field(validation_alias=AliasChoices("from", "start"))
+    end: _End = Field(validation_alias=AliasChoices("to", "end"))
 
 
 class ColumnMapping(Record):
@@ -20,6 +38,11 @@ class ColumnMapping(Record):
     missing: tuple[Spelling, ...] = ()
     levels: dict[str, tuple[Spelling, ...]] = Field(default_factory=dict)
     ranges: dict[str, tuple[tuple[float, float], ...]] = Field(default_factory=dict)  # [from, to)
+    censored: Censored | None = None  # what stands for a value such as <0.3
+    days: Span | None = None
+    years: Span | None = None  # whole years, as an age is counted
+    has_date: Name | None = None  # yes where that column holds a date, and otherwise no
+    date_format: str | None = None
 
     @model_validator(mode="after")
     def _is_unambiguous(self) -> Self:
@@ -30,7 +53,19 @@ class ColumnMapping(Record):
         ends = [end for span in spans for end in span]
         if ends != sorted(ends) or any(low == high for low, high in spans):
             raise ValueError("ranges run [from, to) and may not overlap")
+        origins = [self.source, self.days, self.years, self.has_date]
+        if sum(map(bool, origins)) > 1:
+            raise ValueError("give only one of source, days, years and has_date")
+        if (self.days or self.years) and not self.date_columns:
+            raise ValueError("one of its two dates must be a column")
         return self
+
+    @property
+    def date_columns(self) -> tuple[str, ...]:
+        if not (span := self.days or self.years):
+            return (self.has_date,) if self.has_date else ()
+        ends = (end for end in (span.start, span.end) if not isinstance(end, date))
+        return tuple(name for end in ends for name in end)
 
     @property
     def converts(self) -> bool:
@@ -43,8 +78,12 @@ class Mapping(Record):
     header: tuple[Name, ...] = ()  # the column order of a file that has no header line
     missing: tuple[Spelling, ...] = ()
     decimal: Literal[".", ","] | None = None
-    encoding: str = "utf-8-sig"
+    encoding: str = _UTF_8
     sheet: str | None = None
+    hidden_rows: Literal["skip", "read"] | None = None
+    repeats: Literal["first", "last", "each"] | None = None  # of a REDCap record
+    censored: Censored | None = None
+    date_format: str | None = None
     columns: dict[str, ColumnMapping] = Field(default_factory=dict)
 
     @classmethod
@@ -52,6 +91,10 @@ class Mapping(Record):
         fields = read_toml(Path(path), "mapping")
         with explained(f"The mapping {path}", "Correct it; docs/data.md shows the format."):
             return cls.model_validate(fields)
+
+    @property
+    def names_encoding(self) -> bool:
+        return self.encoding != _UTF_8
 
     def of(self, name: str) -> ColumnMapping:
         return self.columns.get(name) or ColumnMapping()

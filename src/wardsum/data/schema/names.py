@@ -12,11 +12,12 @@ from pydantic import BeforeValidator, Field
 from wardsum.text import visible
 
 MAX_NAME = 200
+INEXACT = 1e15  # from here on, two codes may be one floating-point number
 
 
 def spelled(value: object) -> str:
     """A value as a level: 1, 1.0 and "1" are the same."""
-    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+    if isinstance(value, float) and value.is_integer() and abs(value) < INEXACT:
         return str(int(value))
     return str(value)
 
@@ -27,6 +28,12 @@ def as_number(text: str | float) -> float | None:
     except ValueError:
         return None
     return number if math.isfinite(number) else None
+
+
+def exact_number(text: str) -> float | None:
+    """The number that a level spells, if no other code could spell it through rounding."""
+    number = as_number(text)
+    return number if number is not None and abs(number) < INEXACT else None
 
 
 def name_key(name: str) -> str:

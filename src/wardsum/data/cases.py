@@ -1,0 +1,100 @@
+"""Rows to predict for. None is lost or refused for its cells: each says what is wrong with it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from wardsum.data.readers.assembly import Assembly, expected_names
+from wardsum.data.readers.conform import MisfitError, is_beyond_bounds
+from wardsum.data.readers.sheet import Sheet
+from wardsum.data.readers.sources import Source, read_source
+from wardsum.data.schema import Column, Mapping, Schema, listed
+from wardsum.data.table import Table, table_of
+from wardsum.errors import refuse_all
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cases:
+    """Each frame has the rows and columns of `table.frame`."""
+
+    table: Table  # `table.lines` has each row's line, and `table.row_names` each image's file
+    ids: NDArray[np.object_] | None  # the id column as it was typed
+    typed: pd.DataFrame  # the text of each cell, in the file's own units
+    faults: pd.DataFrame  # why a cell is unreadable, as "'70 kg' is not a plain number", or ""
+    missing: pd.DataFrame  # True where a cell is empty or holds a missing code
+    beyond_bounds: pd.DataFrame  # True where a number, kept as it is, lies beyond the bounds
+    row_faults: NDArray[np.object_]  # why a whole row is unreadable, or ""
+
+
+def load_cases(
+    source: Source,
+    schema: Schema,
+    *,
+    mapping: Mapping | None = None,
+    id_column: str | None = None,
+    optional: Collection[str] = (),
+    labels: Path | None = None,
+) -> Cases:
+    """Every row in order, empty ones among them too. Titles and footnotes are not rows.
+
+    The `optional` columns, such as the outcome, are missing if the source lacks them. Any other
+    absent column, or one in another unit than the schema's, is refused.
+    """
+    mapping = mapping or Mapping()
+    expected = [*expected_names(schema, mapping), *filter(None, [id_column])]
+    sheet = read_source(
+        source, mapping, expected, image=schema.image, labels=labels, every_row=True
+    )
+    sheet.patient_id = None  # a row without its id still gets its line
+    schema = Schema(columns=tuple(map(_accepting_fractions, schema.columns)), image=schema.image)
+    assembly = Assembly(sheet, _in_file(schema, sheet, optional), mapping)
+    index = pd.RangeIndex(sheet.length)
+    values, typed, faults, problems = {}, {}, {}, assembly.absent_images(schema)
+    for column in schema.columns:
+        typed[column.name] = faults[column.name] = np.full(sheet.length, "", dtype=object)
+        try:
+            conformed = assembly.conformed(column)
+        except MisfitError as problem:
+            if column.name not in optional:
+                problems.append(str(problem))
+            values[column.name] = assembly.gaps(column)
+            continue
+        values[column.name] = conformed.values
+        typed[column.name] = texts = assembly.typed(column.name)
+        for cells, complaint in reversed(conformed.faults):
+            faults[column.name][cells] = [f"{listed([t[:60]])} {complaint}" for t in texts[cells]]
+    refuse_all(
+        f"{sheet.origin} does not fit the model:",
+        problems,
+        "Correct the file, or give its column names and units in a mapping file (docs/data.md).",
+    )
+    frame, fault_frame = pd.DataFrame(values, index), pd.DataFrame(faults, index)
+    beyond = {c.name: is_beyond_bounds(values[c.name], c) for c in schema.columns}
+    lines = sheet.lines if sheet.ragged and sheet.lines is not None else [None] * sheet.length
+    ids = sheet.column(id_column, "for the id").text if id_column else None
+    return Cases(
+        table=table_of(assembly, schema, frame),
+        ids=None if ids is None else np.array(ids.to_pylist(), dtype=object),
+        typed=pd.DataFrame(typed, index),
+        faults=fault_frame,
+        missing=frame.isna() & (fault_frame == ""),
+        beyond_bounds=pd.DataFrame(beyond, index),
+        row_faults=np.array([sheet.ragged.get(line, "") for line in lines], dtype=object),
+    )
+
+
+def _accepting_fractions(column: Column) -> Column:
+    """A model that was fitted on whole years can take an age of 61.5."""
+    return column.model_copy(update={"kind": "number"}) if column.bounds else column
+
+
+def _in_file(schema: Schema, sheet: Sheet, optional: Collection[str]) -> Schema:
+    """A file without a header may leave out the optional columns, if they come last."""
+    needed = schema.columns[: len(sheet.columns)]
+    if not sheet.named and needed and {*schema.names[len(needed) :]} <= {*optional}:
+        return Schema(columns=needed, image=schema.image)
+    return schema

@@ -1,0 +1,100 @@
+"""Sources whose columns have types: Parquet files and pandas DataFrames."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from wardsum.data.readers.cells import tidy
+from wardsum.data.readers.sheet import Heading, Sheet, build_sheet, check_width, text_of
+from wardsum.data.schema import Mapping, listed
+from wardsum.errors import WardsumError
+from wardsum.text import visible
+
+
+def read_parquet(path: Path, mapping: Mapping, every_row: bool) -> Sheet:
+    from pyarrow.parquet import ParquetFile
+
+    origin = visible(path.name)
+    try:
+        with path.open("rb") as file:
+            table = ParquetFile(file).read()
+        table.validate(full=True)
+    except (pa.ArrowException, UnicodeError) as error:
+        raise WardsumError(
+            f"{origin} is not a readable Parquet file: {visible(str(error))}", "Export it again."
+        ) from None
+    return _from_arrays(origin, table.column_names, table.columns, mapping, None, every_row)
+
+
+def read_frame(
+    frame: pd.DataFrame, mapping: Mapping, every_row: bool = False, origin: str = "The DataFrame"
+) -> Sheet:
+    """The index stands for the lines. A named index is a column as well."""
+    check_width(frame.shape[1], origin)
+    columns: list[tuple[Any, Any]] = [
+        (name, frame.index.get_level_values(level))
+        for level, name in enumerate(frame.index.names)
+        if name is not None and name not in frame.columns
+    ]
+    numbered = not columns and frame.columns.equals(pd.RangeIndex(frame.shape[1]))
+    columns += frame.items()
+    names = None if numbered else [str(name) for name, _ in columns]
+    arrays = [_array(values) for _, values in columns]
+    return _from_arrays(origin, names, arrays, mapping, frame.index.to_numpy(), every_row)
+
+
+def _array(values: "pd.Series[Any]") -> pa.Array:
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # numbers beside text
+        gaps = np.asarray(values.isna())
+        return pa.array([text_of(value) for value in values], pa.large_string(), mask=gaps)
+
+
+def _from_arrays(
+    origin: str,
+    names: Sequence[str] | None,
+    arrays: Sequence[pa.Array],
+    mapping: Mapping,
+    lines: Any,
+    every_row: bool,
+) -> Sheet:
+    texts, kept, notes, fractional = [], [], [], []
+    for place, array in enumerate(arrays):
+        name = tidy(names[place]) if names else f"column_{place + 1}"
+        try:
+            if pa.types.is_dictionary(array.type):
+                array = array.cast(array.type.value_type)
+            texts.append(_as_text(array))
+        except pa.ArrowException:
+            notes.append(f"Dropped {listed([name])}: it holds nested or binary values.")
+            continue
+        kept.append(name)
+        if pa.types.is_floating(array.type) or pa.types.is_decimal(array.type):
+            fractional.append(
+                mapping.header[place] if not names and mapping.header[place:] else name
+            )
+    heading = Heading(kept if names else None, 0, notes, typed=True)
+    sheet = build_sheet(origin, heading, texts, mapping, lines=lines, every_row=every_row)
+    for name in sheet.columns.keys() & fractional:
+        sheet.columns[name].decimal = "."
+    return sheet
+
+
+def _as_text(array: pa.Array) -> pa.Array:
+    if pa.types.is_duration(array.type):  # Arrow would count its ticks, of a unit nobody chose
+        array = pa.array(array.to_pandas() / pd.Timedelta(days=1), from_pandas=True)
+    texts = array.cast(pa.large_string())
+    if not pa.types.is_floating(array.type):
+        return texts
+    # Arrow writes a long whole number, such as an id, with an exponent.
+    exact = 2.0**53 if pa.types.is_float64(array.type) else 2.0**24
+    values = array.cast(pa.float64())
+    whole = pc.and_(pc.equal(values, pc.floor(values)), pc.less(pc.abs(values), exact))
+    digits = pc.if_else(whole, values, None).cast(pa.int64()).cast(pa.large_string())
+    return pc.coalesce(digits, pc.if_else(pc.is_nan(values), None, texts))
