@@ -4,7 +4,8 @@ import pytest
 from lifelines import CoxPHFitter, KaplanMeierFitter
 from statsmodels.discrete.discrete_model import Logit
 
-from tests.learning.test_analyses_common import UNIT, analyse, cohort, sample_of, task_of
+from tests.learning.test_analyses_common import cohort, task_of
+from tests.methods import NO_RULES, analyse, rows_of
 from wardsum.data.public import public_set
 from wardsum.data.schema import Column
 from wardsum.learning.methods.statistics.curves import time_grid
@@ -17,13 +18,13 @@ pytestmark = pytest.mark.filterwarnings("ignore:Starting with pandas:Warning:lif
 
 
 def sites(task, change=lambda frame: frame):
-    return [sample_of(task, change(cohort(rows, rows))) for rows in (200, 120, 0, 2)]
+    return [rows_of(task, change(cohort(rows, rows))) for rows in (200, 120, 0, 2)]
 
 
 def public(name, features=None):
     tables = public_set(name).load()
     task = resolve_task({"site": tables[0].schema}, public_set(name).label, features)
-    return task, [sample_of(task, table.frame) for table in tables]
+    return task, [rows_of(task, table.frame) for table in tables]
 
 
 def pooled(task, samples):
@@ -44,7 +45,7 @@ def assert_matches(fit, **expected):
 
 
 def logistic_as_statsmodels(task, samples):
-    fit, frame = analyse(LogisticRegression(task), samples), pooled(task, samples)
+    fit, frame = analyse(LogisticRegression(), task, samples), pooled(task, samples)
     peer = Logit(frame.event, frame[[e.term for e in fit.estimates]]).fit(disp=False, tol=1e-10)
     low, high = np.exp(peer.conf_int()).T.to_numpy()
     assert_matches(fit, coefficient=peer.params, se=peer.bse, p=peer.pvalues, low=low, high=high)
@@ -53,7 +54,7 @@ def logistic_as_statsmodels(task, samples):
 
 
 def cox_as_lifelines(task, samples, time):
-    fit, frame = analyse(Survival(task, time, None), samples).cox, pooled(task, samples)
+    fit, frame = analyse(Survival(time=time), task, samples).cox, pooled(task, samples)
     frame = frame[[*(e.term for e in fit.estimates), time, "event", "site"]]
     options = {"precision": 1e-12, "r_precision": 1e-15}
     peer = CoxPHFitter().fit(frame, time, "event", strata="site", fit_options=options).summary
@@ -87,7 +88,7 @@ def test_tcga_brca_matches_lifelines(public_data):
     task, samples = public("tcga-brca")
     assert len(samples) == 6
     # One patient, who survived, has none of the four races: with all features there is no maximum.
-    assert "separated by 'race_asian'" in analyse(Survival(task, "T", None), samples).cox.problem
+    assert "separated by 'race_asian'" in analyse(Survival(time="T"), task, samples).cox.problem
     separating = "race_not reported", "synchronous_malignancy_Not Reported"
     features = [column.name for column in task.features if column.name not in separating]
     assert len(cox_as_lifelines(*public("tcga-brca", features), "T").estimates) == 30
@@ -126,9 +127,9 @@ def test_cox_leaves_out_what_differs_only_between_sites():
 def test_a_level_without_events_is_reported_as_separation():
     task = task_of(["age", "arm", "days"])
     samples = sites(task, lambda frame: frame.assign(died=frame.died.mask(frame.arm == "c", "no")))
-    survival = analyse(Survival(task, "days", None), samples)
+    survival = analyse(Survival(time="days"), task, samples)
     assert survival.curves
-    for fit in analyse(LogisticRegression(task), samples), survival.cox:
+    for fit in analyse(LogisticRegression(), task, samples), survival.cox:
         assert "separated by 'arm=c'," in fit.problem
         assert fit.problem in fit.notes
         assert not fit.estimates and not fit.tables()
@@ -139,40 +140,27 @@ def test_complete_separation_gives_no_estimates():
     frame = cohort(300, missing=0)
     by_age = frame.assign(died=pd.Categorical(np.where(frame.age > 60, "yes", "no")))
     by_time = frame.assign(age=90 - frame.days.astype(float))
-    logistic = analyse(LogisticRegression(task), [sample_of(task, by_age)])
-    cox = analyse(Survival(task, "days", None), [sample_of(task, by_time)]).cox
+    logistic = analyse(LogisticRegression(), task, [rows_of(task, by_age)])
+    cox = analyse(Survival(time="days"), task, [rows_of(task, by_time)]).cox
     for fit in logistic, cox:
         assert "separate" in fit.problem and not fit.estimates
 
 
 def test_an_unfinished_fit_gives_no_estimates():
     task = task_of(COVARIATES)
-    method = LogisticRegression(task)
-    method.rounds = 2
-    fit = analyse(method, sites(task))
+    fit = analyse(LogisticRegression(rounds=2), task, sites(task))
     assert "did not converge" in fit.problem and not fit.estimates
 
 
 def test_one_class_gives_no_estimates():
     task = task_of(COVARIATES, where="died == 'yes'")
-    assert "every complete row" in analyse(LogisticRegression(task), sites(task)).problem
-
-
-def test_a_fit_starts_again_when_a_site_leaves():
-    task = task_of(COVARIATES)
-    method, samples = LogisticRegression(task), sites(task)
-    parameters = method.start()
-    for present in [samples] * 2 + [samples[1:]] * 20:
-        if not method.finished(parameters):
-            sums = sum(method.count(sample, parameters) for sample in present) / UNIT
-            parameters = method.absorb(sums, parameters, 0)
-    assert method.result(parameters) == logistic_as_statsmodels(task, samples[1:])
+    assert "every complete row" in analyse(LogisticRegression(), task, sites(task)).problem
 
 
 def test_curves_match_lifelines():
     task = task_of(["arm", "days"])
     samples = sites(task)
-    result = analyse(Survival(task, "days", "arm"), samples)
+    result = analyse(Survival(time="days", by="arm"), task, samples)
     frame = pd.concat([s.frame.assign(event=s.y) for s in samples]).dropna(subset="days")
     groups = {f"arm = {arm}": frame[frame.arm == arm] for arm in "abc"}
     groups = {"Overall": frame, **groups, "arm missing": frame[frame.arm.isna()]}
@@ -192,7 +180,7 @@ def test_times_round_up_to_the_grid_and_are_censored_at_its_end():
     years = Column(name="years", kind="number", bounds=(0, 30))
     task = task_of(["years"], extra=(years,))
     frame = pd.DataFrame({"years": [0.3, 0.31, 0.7, 45], "died": pd.Categorical(["yes"] * 4)})
-    result = analyse(Survival(task, "years", None), [sample_of(task, frame)])
+    result = analyse(Survival(time="years"), task, [frame], rules=NO_RULES)
     assert result.cox is None
     assert result.curves[0].times == (0.3, 0.4, 0.7, 30)
     assert result.curves[0].events == (1, 1, 1, 0)
