@@ -1,5 +1,6 @@
 import gzip
 import json
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -18,9 +19,10 @@ def test_mimic_gives_each_patients_first_admission(write, tmp_path):
     )
     write(gzip.compress(stays.encode()), "ADMISSIONS.csv.gz")
     write("hadm_id,icd9_code\n10,4280\n11,0389\n20,V420\n20,4280\n", "DIAGNOSES_ICD.csv")
-    table = load_table(tmp_path)
-    assert table.patient_ids.tolist() == ["1", "2"]
+    assert not any(name.startswith("diagnosis") for name in load_table(tmp_path).frame)
     names = ["age", "sex", "diagnosis_infectious", "diagnosis_circulatory", "hospital_expire_flag"]
+    table = load_table(tmp_path, keep=names[2:4])
+    assert table.patient_ids.tolist() == ["1", "2"]
     assert table.frame[names].to_numpy().tolist() == [
         [49, "F", "yes", "no", "0"],
         [90, "M", "no", "yes", "1"],
@@ -42,7 +44,15 @@ def test_the_mimic_demo(public_data):
 def test_synthea_and_its_fhir_export_agree(public_data):
     table = load_table(public_data / "synthea/csv")
     assert (len(table), (table.frame["died"] == "yes").sum()) == (50, 6)
-    assert table.frame["encounters"].sum() == 2356
+    read = partial(
+        pd.read_csv, usecols=lambda name: name in ("START", "PATIENT", "Id", "DEATHDATE")
+    )
+    visits, people = (
+        read(public_data / f"synthea/csv/{n}.csv") for n in ("encounters", "patients")
+    )
+    too_late = visits["START"] >= visits["PATIENT"].map(people.set_index("Id")["DEATHDATE"])
+    assert too_late.any()  # a death is certified in an encounter
+    assert table.frame["encounters"].sum() == 2356 - too_late.sum()
     bundles = load_table(public_data / "synthea/fhir", schema=table.schema)
     assert len(bundles) == 5
     same = table.frame.set_axis(table.patient_ids).loc[bundles.patient_ids]
@@ -150,5 +160,5 @@ def test_other_json_is_explained(text, write):
 def test_a_wrong_recipe_is_explained(tmp_path):
     with pytest.raises(WardsumError, match=r"patients\.csv.*no such file"):
         load_table(tmp_path, recipe="mimic-iii")
-    with pytest.raises(WardsumError, match="no recipe 'omop'"):
-        load_table(tmp_path, recipe="omop")
+    with pytest.raises(WardsumError, match="no recipe 'hl7'"):
+        load_table(tmp_path, recipe="hl7")

@@ -16,6 +16,7 @@ from wardsum.data.readers.assembly import Assembly, expected_names, narrowed
 from wardsum.data.readers.drafting import draft_schema
 from wardsum.data.readers.patients import refuse_published_ids, refuse_repeating_ids
 from wardsum.data.readers.sources import Source, read_source
+from wardsum.data.recipes.cohort import Cohort
 from wardsum.data.rows.digests import row_digests
 from wardsum.data.rows.frames import frame_from_arrays, frame_to_arrays, json_array
 from wardsum.data.rows.levels import relevelled
@@ -106,10 +107,13 @@ def load_table(
     labels: Path | None = None,
     query: str | None = None,
     recipe: str | None = None,
+    cohort: Cohort | None = None,
+    outcome: str | None = None,
 ) -> Table:
     """Read a file, a folder, a database or a DataFrame. Without a schema, draft one.
 
     `keep` names columns (or labels such as "num > 0") that the draft must keep with every level.
+    `outcome` is a label before which a recipe without a `cohort` ends its features.
     `independent_rows` says that each row is a patient of its own, though an id seems to repeat.
     """
     return load_tables(
@@ -123,6 +127,8 @@ def load_table(
         labels=labels,
         query=query,
         recipe=recipe,
+        cohort=cohort,
+        outcome=outcome,
     )[0]
 
 
@@ -138,6 +144,8 @@ def load_tables(
     labels: Path | None = None,
     query: str | None = None,
     recipe: str | None = None,
+    cohort: Cohort | None = None,
+    outcome: str | None = None,
 ) -> list[Table]:
     """One table for each source, all with the same schema."""
     if not sources:
@@ -150,7 +158,15 @@ def load_tables(
     assemblies = []
     for source in sources:
         sheet = read_source(
-            source, mapping, expected, image=image, labels=labels, query=query, recipe=recipe
+            source,
+            mapping,
+            expected,
+            image=image,
+            labels=labels,
+            query=query,
+            recipe=recipe,
+            cohort=cohort,
+            outcome=outcome,
         )
         assemblies.append(Assembly(sheet, schema, mapping, patient_id, drop))
         if not independent_rows:

@@ -104,7 +104,8 @@ class Assembly:
 
     def cells(self, name: str) -> Cells | None:
         if name not in self._mapped and (found := self._find(name)):
-            column, notes = self._declared.get(name), self.sheet.notes
+            column = self._declared.get(name) or self.sheet.declared.get(name)
+            notes = self.sheet.notes
             self._mapped[name] = mapped(self.columns[found], name, self.mapping, column, notes)
         return self._mapped.get(name)
 

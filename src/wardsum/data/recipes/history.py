@@ -1,77 +1,121 @@
-"""One row from each patient's history of encounters, conditions, drugs and observations."""
+"""Patients' dated records in one form, whichever system exported them."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from wardsum.data.readers.sheet import Sheet
-from wardsum.data.recipes.common import AGE, SEX, age_in_years, as_sheet, days, flag, yes_or_no
-from wardsum.data.schema.kinds import COMMON
+from wardsum.data.recipes.cohort import ADMISSION, DEATH, VISIT, ConceptSet
+from wardsum.data.recipes.dates import first_days, instants, last_days
+from wardsum.data.schema import listed
 from wardsum.errors import WardsumError
 from wardsum.text import counted, visible
 
 PATIENT_FIELDS = ["id", "sex", "race", "born", "died_on", "died"]
-EVENT_FIELDS = ["patient", "kind", "code", "text", "date", "value", "unit"]
-_CODED = ("condition", "observation")
-_CAUSE_OF_DEATH = "69453-9"  # in LOINC; it would give `died` away
+# A record has a row for each of its codes, all with one `entry`. It happened at `start`, and was
+# on file by `end`, which is `start` unless given.
+EVENT_FIELDS = [
+    "patient",
+    "entry",
+    "kind",
+    "system",
+    "code",
+    "text",
+    "start",
+    "end",
+    "value",
+    "unit",
+]
+VISIT_CLASS = "visit class"  # the system in which a visit may have the code ADMISSION
 
 
-def summarise(
-    source: Path, patients: pd.DataFrame, events: pd.DataFrame, expected: Collection[str]
-) -> Sheet:
-    """A code gets a column if it is common or `expected`: a rare one's name would reveal it."""
+_SYSTEMS = {
+    "snomed": r"^snomed|snomed\.info/sct|\.113883\.6\.96$",
+    "loinc": r"^loinc|loinc\.org|\.113883\.6\.1$",
+    "rxnorm": r"rxnorm|\.113883\.6\.88$",
+    "atc": r"whocc\.no/atc",
+    "cvx": r"sid/cvx",
+    "cpt": r"ama-assn\.org/go/cpt",
+    "icd10": r"icd-?10(-?(cm|gm|am|ca|nl))?$|\.113883\.6\.(3|90)$",
+    "icd9": r"icd-?9(-?cm)?$|\.113883\.6\.(42|103)$",
+}
+
+
+@dataclass
+class History:
+    origin: str
+    patients: pd.DataFrame  # by id
+    events: pd.DataFrame  # oldest first, with the days `day` and `known` for `start` and `end`
+    periods: pd.DataFrame  # the days from `start` to `end` in which a `patient` was observed
+    notes: list[str] = field(default_factory=list)
+    concept_ids: Mapping[str, set[int]] | None = None  # of OMOP alone: each set, with descendants
+
+    def records(self, name: str, concepts: ConceptSet | None) -> pd.DataFrame:
+        """One row for each record in a concept set; a built-in set has no `concepts`."""
+        events = self.events
+        if self.concept_ids is not None and name != DEATH:
+            chosen = events["code"].isin(map(str, self.concept_ids[name]))
+            chosen |= (events["kind"] == VISIT) & (name == VISIT)
+        elif name == ADMISSION:
+            chosen = (events["system"] == VISIT_CLASS) & (events["code"] == ADMISSION)
+        elif not concepts:
+            chosen = events["kind"] == name
+        elif concepts.codes:
+            chosen = has_code(events, concepts)
+        else:
+            raise WardsumError(
+                f"The concept set {listed([name])} has no `codes`, and {self.origin} is not OMOP.",
+                'Add them to the cohort file, such as codes = { snomed = ["74474003"] }.',
+            )
+        return events[chosen].drop_duplicates(["patient", "entry"])
+
+
+def gather(source: Path | str, patients: pd.DataFrame, events: pd.DataFrame) -> History:
+    """From text in PATIENT_FIELDS and EVENT_FIELDS. Observation spans a patient's records."""
+    origin = visible(Path(source).name)
     if patients.empty:
         raise WardsumError(f"{visible(str(source))} holds no patient.", "Give the whole export.")
     patients = patients.drop_duplicates("id").set_index("id").sort_index()
-    events = events.astype("str")
-    events = events[events["patient"].isin(patients.index)].sort_values(
-        ["date", "value"], na_position="first"
+    deaths = patients.loc[patients["died"], "died_on"].rename_axis("patient").rename("start")
+    events = pd.concat([events, deaths.reset_index().assign(kind=DEATH)], ignore_index=True)
+    events = events.reindex(columns=EVENT_FIELDS).astype("str")
+    events["entry"] = events["entry"].fillna("row " + events.index.to_series().astype("str"))
+    strangers = ~events["patient"].isin(patients.index)
+    notes = []
+    if count := events.loc[strangers, "entry"].nunique():
+        notes.append(f"Ignored {counted(count, 'record')} of no patient in the export.")
+    events = events[~strangers]
+    start, end = events["start"].fillna(events["end"]), events["end"].fillna(events["start"])
+    events = events.assign(
+        system=events["system"].map(system_name, na_action="ignore").astype("str"),
+        day=first_days(start),
+        known=pd.concat([last_days(start), last_days(end)], axis=1).max(axis=1),
+        instant=instants(start),
+    ).sort_values(["instant", "value"], na_position="first", kind="stable")
+    patients = patients.assign(
+        born=first_days(patients["born"]), died_on=first_days(patients["died_on"])
     )
-    events["column"] = events["kind"] + "_" + events["code"].str.replace(r"\W", "_", regex=True)
-    last_seen = events.groupby("patient")["date"].last().reindex(patients.index)
-
-    def count(kind: str) -> "pd.Series[int]":
-        own = events[events["kind"] == kind].groupby("patient")
-        counts = own.size() if kind == "encounter" else own["code"].nunique()
-        return counts.reindex(patients.index, fill_value=0)
-
-    columns = {
-        "age": age_in_years(days(patients["born"]), days(patients["died_on"].fillna(last_seen))),
-        "sex": patients["sex"],
-        "race": patients["race"],
-        "encounters": count("encounter"),
-        "medications": count("medication"),
-    }
-    declared, about = [AGE, SEX, flag("died")], {}
-    notes = ["Each row sums up a whole record, with age at death or at the last entry."]
-    coded = events[events["kind"].isin(_CODED) & (events["code"] != _CAUSE_OF_DEATH)]
-    holders = coded.groupby("column")["patient"].nunique()
-    wanted = set(re.findall(r"\b(?:condition|observation)_\w+", " ".join(expected)))
-    chosen = wanted.union(holders.index[holders >= COMMON])
-    histories = dict(iter(coded[coded["column"].isin(chosen)].groupby("column")))
-    for name in sorted(chosen):
-        history = histories.get(name, coded[:0])
-        text, unit = _usual(history["text"])[:200], _usual(history["unit"])
-        if name.startswith("condition"):
-            declared.append(flag(name, text))
-            columns[name] = yes_or_no(patients.index.isin(history["patient"]))
-            continue
-        comparable = history["unit"].fillna("") == unit
-        if other := int((~comparable).sum()):
-            notes.append(f"Ignored {counted(other, 'value')} of {name} not in '{visible(unit)}'.")
-        columns[name] = history[comparable].groupby("patient")["value"].last()
-        about[name] = text, unit[:40]
-    if rare := len(set(holders.index) - chosen):
-        notes.append(f"Left out {counted(rare, 'code')} that fewer than {COMMON} patients have.")
-    columns["died"] = yes_or_no(patients["died"])
-    sheet = as_sheet(source, pd.DataFrame(columns, index=patients.index), declared)
-    for name, (text, unit) in about.items():
-        sheet.columns[name].description, sheet.columns[name].unit = text, unit
-    sheet.notes += notes
-    return sheet
+    spans = events.groupby("patient").agg(start=("day", "min"), end=("known", "max"))
+    return History(origin, patients, events, spans.reset_index(), notes)
 
 
-def _usual(texts: "pd.Series[str]") -> str:
-    return str(next(iter(texts.mode()), ""))
+def system_name(system: str) -> str:
+    """The short name of a well-known code system, however an export spells it."""
+    names = (name for name, pattern in _SYSTEMS.items() if re.search(pattern, system, re.I))
+    return next(names, system)
+
+
+def has_code(events: pd.DataFrame, concepts: ConceptSet) -> "pd.Series[Any]":
+    chosen = pd.Series(False, index=events.index)
+    for spelled, codes in concepts.codes.items():
+        system = system_name(spelled)
+        own = events.loc[events["system"] == system, "code"]
+        if system.startswith("icd"):  # exports write these with or without their full stop
+            own = own.str.replace(".", "").str.upper()
+            codes = tuple(code.replace(".", "").upper() for code in codes)
+        stems = tuple(code[:-1] for code in codes if code.endswith("*"))
+        chosen[own.index[own.isin(codes) | own.str.startswith(stems)]] = True
+    return chosen

@@ -1,38 +1,46 @@
 """Synthea's CSV export."""
 
-from collections.abc import Collection
 from pathlib import Path
 
 import pandas as pd
 
-from wardsum.data.readers.sheet import Sheet
-from wardsum.data.recipes.common import read_table
-from wardsum.data.recipes.history import EVENT_FIELDS, summarise
+from wardsum.data.recipes.cohort import ADMISSION, VISIT
+from wardsum.data.recipes.history import VISIT_CLASS, History, gather
+from wardsum.data.recipes.tables import read_table
 
-_EVENTS = {
-    "encounter": ["start"],
-    "medication": ["start", "code"],
-    "condition": ["start", "code", "description"],
-    "observation": ["date", "code", "description", "value", "units"],
+# Each table's kind of record, the system of its codes unless it names one, and its columns.
+_TABLES = {
+    "encounters": (VISIT, "snomed", ["start"]),
+    "medications": ("medication", "rxnorm", ["start", "code"]),
+    "conditions": ("condition", "snomed", ["start", "code", "description"]),
+    "observations": ("observation", "loinc", ["date", "code", "description", "value", "units"]),
+    "procedures": ("procedure", "snomed", ["code"]),
+    "immunizations": ("immunization", "cvx", ["date", "code"]),
 }
+_OPTIONAL = ("date", "start", "code", "system", "encounterclass")
 _RENAMED = {
     "gender": "sex",
     "birthdate": "born",
     "deathdate": "died_on",
-    "start": "date",
     "description": "text",
     "units": "unit",
 }
 
 
-def read_synthea(folder: Path, expected: Collection[str]) -> Sheet:
+def read_synthea(folder: Path) -> History:
     patients = read_table(folder, "patients", ["id", "gender", "race", "birthdate", "deathdate"])
     patients = patients.rename(columns=_RENAMED).assign(died=patients["deathdate"].notna())
-    events = [
-        read_table(folder, f"{kind}s", ["patient", *columns], needed=kind == "encounter")
-        .rename(columns=_RENAMED)
-        .assign(kind=kind)
-        for kind, columns in _EVENTS.items()
-    ]
-    history = pd.concat(events, ignore_index=True).reindex(columns=EVENT_FIELDS)
-    return summarise(folder, patients, history, expected)
+    events = pd.concat([_events(folder, name) for name in _TABLES], ignore_index=True)
+    events["entry"] = events.index
+    stays = events[events["encounterclass"] == "inpatient"]
+    stays = stays.assign(system=VISIT_CLASS, code=ADMISSION)
+    return gather(folder, patients, pd.concat([events, stays]))
+
+
+def _events(folder: Path, name: str) -> pd.DataFrame:
+    kind, system, columns = _TABLES[name]
+    optional = [column for column in _OPTIONAL if column not in columns]
+    table = read_table(folder, name, ["patient", *columns], optional=optional, needed=kind == VISIT)
+    return table.rename(columns=_RENAMED).assign(
+        kind=kind, system=table["system"].fillna(system), start=table["start"].fillna(table["date"])
+    )

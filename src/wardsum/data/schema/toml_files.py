@@ -10,7 +10,7 @@ VERSION = 1
 _MAX_FILE_BYTES = 8 << 20
 
 
-def read_toml(path: Path, what: str) -> dict[str, Any]:
+def read_toml(path: Path, what: str, page: str = "data") -> dict[str, Any]:
     try:
         if path.stat().st_size > _MAX_FILE_BYTES:
             raise ValueError(f"it is larger than {_MAX_FILE_BYTES >> 20} MB")
@@ -18,7 +18,7 @@ def read_toml(path: Path, what: str) -> dict[str, Any]:
     except (OSError, ValueError, RecursionError) as error:
         raise WardsumError(
             f"Cannot read the {what} {path}: {error}.",
-            "Give a TOML file saved as UTF-8; docs/data.md shows the format.",
+            f"Give a TOML file saved as UTF-8; docs/{page}.md shows the format.",
         ) from None
     if (version := fields.pop("version", None)) != VERSION:
         raise WardsumError(
