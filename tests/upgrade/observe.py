@@ -44,7 +44,8 @@ def own_figures(site, study):
 
 
 def history(result):
-    return [step.model_dump(include=_STEP) for step in result.history]
+    steps = (step.model_dump() for step in result.history)
+    return [{name: (step | step.get("figures", {})).get(name) for name in _STEP} for step in steps]
 
 
 def report_rows(researcher, study, folder):

@@ -9,6 +9,8 @@ from tests.upgrade.test_stored import assert_kept
 
 pytestmark = pytest.mark.slow
 
+WORDS = "submitted with Wardsum 0.1"
+
 
 @pytest.fixture(scope="module", autouse=True)
 def serving(old, site_sandbox):
@@ -37,6 +39,35 @@ def test_sites_receive_a_model_that_was_finished_while_they_were_down(old):
     assert_kept(old.said["predictions"]["unheard"], now, 1e-5)
 
 
+@pytest.mark.parametrize(
+    ("name", "state", "charged"),
+    [
+        ("unreceived", "denied", False),
+        ("pending", "ended", False),
+        ("approved", "ended", False),
+        ("midway", "ended", True),
+        ("midway-regression", "ended", True),
+    ],
+)
+def test_an_open_study_ends_and_is_charged_only_if_it_released(old, name, state, charged):
+    study = old.ids[name]
+
+    def sites_say():
+        return old.researcher.status(study).sites.values()
+
+    eventually(lambda: {each.state for each in sites_say()} == {state}, 60)
+    assert all(WORDS in each.words for each in sites_say())
+    for site in old.sites:
+        decision = observe.decisions(site)[study]
+        assert decision["state"] == state
+        assert WORDS in decision["reason"]
+        charge = old.said["charges"][site.home.name]["clinic"].get(study)
+        assert observe.charges(site)["clinic"].get(study) == (charge if charged else None)
+        assert site.audit.verify()
+    assert old.researcher.status(study).state == "stopped"
+    assert len(old.researcher.result(study).history) == old.said["overviews"][name]["releases"]
+
+
 @pytest.mark.parametrize("name", ["released-script", "unreleased-script", "pending-script"])
 def test_scripts_go_on(old, name, tmp_path):
     script = old.ids[name]
@@ -59,7 +90,7 @@ def test_a_study_is_resubmitted_and_runs_on_the_old_datasets(old):
         rounds=2,
         encryption=ws.Masks(),
     )
-    again = old.researcher.resubmit(old.ids["denied"], study)
+    again = old.researcher.resubmit(old.ids["midway"], study)
     for site in old.sites:
         eventually(lambda: again in observe.decisions(site), 60)  # noqa: B023
         assert '+ "name": "again",' in site.review(again).diff

@@ -1,8 +1,10 @@
 """What 0.1.0 stored says what it said then. Later versions may add to it."""
 
 import json
+import shutil
 
 import pytest
+from safetensors.numpy import load_file, save_file
 
 import wardsum as ws
 from tests.upgrade import observe
@@ -79,6 +81,28 @@ def test_the_owner_can_still_read_every_request(old):
         review = old.site.review(old.ids[name])
         assert review.code == code
         assert f"{name} ({old.ids[name]})" in review.text()
+
+
+def test_an_open_study_can_be_neither_approved_nor_run(old):
+    with pytest.raises(ws.WardsumError, match=r"submitted with Wardsum 0\.1"):
+        old.site.approve(old.ids["pending"])
+    with pytest.raises(ws.WardsumError, match=r"(?s)submitted with Wardsum 0\.1.*resubmit"):
+        old.researcher.run(old.ids["midway"])
+
+
+def test_a_finished_study_is_not_credited_with_later_safeguards(old):
+    text = old.site.review(old.ids["regression"]).text()
+    assert "the researcher read every total" in text
+    assert not any(words in text for words in ("only the sites can open", "checks every total"))
+
+
+def test_a_saved_model_that_lacks_its_scaling_is_refused(old, tmp_path):
+    shutil.copytree(old.folder / "models" / "logistic", tmp_path, dirs_exist_ok=True)
+    encoding = load_file(tmp_path / "encoding.safetensors")
+    del encoding["centre"]
+    save_file(encoding, tmp_path / "encoding.safetensors")
+    with pytest.raises(ws.WardsumError, match="centre"):
+        ws.TrainedModel.load(tmp_path)
 
 
 def test_the_audit_log_is_whole_and_exports_the_same(old, tmp_path):

@@ -27,6 +27,7 @@ from wardsum.study.definition import Study
 from wardsum.study.messages import OPEN, Catalog, Closing, Offer, Outputs
 from wardsum.study.request import Request
 from wardsum.study.terms import Script
+from wardsum.study.upgrade.first import OUTDATED, RESUBMIT
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -223,6 +224,8 @@ class Researcher:
         self._close(stored, "cancelled")
 
     def _train(self, stored: Stored, checkpoint: Checkpoint, shown: Watcher) -> Checkpoint:
+        if stored.request.is_outdated:
+            raise WardsumError(f"{stored.id} cannot go on: {OUTDATED}.", RESUBMIT)
         link = self._link(stored, shown.waiting)
         link.keep_trying(self._post_request, stored)
         loop = RoundLoop(checkpoint, stored.keys(), link, stored.keep)

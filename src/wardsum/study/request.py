@@ -20,6 +20,8 @@ from wardsum.study.manifest import Manifest
 from wardsum.study.policy import Policy
 from wardsum.study.stages import Position, Stage, schedule, stages_of
 from wardsum.study.terms import Party, Script
+from wardsum.study.upgrade.first import OUTDATED, FirstManifest, is_first_format
+from wardsum.study.upgrade.manifest import converted_manifest
 
 MAX_REQUEST_BYTES = 16 << 20
 REQUEST = "study request"
@@ -31,6 +33,7 @@ class Request(ABC):
 
     # A study has rounds, and a result that the researcher works out. A script has files.
     is_study: ClassVar[bool]
+    is_outdated: ClassVar[bool] = False
 
     signed: Signed
     terms: Manifest | Script
@@ -38,6 +41,9 @@ class Request(ABC):
     @staticmethod
     def read(signed: Signed) -> "Request":
         with explained("The request", "Both sides need the same version of Wardsum."):
+            if is_first_format(signed.body):
+                first = FirstManifest.model_validate_json(signed.body)
+                return OutdatedRequest(signed, converted_manifest(first), first)
             terms = _any_terms().validate_json(signed.body)
         return _KINDS[terms.kind](signed, terms)
 
@@ -267,6 +273,41 @@ class StudyRequest(Request):
 
     def warnings(self, site: str) -> list[str]:
         return list(statement.warnings(self.terms, site))
+
+
+@dataclass(frozen=True)
+class OutdatedRequest(StudyRequest):
+    """A study of Wardsum 0.1. It is described as it was approved, and no site serves it."""
+
+    is_outdated = True
+
+    first: FirstManifest
+
+    @property
+    def main_stage(self) -> Stage:
+        return next(stage for stage in self.stages if stage.method.name == self.first.main_kind)
+
+    @property
+    def planned_releases(self) -> int:
+        return self.first.planned_releases
+
+    def epsilon(self, site: str) -> float | None:
+        return self.first.epsilon(site)
+
+    def policy_problems(self, policy: Policy, site: str) -> list[str]:
+        return [OUTDATED]
+
+    def what_leaves(self) -> list[str]:
+        return self.first.what_leaves()
+
+    def protection(self) -> list[str]:
+        return [
+            *statement.secrecy(self.terms),
+            "Under Wardsum 0.1 the researcher read every total, and chose each round's input.",
+        ]
+
+    def warnings(self, site: str) -> list[str]:
+        return []
 
 
 _KINDS: dict[str, type[Request]] = {"study": StudyRequest, "one-off": ScriptRequest}

@@ -42,18 +42,24 @@ def _releases(stages: Sequence[Stage]) -> str:
 
 
 def protection(manifest: Manifest) -> list[str]:
+    lines = secrecy(manifest)
+    if not manifest.carriage.hides_sites:
+        return lines
+    if not manifest.fixed_cohort:
+        return [*lines, "Sites may come and go, so none can check what the researcher sends it."]
+    return [*lines, "Each site checks every total, and works out the next round for itself."]
+
+
+def secrecy(manifest: Manifest) -> list[str]:
     researcher = manifest.researcher.email
     if not manifest.carriage.hides_sites:
         return [f"{researcher} can read each site's own noised numbers.", *_noise(manifest)]
     sites = f"{'all' if manifest.fixed_cohort else 'at least'} {manifest.attendance.min_sites}"
-    lines = [
+    return [
         f"{researcher} can read only the total over {sites} sites, and the aggregator nothing.",
         f"Each site's numbers are {', then '.join(manifest.carriage.steps())}.",
         *_noise(manifest),
     ]
-    if not manifest.fixed_cohort:
-        return [*lines, "Sites may come and go, so none can check what the researcher sends it."]
-    return [*lines, "Each site checks every total, and works out the next round for itself."]
 
 
 def _noise(manifest: Manifest) -> list[str]:

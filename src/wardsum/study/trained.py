@@ -15,6 +15,9 @@ from wardsum.learning.tensors import Tensors, TensorSpec, pack, prefixed, under,
 from wardsum.record import explained
 from wardsum.study.code.job import Job
 from wardsum.study.manifest import Manifest
+from wardsum.study.upgrade.first import FirstManifest, is_first_format
+from wardsum.study.upgrade.manifest import converted_manifest
+from wardsum.study.upgrade.state import converted_state
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -71,6 +74,10 @@ class TrainedModel:
         except OSError as error:
             raise WardsumError(f"Cannot read {error.filename}: {error.strerror}.", remedy) from None
         with explained(f"The model in {folder}", remedy):
+            if is_first_format(manifest):
+                parsed = converted_manifest(FirstManifest.model_validate_json(manifest))
+                tensors = unpack(encoding) | prefixed(MODEL, unpack(weights))
+                return cls(parsed, converted_state(parsed, tensors))
             parsed = Manifest.model_validate_json(manifest)
         chain = parsed.chain
         state = prefixed(MODEL, unpack(weights, chain.setup.tensors))

@@ -1,5 +1,6 @@
 """The site's agent. It only dials out, and all its state is on the board or in the database."""
 
+import math
 import sqlite3
 import threading
 import time
@@ -108,6 +109,9 @@ class Agent:
         listing = self._listing
         if listing:
             self._handle(listing)
+            # Only now, since the board may say that such a study finished before the upgrade.
+            if self._is_due("outdated", math.inf):
+                self._inbox.end_outdated()
         self._start_and_end_threads()
         if listing:
             self._pass_on_calls(self._listing or listing)

@@ -20,6 +20,7 @@ from wardsum.sandbox import Sandbox
 from wardsum.study.messages import Relay
 from wardsum.study.request import StudyRequest
 from wardsum.study.trained import TrainedModel
+from wardsum.study.upgrade.state import converted_state
 
 
 def open_gate(site: Datasite, study: str, sandbox: Sandbox) -> Gate:
@@ -52,6 +53,8 @@ def final_model(site: Datasite, request: StudyRequest, closing: bytes) -> Traine
     """In a fixed cohort, the one that follows from the sums. Raises `Refused`."""
     manifest, (header, tensors) = request.manifest, unframe(closing)
     try:
+        if request.is_outdated:
+            return TrainedModel(manifest, converted_state(manifest, unpack(closing)))
         if not manifest.fixed_cohort:
             return TrainedModel(manifest, unpack(tensors, manifest.chain.specs))
         with explained("The final model", "Both sides need the same version of Wardsum."):

@@ -19,6 +19,7 @@ from wardsum.protocol.identity import Card, Signed
 from wardsum.study.acceptance import accept
 from wardsum.study.messages import OPEN, RequestState, Status, Unanswered
 from wardsum.study.request import REQUEST, Request
+from wardsum.study.upgrade.first import OUTDATED
 
 MAX_OPEN_REQUESTS = 1000
 # Nothing runs past its date, but it is closed only if the clock keeps saying so for this long.
@@ -171,6 +172,11 @@ class Inbox:
         for entry in self.entries(*OPEN):
             if dataset in (None, entry.dataset):
                 self.close(entry.id, "ended", actor, reason)
+
+    def end_outdated(self) -> None:
+        for entry in self.entries(*OPEN):
+            if self.request(entry.id).is_outdated:
+                self.close(entry.id, "ended", "site", OUTDATED)
 
     def permit(self, study: str) -> None:
         """Raise unless the study may run at this moment."""

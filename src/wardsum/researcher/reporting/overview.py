@@ -59,7 +59,8 @@ def _state(request: Request, sites: dict[str, SiteStanding], begun: bool) -> str
     states = [site.state for site in sites.values()]
     if datetime.now(UTC) > request.terms.expires:
         return "expired"
-    if sum(state in (*OPEN, "not received", "done") for state in states) < needed:
+    willing = sum(state in (*OPEN, "not received", "done") for state in states)
+    if willing < needed or request.is_outdated:
         return "stopped"
     if begun:
         return "running"

@@ -104,7 +104,9 @@ class Result:
             "encryption": manifest.carriage.kind,
             "rounds": len(rounds) // manifest.split.fits,
             "parameters": self.request.parameters,
-            "upload_bytes_per_site": self.request.upload_bytes,
+            "upload_bytes_per_site": rounds[0].upload_bytes
+            if rounds
+            else self.request.upload_bytes,
             "seconds_per_round": statistics.fmean([step.seconds for step in rounds] or [0]),
             "cohort": list(manifest.members),
             "site_figures": {site: own.headline() for site, own in self.site_metrics.items()},

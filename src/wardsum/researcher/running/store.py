@@ -14,8 +14,9 @@ from wardsum.record import Record, explained
 from wardsum.researcher.planning.keys import Keys
 from wardsum.researcher.running.checkpoint import Checkpoint
 from wardsum.researcher.running.progress import Progress
+from wardsum.researcher.running.upgrade import OutdatedCheckpoint, converted_progress
 from wardsum.study.messages import Status
-from wardsum.study.request import Request
+from wardsum.study.request import OutdatedRequest, Request
 
 
 class Standing(Record):
@@ -70,12 +71,15 @@ class Stored:
 
     def progress(self) -> Progress:
         with self._reading(), (self.folder / "checkpoint").open("rb") as file:
-            return Progress.model_validate_json(file.readline())
+            read = converted_progress if self.request.is_outdated else Progress.model_validate_json
+            return read(file.readline())
 
     def checkpoint(self) -> Checkpoint:
         request = self.request.study
         header, tensors = unframe(self._read("checkpoint"))
         with self._reading():
+            if isinstance(request, OutdatedRequest):
+                return OutdatedCheckpoint.read(request, header, unpack(tensors))
             return Checkpoint(request, Progress.model_validate_json(header), unpack(tensors))
 
     def keep(self, checkpoint: Checkpoint) -> None:
