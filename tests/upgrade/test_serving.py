@@ -1,11 +1,18 @@
 """The parties of 0.1.0 start again, with requests in every state."""
 
+from contextlib import ExitStack
+from itertools import product
+
 import pytest
 
 import wardsum as ws
 from tests.aggregator.hub import eventually
+from tests.console.visitor import Visitor
 from tests.upgrade import observe
 from tests.upgrade.test_stored import assert_kept
+from wardsum.datasite.console import console
+from wardsum.researcher.dashboard import dashboard
+from wardsum.web.server import Listening, served
 
 pytestmark = pytest.mark.slow
 
@@ -98,3 +105,19 @@ def test_a_study_is_resubmitted_and_runs_on_the_old_datasets(old):
     # The same patients are held out as before.
     before = old.researcher.result(old.ids["fedadam"]).metrics
     assert old.researcher.run(again).metrics.rows == before.rows
+
+
+@pytest.mark.parametrize("role", ["site", "researcher"])
+def test_an_old_login_opens_every_old_request_in_a_browser(old, role):
+    with ExitStack() as stack:
+        if role == "site":
+            pages, party, paths = console(old.site), old.site.party, ["/requests/", "/studies/"]
+        else:
+            pages = stack.enter_context(dashboard(old.researcher))
+            party, paths = old.researcher.party, ["/studies/"]
+        address = stack.enter_context(served(pages, party, Listening("127.0.0.1:0")))
+        visitor = stack.enter_context(Visitor(address, follow_redirects=True))
+        visitor.log_in("Privacy Officer", observe.PASSWORD)
+        for (name, request), path in product(old.ids.items(), paths):
+            page = visitor.get(path + request)
+            assert (page.status_code, name in page.text) == (200, True), (name, path)

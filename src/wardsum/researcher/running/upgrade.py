@@ -22,7 +22,7 @@ class _FirstStep(Step):
 
     def converted(self) -> Step:
         figures = self.model_dump(include=_FIGURES) if self.kind == "evaluate" else {}
-        return Step(**self.model_dump(exclude=_FIGURES) | {"figures": figures})
+        return Step.model_validate(self.model_dump(exclude=_FIGURES) | {"figures": figures})
 
 
 class _FirstProgress(Record):

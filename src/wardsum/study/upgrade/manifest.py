@@ -63,7 +63,7 @@ def _methods(first: FirstManifest, stage: FirstStage) -> Iterator[Fields]:
             if first.scale:
                 yield common | {"kind": "scaling", "variances": stage.full}
             if first.class_weights == "balanced":
-                name = "class-balance" if first.scale else stage.kind
+                name: str = "class-balance" if first.scale else stage.kind
                 yield common | {"kind": "class-balance", "name": name}
         case "pretrain":
             name = f"pretrain-{stage.layer + 1}" if stage.layer else stage.kind
