@@ -36,6 +36,7 @@ class Release(ExitStack):
         aggregator = self.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
         self.callback(aggregator.terminate)
         assert aggregator.stdout.readline()
+        self.researcher.studies()  # This posts what the researcher has yet to tell the sites.
         for site in self.sites:
             self.enter_context(_serving(site, sandbox))
 

@@ -16,6 +16,7 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -87,6 +88,8 @@ def study(name, **changes):
 def finished_studies(sites):
     scans = {"dataset": "scans", "label": "label"}
     vae = partial(ws.models.VAEForest, maps=1, width=2, trees=3, depth=3)
+    epsilons = {site.email: 1.0 + number for number, site in enumerate(sites)}
+    laplace = ws.UpdateNoise(epsilon=epsilons, mechanism="laplace", shards=2, shard_seconds=1)
     return [
         study("logistic", class_weights="balanced", where="age >= 25", encryption=ws.Paillier()),
         study("own-code", model=network, train=train, label="marker > 0.3", scale=False),
@@ -101,6 +104,12 @@ def finished_studies(sites):
         study("kept-out", kept_out=sites[2].email),
         study("dp-sgd", privacy=ws.DPSGD(epsilon=2), impute="median", class_weights=[1, 2]),
         study("update-noise", privacy=ws.UpdateNoise(epsilon=3, shards=2, shard_seconds=1)),
+        study(
+            "noised-folds", privacy=ws.DPSGD(epsilon=2, local_steps=2, sampling_rate=0.5), folds=2
+        ),
+        study("changing", privacy=ws.DPSGD(epsilon=1), min_sites=2, label="ward", encryption=None),
+        study("laplace", privacy=laplace, model=network, train=train, site_figures=True, rounds=1),
+        study("balanced", class_weights="balanced", scale=False),
         study("cnn", model=partial(ws.models.CNN, width=4), **scans),
         study("vae-forest", model=vae, rounds=None, pretraining_rounds=1, **scans),
         study("forest", model=TableForest, rounds=None),
@@ -108,6 +117,7 @@ def finished_studies(sites):
         study("noised-table", analysis=ws.TableOne(), privacy=ws.UpdateNoise(epsilon=2)),
         study("regression", analysis=ws.LogisticRegression()),
         study("survival", analysis=ws.Survival(time="days", by="ward")),
+        study("curves", analysis=ws.Survival(time="days"), features=["days"]),
     ]
 
 
@@ -209,7 +219,9 @@ def make_requests(group, folder, scratch):
     sites[0].release(ids["released-script"])
     group.wait_for(lambda: researcher.outputs(ids["released-script"], scratch))
 
-    # The sites stop before they hear that one study has finished, and that another is asked for.
+    # The sites stop before they hear that two studies have finished, and that one is asked for.
+    # Of the first, the researcher has not yet told the aggregator either.
+    unannounced = submit(study("unannounced"))
     unheard = submit(study("unheard"))
     for _ in range(3):
         researcher.studies()
@@ -217,6 +229,8 @@ def make_requests(group, folder, scratch):
     def stop_sites():
         group.stop([group.processes.pop(sites[0].home)])
 
+    with patch.object(type(researcher), "_tidy"):
+        researcher.run(unannounced, save=folder / "models" / "unannounced")
     researcher.run(unheard, save=folder / "models" / "unheard", watcher=After(stop_sites))
     ids["unreceived"] = researcher.submit(study("unreceived"))
     return ids
@@ -267,7 +281,8 @@ def fill(folder, scratch):
 
         back_up(group.sites[0], folder / "site.backup")
         group.sites[0].audit.export(folder / "audit.jsonl")
-        said = what_is_said(group, ids, folder, scratch)
+        with patch.object(type(group.researcher), "_tidy"):
+            said = what_is_said(group, ids, folder, scratch)
         (folder / "said.json").write_text(json.dumps(said, indent=1))
     settings = group.aggregator.settings
     limits = settings.limits.model_copy(update={"slot_days": DAYS, "sum_days": DAYS})

@@ -38,12 +38,13 @@ def test_closed_requests_are_listed_as_they_were(old):
     assert "Please add noise" in now["denied"]["sites"][old.site.email]["words"]
 
 
-def test_sites_receive_a_model_that_was_finished_while_they_were_down(old):
-    study = old.ids["unheard"]
+@pytest.mark.parametrize("name", ["unheard", "unannounced"])
+def test_sites_receive_a_model_that_was_finished_while_they_were_down(old, name):
+    study = old.ids[name]
     eventually(lambda: not states(old, study) & {"accepted"}, 60)
     assert states(old, study) == {"done"}
     now = observe.predictions(old.site.model(study), old.folder / "new.csv")
-    assert_kept(old.said["predictions"]["unheard"], now, 1e-5)
+    assert_kept(old.said["predictions"][name], now, 1e-5)
 
 
 @pytest.mark.parametrize(

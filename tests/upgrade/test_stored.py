@@ -10,11 +10,12 @@ import wardsum as ws
 from tests.upgrade import observe
 from wardsum.web.logins import Logins
 
-ANALYSES = ["table-one", "noised-table", "regression", "survival"]
+ANALYSES = ["table-one", "noised-table", "regression", "survival", "curves"]
+NOISED = ["dp-sgd", "update-noise", "noised-folds", "changing", "laplace"]
 MODELS = [
     *("logistic", "own-code", "three-classes", "rdbn", "median", "imputed", "fedadam", "folds"),
     *("no-holdout", "site-figures", "kept-out", "dp-sgd", "update-noise", "cnn", "vae-forest"),
-    "forest",
+    *("forest", "noised-folds", "changing", "laplace", "balanced"),
 ]
 
 
@@ -34,7 +35,7 @@ def assert_kept(then, now, tolerance=1e-9, path=""):
 
 
 def test_every_finished_study_is_covered(old):
-    assert {*old.said["summaries"]} == {*MODELS, *ANALYSES, "unheard"}
+    assert {*old.said["summaries"]} == {*MODELS, *ANALYSES, "unheard", "unannounced"}
 
 
 @pytest.mark.parametrize("name", [*MODELS, "simulated"])
@@ -62,7 +63,7 @@ def test_a_finished_study_keeps_its_figures(old, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["three-classes", "folds", "site-figures", "dp-sgd", *ANALYSES])
+@pytest.mark.parametrize("name", ["three-classes", "folds", "site-figures", *NOISED, *ANALYSES])
 def test_a_report_keeps_its_tables(old, name, tmp_path):
     rows = observe.report_rows(old.researcher, old.ids[name], tmp_path)
     assert old.said["reports"][name]
