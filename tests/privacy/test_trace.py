@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as f
 
-from tests.privacy.zoo import MODELS, Custom, around, autograd_sum, built, rows
+from tests.privacy.zoo import MODELS, Custom, around, autograd_sum, built, recurrent, rows
 from wardsum.errors import WardsumError
 from wardsum.privacy.gradients import PatientGradients
 from wardsum.privacy.graph.run import predict
@@ -64,6 +64,44 @@ FUNCTIONS = {
 def test_common_functions_are_translated(name):
     torch.manual_seed(0)
     assert_matches_torch(around(FUNCTIONS[name]), (6,))
+
+
+RECURRENT = {
+    "deep lstm": lambda: recurrent(nn.LSTM(2, 4, 2, bidirectional=True), 56),
+    "projected lstm": lambda: recurrent(nn.LSTM(2, 4, bias=False, proj_size=3), 16),
+    "gru": lambda: recurrent(nn.GRU(2, 4, 2, batch_first=True, bidirectional=True), 40),
+    "gru without bias": lambda: recurrent(nn.GRU(2, 4, bias=False), 16),
+    "tanh": lambda: recurrent(nn.RNN(2, 4), 16),
+    "relu": lambda: recurrent(nn.RNN(2, 4, nonlinearity="relu"), 16),
+    "learned start, each step a sequence": lambda: Custom(
+        lambda m, x: m.a(x.view(3, 2, 1), m.start)[0][:, -1].mean(0, keepdim=True),
+        a=nn.GRU(1, 3, batch_first=True),
+        start=nn.Parameter(torch.randn(1, 3, 3)),
+    ),
+    "cells": lambda: Custom(
+        lambda m, x: m.c(x[:, 2], m.b(x[:, 1], m.a(x[:, 0])[0])),
+        a=nn.LSTMCell(2, 3),
+        b=nn.GRUCell(2, 3),
+        c=nn.RNNCell(2, 3),
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize("name", RECURRENT)
+def test_recurrent_layers_give_autograds_gradients(name):
+    torch.manual_seed(0)
+    assert_matches_torch(RECURRENT[name](), (3, 2))
+
+
+def test_dropout_between_recurrent_layers_is_traced():
+    graph = trace(recurrent(nn.GRU(2, 4, 3, dropout=0.5), 24), (3, 2), 3)
+    assert [getattr(node, "operation", "") for node in graph.training].count("dropout") == 2
+
+
+def test_too_long_a_sequence_is_refused_with_a_remedy():
+    with pytest.raises(WardsumError, match="shorten the sequence"):
+        trace(recurrent(nn.LSTM(1, 1), 302), (300, 1), 3)
 
 
 def hot(y):

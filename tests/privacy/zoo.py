@@ -68,7 +68,19 @@ def signal():
     )
 
 
+def recurrent(layer, width):
+    """Reads every step's output and every final state."""
+
+    def forward(m, x):
+        steps, last = m.layer(x if m.layer.batch_first else x.transpose(0, 1))
+        states = last if isinstance(last, tuple) else [last]
+        return m.out(torch.cat([part.reshape(1, -1) for part in (steps, *states)], 1))
+
+    return Custom(forward, layer=layer, out=nn.Linear(width, 3))
+
+
 MODELS = {
+    "lstm": (lambda: recurrent(nn.LSTM(2, 4, batch_first=True), 20), (3, 2)),
     "logistic": (lambda: nn.Linear(6, 3), (6,)),
     "mlp": (lambda: MLP(6, 3, dropout=0), (6,)),
     "rdbn": (lambda: RDBN(34, 3, dropout=0), (34,)),

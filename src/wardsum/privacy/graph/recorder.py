@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from wardsum.privacy.graph.builder import Builder, memory
 from wardsum.privacy.graph.layers import LAYERS
+from wardsum.privacy.graph.recurrent import RECURRENT
 from wardsum.privacy.graph.rewrites import REWRITES
 from wardsum.privacy.graph.translations import TRANSLATIONS
 
@@ -27,6 +28,7 @@ _BRANCH = (
 _BATCH_NORM = "BatchNorm mixes rows. Use GroupNorm, or LayerNorm on flat features."
 
 _TRANSLATIONS = TRANSLATIONS | LAYERS
+_REWRITES = REWRITES | RECURRENT
 _SHAPE_ONLY = {f"{fill}_like" for fill in ("empty", "full", "ones", "zeros")} | {
     f"new_{fill}" for fill in ("empty", "full", "ones", "zeros")
 }
@@ -114,7 +116,7 @@ class Recorder(TorchDispatchMode):
                 self.builder.bind(out, self.builder.reshape(value, out.shape))
                 return out
         with self:
-            out = REWRITES.get(name, func.decompose)(*args, **kwargs)
+            out = _REWRITES.get(name, func.decompose)(*args, **kwargs)
             if out is NotImplemented and func in decomposition_table and len(self._callers) < 12:
                 out = decomposition_table[func](*args, **kwargs)
         if out is not NotImplemented:

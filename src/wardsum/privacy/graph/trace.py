@@ -10,7 +10,7 @@ from wardsum.errors import refuse_all
 from wardsum.privacy.graph.builder import Builder, memory
 from wardsum.privacy.graph.operations import Shape
 from wardsum.privacy.graph.recorder import MUTATION, Recorder, ValueWatcher
-from wardsum.privacy.graph.spec import Graph, Node, Source, Weight, problems
+from wardsum.privacy.graph.spec import MAX_NODES, Graph, Node, Source, Weight, problems
 from wardsum.record import explained
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -84,7 +84,13 @@ def _form(
                 if not isinstance(output, Tensor) or output.numel() != 1:
                     found.append("The loss must return a tensor that holds one number.")
                     return ()
-        return builder.form(builder.reshape(output, () if loss else (1, classes)))
+        form = builder.form(builder.reshape(output, () if loss else (1, classes)))
+        if len(form) > MAX_NODES:
+            found.append(
+                f"It takes over {MAX_NODES:,} operations for one row. Use fewer layers or, "
+                "before a recurrent layer, shorten the sequence with a strided convolution."
+            )
+        return form
     except Exception as error:
         # After one problem the run is on made-up results, and its failure may mean nothing.
         if not recorder.problems:
