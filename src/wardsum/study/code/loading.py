@@ -1,23 +1,16 @@
 """Turning a study's source into a model. Sites do this only inside the sandbox."""
 
-import linecache
-import sys
 from types import ModuleType
 
 import torch
 
-from wardsum.learning.tensors import Tensors
+from wardsum.study.code.importing import Program
 from wardsum.study.code.source import Code
-
-_FILE = "<study>"
+from wardsum.study.tensors import Tensors
 
 
 def load_module(code: Code) -> ModuleType:
-    # Tracebacks can then quote the lines.
-    linecache.cache[_FILE] = (len(code.source), None, code.source.splitlines(True), _FILE)
-    module = sys.modules["submitted_study"] = ModuleType("submitted_study")
-    exec(compile(code.source, _FILE, "exec"), vars(module))
-    return module
+    return Program(code).main
 
 
 def build_model(
