@@ -200,6 +200,19 @@ LIVE = {
             return f
         f = make(2)
     ''',
+    "dict with attributes": """
+        class Config(dict):
+            __getattr__ = dict.__getitem__
+        CONFIG = Config(act=torch.Tensor.relu, rate=1)
+        CONFIG["rate"] = 2
+        def f(): return CONFIG.rate, CONFIG.act
+    """,
+    "class without methods": """
+        class Net(ws.models.MLP):
+            learning_rate = 0.1
+        Net.epochs = 3
+        def f(): return Net.learning_rate, Net.epochs
+    """,
     "callable object": """
         class Trainer:
             def __init__(self, rate): self.rate = rate

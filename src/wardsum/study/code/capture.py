@@ -103,6 +103,8 @@ def _set_afterwards(gatherer: Gatherer, draft: Draft, path: str, value: object) 
 
 def _changes_to_libraries(gatherer: Gatherer) -> Iterator[str]:
     """A site has its own copy of an installed class, without what was set on this one."""
+    if torch.get_default_dtype() != torch.float32:
+        yield "torch's default dtype was set here, and sites keep float32. Give layers a dtype."
     reached = [
         *gatherer.installed,
         *(v for d in gatherer.drafts.values() for v in d.bound.values()),

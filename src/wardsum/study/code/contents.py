@@ -2,7 +2,7 @@
 
 import ast
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from enum import Enum
 from functools import cached_property
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
@@ -19,11 +19,11 @@ _SCALARS = (type(None), bool, int, float, complex, str, bytes)
 _DEEPEST = 40
 
 
-def fingerprint(value: Any, within: tuple[int, ...] = ()) -> object:
+def fingerprint(value: Any, skipped: Container[int] = (), within: tuple[int, ...] = ()) -> object:
     """Equal for values that are alike, even if each run made its own classes and functions."""
     if type(value) in _SCALARS:
         return repr(value)
-    if id(value) in within or len(within) > _DEEPEST:
+    if id(value) in skipped or id(value) in within or len(within) > _DEEPEST:
         return "..."
     if isinstance(value, ModuleType):
         return value.__name__.removeprefix(f"{LOADED}.")
@@ -35,16 +35,15 @@ def fingerprint(value: Any, within: tuple[int, ...] = ()) -> object:
             return [ast.dump(part) for part in (body if isinstance(body, list) else [body])]
         return value.__code__.co_name
     if isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value):
-        flat = (
-            value.detach().to_dense().cpu().reshape(-1).clone(memory_format=torch.contiguous_format)
-        )
-        return str(value.dtype), value.shape, _digest(flat.view(torch.uint8).numpy())
+        flat = value.detach().to_dense().cpu().flatten()
+        packed = flat.clone(memory_format=torch.contiguous_format).view(torch.uint8)
+        return str(value.dtype), value.shape, _digest(packed.numpy())
     if isinstance(value, np.ndarray) and value.dtype != object:
         return str(value.dtype), value.shape, _digest(value)
-    inner = [fingerprint(item, (*within, id(value))) for item in _members(value)]
-    return type(value).__name__, sorted(inner, key=repr) if isinstance(
-        value, set | frozenset
-    ) else inner
+    inner = [fingerprint(item, skipped, (*within, id(value))) for item in _members(value)]
+    if isinstance(value, set | frozenset):
+        inner.sort(key=repr)
+    return type(value).__name__, inner
 
 
 def _digest(array: "np.ndarray[Any, Any]") -> bytes:
@@ -56,6 +55,8 @@ def _members(value: Any) -> list[object]:
         return list(value)
     if type(value) is dict:
         return list(value.items())
+    if isinstance(value, dict) and is_own(type(value)):
+        return [*value.items(), vars(value)]
     if isinstance(value, Enum):
         return [value.name, value.value]
     if isinstance(value, BaseModel):

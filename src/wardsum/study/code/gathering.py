@@ -163,7 +163,8 @@ class Gatherer:
             else:
                 self.problems.append(
                     f"The source of {name!r} cannot be found. Define it with `def` or `class` in "
-                    "a file or a notebook cell, and import that file again if you have edited it."
+                    "a file or a notebook cell, apply any decorator with `@`, and import the file "
+                    "again if you have edited it."
                 )
             return None
         home = self._draft_of(found.namespace)

@@ -83,6 +83,8 @@ def is_own(value: object) -> bool:
 
 def public_home(value: object) -> str | None:
     """The shortest installed module from which a function or class can be imported."""
+    if not callable(value):
+        return None
     parts = str(getattr(value, "__module__", "")).split(".")
     for path in (".".join(parts[:length]) for length in range(1, len(parts) + 1)):
         module = sys.modules.get(path)
@@ -204,6 +206,8 @@ def _classes(source: str, kind: type) -> list[ast.ClassDef]:
 
 def _wrapped(value: object, depth: int = 0) -> Iterator[FunctionType]:
     """The researcher's functions in a value: itself, and those that a decorator put inside it."""
+    if not (callable(value) or hasattr(type(value), "__get__")):
+        return
     inside = [getattr(value, name, None) for name in ("__wrapped__", "fget", "func")]
     if isinstance(value, FunctionType):
         if is_own(value):

@@ -15,7 +15,7 @@ from fractions import Fraction
 from functools import partial
 from keyword import iskeyword
 from pathlib import Path, PurePath
-from types import MethodType, ModuleType, SimpleNamespace, UnionType
+from types import MethodDescriptorType, MethodType, ModuleType, SimpleNamespace, UnionType
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,8 @@ def is_named(value: object) -> bool:
     """Whether it is known by a name, and is not made by an expression."""
     if isinstance(value, ModuleType | type) or inspect.isfunction(value) or public_home(value):
         return True
-    return not isinstance(value, MethodType) and is_own(getattr(value, "__wrapped__", None))
+    may_wrap = callable(value) and not isinstance(value, MethodType)
+    return may_wrap and is_own(getattr(value, "__wrapped__", None))
 
 
 class Speller:
@@ -99,6 +100,8 @@ class Speller:
             return self.call(kind, set(value))
         if kind in (OrderedDict, Counter):
             return self.call(kind, dict(value))
+        if isinstance(value, dict) and _makes(partial(kind, dict(value)), value):
+            return self.call(kind, dict(value))
         if kind is defaultdict:
             return self.call(kind, value.default_factory, dict(value))
         if kind is deque:
@@ -143,6 +146,8 @@ class Speller:
             return self.call(kind, value.func, *value.args, **value.keywords)
         if kind is MethodType:
             return f"{self(value.__self__)}.{value.__name__}"
+        if kind is MethodDescriptorType and getattr(torch.Tensor, value.__name__, None) is value:
+            return f"{self(torch.Tensor)}.{value.__name__}"
         if kind in (complex, Decimal, Fraction):
             return self.call(kind, str(value))
         if isinstance(value, PurePath):
