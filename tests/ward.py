@@ -88,11 +88,11 @@ class Ward:
             if offer.name == dataset
         }
 
-    def plan(self, **changes):
+    def plan(self, rehearse_in=None, **changes):
         wanted = study(**changes)
         offers = self.offers(wanted.dataset)
         offers = {site: offers[site] for site in wanted.sites or offers}
-        return planning.plan(wanted, offers, self.researcher, self.cards)
+        return planning.plan(wanted, offers, self.researcher, self.cards, rehearse_in=rehearse_in)
 
     def file(self, terms):
         request = Request.sign(self.researcher, terms)

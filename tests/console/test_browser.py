@@ -233,7 +233,9 @@ def test_hostile_text_is_visible_and_a_script_s_files_wait_for_release(world, ow
     )
     follow(owner, "<b>count\\x1b[2J")
     expect(owner.locator("blockquote")).to_contain_text(f"{MARKUP}\\u202eevil")
-    expect(owner.locator("#source > div").first).to_have_text(f"# {MARKUP} \\u202e \\x1b[8m </div>")
+    expect(owner.locator("#source .code > div").first).to_have_text(
+        f"# {MARKUP} \\u202e \\x1b[8m </div>"
+    )
     expect(owner.locator("#source mark")).to_have_count(2)
     expect(owner.locator("main")).to_contain_text("The code holds hidden characters")
     assert not re.search("[\u202e\x1b]", owner.content() + world.site.review(asked).text())

@@ -49,7 +49,7 @@ def test_the_default_policy_approves_nothing_and_nothing_runs_before_approval(wa
 
 def test_reviewing_runs_none_of_the_code(ward, tmp_path):
     manifest = ward.plan().manifest
-    source = f"open({str(tmp_path / 'ran')!r}, 'w')\n{manifest.source}"
+    source = f"open({str(tmp_path / 'ran')!r}, 'w')\n{manifest.model.code.source}"
     code = manifest.model.code.model_copy(update={"source": source})
     request = ward.file(manifest.model_copy(update={"model": manifest.model.changed(code=code)}))
     assert "open(" in ward.site.review(request.id).code

@@ -224,7 +224,8 @@ def test_a_study_with_noise_goes_on_without_a_silent_site(group):
 
 def test_a_failure_reaches_the_researcher_as_a_category(group):
     def train(model, data, round):
-        raise ValueError(data.frame.to_csv())
+        if len(data) < 100:  # So that it passes the rehearsal.
+            raise ValueError(data.frame.to_csv())
 
     group.approve(study_id := group.researcher.submit(study(train=train)))
     with pytest.raises(WardsumError, match=r"did not answer round 1: crashed\n") as failure:

@@ -18,11 +18,15 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
+_REMEDY = "They must have the approved names, shapes and types."
+
 
 class TensorSpec(Record):
     shape: tuple[Annotated[int, Field(ge=0, le=2**31)], ...] = Field(max_length=8)
     dtype: Literal["float32", "float64", "int64", "bool"] = "float32"
     buffer: bool = False
+    # Another name of the same tensor, under which it is uploaded.
+    tied_to: str | None = Field(default=None, max_length=300)
 
     @classmethod
     def of(cls, tensor: NDArray[Any], buffer: bool = False) -> Self:
@@ -33,6 +37,10 @@ class TensorSpec(Record):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def is_counter(self) -> bool:
+        return self.buffer and self.dtype == "int64" and self.size == 1
+
 
 def pack(tensors: Mapping[str, NDArray[Any]]) -> bytes:
     return safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in tensors.items()})
@@ -40,18 +48,21 @@ def pack(tensors: Mapping[str, NDArray[Any]]) -> bytes:
 
 def unpack(content: bytes, expected: Mapping[str, TensorSpec] | None = None) -> Tensors:
     """Read untrusted bytes, which must hold exactly the `expected` tensors."""
-    remedy = "They must have the approved names, shapes and types."
     try:
         tensors: Tensors = safetensors.numpy.load(content)
     except Exception as error:  # The library's errors for odd types and shapes share no base.
-        raise WardsumError(f"The tensors cannot be read: {error!r}.", remedy) from None
+        raise WardsumError(f"The tensors cannot be read: {error!r}.", _REMEDY) from None
     if expected is not None:
-        found = {name: (tensor.shape, tensor.dtype.name) for name, tensor in tensors.items()}
-        wanted = {name: (spec.shape, spec.dtype) for name, spec in expected.items()}
-        if differing := sorted(set(found.items()) ^ set(wanted.items())):
-            name = differing[0][0]
-            raise WardsumError(f"{name!r} is {found.get(name)}, not {wanted.get(name)}.", remedy)
+        require_specs(tensors, expected)
     return tensors
+
+
+def require_specs(tensors: Tensors, expected: Mapping[str, TensorSpec]) -> None:
+    found = {name: (tensor.shape, tensor.dtype.name) for name, tensor in tensors.items()}
+    wanted = {name: (spec.shape, spec.dtype) for name, spec in expected.items()}
+    if differing := sorted(set(found.items()) ^ set(wanted.items())):
+        name = differing[0][0]
+        raise WardsumError(f"{name!r} is {found.get(name)}, not {wanted.get(name)}.", _REMEDY)
 
 
 def byte_limit(expected: Mapping[str, TensorSpec]) -> int:

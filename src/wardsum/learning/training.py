@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -17,10 +18,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Round:
-    """This is round `number` of `total`, counted from 1."""
+    """This is round `number` of `total`, counted from 1.
+
+    `state` holds tensors and numbers, and stays at the site from round to round of one fit.
+    """
 
     number: int
     total: int
+    state: dict[Any, Any] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,9 @@ class Data:
     class_weights: Tensor
     read_frame: Callable[[], "pd.DataFrame"] = field(repr=False)
     # The outcome's own, of the model's outputs, `y` and the class weights.
-    loss: Callable[[Tensor, Tensor, Tensor], Tensor] = field(repr=False)
+    loss: Callable[[Tensor, Tensor, Tensor], Tensor] = field(
+        default=nn.functional.cross_entropy, repr=False
+    )
 
     @cached_property
     def frame(self) -> "pd.DataFrame":
@@ -44,10 +51,13 @@ class Data:
         return len(self.y)
 
     def batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """One pass over the rows, shuffled."""
+        """One pass over the rows, shuffled. A single row left over joins the last batch."""
         order = torch.randperm(len(self))
-        for start in range(0, len(self), size):
-            rows = order[start : start + size]
+        starts = list(range(0, len(self), size))
+        if size > 1 and len(starts) > 1 and len(self) % size == 1:
+            starts.pop()
+        for start, end in pairwise([*starts, len(self)]):
+            rows = order[start:end]
             yield self.x[rows], self.y[rows]
 
 

@@ -1,7 +1,7 @@
 """A researcher's steps, for Python and for the command line alike."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -31,6 +31,8 @@ from wardsum.study.upgrade.first import OUTDATED, RESUBMIT
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from wardsum.sandbox import Sandbox
 
 _SAME_VERSION = "Both sides need the same version of Wardsum."
 
@@ -90,7 +92,12 @@ class Researcher:
         offer, *_ = self.offers(dataset, [site] if site else None).values()
         return mock_table(offer.columns, rows).frame
 
-    def plan(self, study: Study, replaces: str | None = None) -> planning.Plan:
+    def plan(
+        self, study: Study, replaces: str | None = None, sandbox: "Sandbox | None" = None
+    ) -> planning.Plan:
+        """A study's own code is rehearsed on mock rows, in `sandbox` or else in a new one."""
+        from wardsum.sandbox.choosing import own_sandbox
+
         offers, cards = self.offers(study.dataset, study.sites), self.party.roster.cards()
         return planning.plan(
             study,
@@ -99,6 +106,7 @@ class Researcher:
             cards,
             replaces=replaces,
             auxiliaries=self.party.auxiliaries.routes(),
+            rehearse_in=(lambda: nullcontext(sandbox)) if sandbox else own_sandbox,
         )
 
     def submit(self, study: Study) -> str:

@@ -1,6 +1,7 @@
 """Running studies on a population, and judging their models exactly."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -31,11 +32,12 @@ class Bench:
     watcher: Callable[[str], Watcher]
     policy: Policy
 
-    def run(self, study: Study, everyone: Population, title: str) -> Run:
+    def run(self, study: Study, everyone: Population, title: str, *, rehearse: bool = False) -> Run:
+        rehearse_in = (lambda: nullcontext(self.sandbox)) if rehearse else None
         parts = everyone.by_site()
         named = dict(zip(site_names(len(parts)), parts, strict=True))
         with self.watcher(title) as watcher:
-            run = run_study(study, named, self.host, watcher, self.policy)
+            run = run_study(study, named, self.host, watcher, self.policy, rehearse_in)
         if run.failed_shards and "Traceback" in run.log:
             raise WardsumError(
                 f"The code failed on a shard:\n{run.log}", "It must accept any rows, even none."

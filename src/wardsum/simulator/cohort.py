@@ -14,6 +14,7 @@ from wardsum.data.table import coarse_size
 from wardsum.learning.findings import Metrics
 from wardsum.protocol.identity import Card, Identity, Signed
 from wardsum.researcher.planning import plan as planning
+from wardsum.researcher.planning.rehearsing import OpenSandbox
 from wardsum.researcher.reporting.results import Result
 from wardsum.researcher.running.checkpoint import Checkpoint
 from wardsum.researcher.running.rounds import RoundLoop
@@ -126,7 +127,12 @@ class Run:
 
 
 def run_study(
-    study: Study, parts: Mapping[str, Population], host: Host, watcher: Watcher, policy: Policy
+    study: Study,
+    parts: Mapping[str, Population],
+    host: Host,
+    watcher: Watcher,
+    policy: Policy,
+    rehearse_in: OpenSandbox | None = None,
 ) -> Run:
     researcher = Identity.generate("researcher@simulation.example", "Researcher", "researcher")
     holdings = {
@@ -134,7 +140,14 @@ def run_study(
         for email, own in parts.items()
     }
     offers = {email: offer_of(study.dataset, own, policy) for email, own in parts.items()}
-    plan = planning.plan(study, offers, researcher, cards_of(holdings), auxiliaries=_AUXILIARIES)
+    plan = planning.plan(
+        study,
+        offers,
+        researcher,
+        cards_of(holdings),
+        auxiliaries=_AUXILIARIES,
+        rehearse_in=rehearse_in,
+    )
     link, evaluated = DirectLink(host(plan.request, holdings)), {}
 
     def keep(checkpoint: Checkpoint) -> None:

@@ -136,7 +136,7 @@ def _arranged(
 
 
 def _measure(bench: Bench, study: Study, everyone: Population) -> tuple[Result, dict[str, Any]]:
-    run = bench.run(study, everyone, study.name)
+    run = bench.run(study, everyone, study.name, rehearse=True)
     if run.exact is None:
         return run.result, run.result.summary()
     exact = replace(run.result, metrics=run.exact)

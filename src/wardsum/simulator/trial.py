@@ -42,7 +42,7 @@ class Trial(Record):
 def try_study(researcher: Researcher, study: Study) -> Trial:
     with own_sandbox() as sandbox:
         offers = researcher.offers(study.dataset, study.sites)
-        request = researcher.plan(study).request
+        request = researcher.plan(study, sandbox=sandbox).request
         manifest = request.manifest
         parts = {}
         for seed, (site, offer) in enumerate(offers.items()):

@@ -8,7 +8,7 @@ from wardsum.errors import WardsumError
 from wardsum.learning.methods.releases import Update
 from wardsum.learning.tensors import Integers, Tensors, prefixed, under
 from wardsum.study.request import StudyRequest
-from wardsum.study.stages import FIRST_LIMIT, Position, Stage, result_from_integers
+from wardsum.study.stages import Position, Stage, result_from_integers
 
 _LIMIT_GROWTH = 256
 _START = "start"
@@ -71,7 +71,7 @@ class Course:
         """Take in the sum of the next release. After an overflow, that release is still next."""
         stage, chain = self.stage, self.request.manifest.chain
         if overflowed := self.overflowed(sums):
-            wider = {n: self.limits.get(n, FIRST_LIMIT) * _LIMIT_GROWTH for n in overflowed}
+            wider = {n: stage.limit(n, self.limits) * _LIMIT_GROWTH for n in overflowed}
             self.limits = self.limits | wider
         elif stage.part == "result":
             like = chain.placed(stage.method, stage.method.start())
@@ -94,7 +94,7 @@ class Course:
         members, fit = manifest.members, self.request.schedule[self.place].fit
         total = stage.total(sums, [members[site] for site in sites], apart, fit, self.limits)
         changes = stage.method.absorb(total, manifest.chain.view(stage.method, self.state))
-        self.state = self.state | manifest.chain.placed(stage.method, changes)
+        self.state = self.state | manifest.chain.tied(manifest.chain.placed(stage.method, changes))
 
     def _end_round(self) -> None:
         """The researcher cannot see that a hidden method has finished, so a flag must say it."""

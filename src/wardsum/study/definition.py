@@ -1,10 +1,10 @@
 """A study as its researcher writes it."""
 
-import runpy
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, SerializeAsAny
@@ -132,8 +132,12 @@ def load_study(path: Path) -> Study:
     if not path.is_file() or path.suffix != ".py":
         raise WardsumError(f"{path} is not a Python file.", "Give the file that defines the study.")
     sys.path.insert(0, str(path.resolve().parent))
+    # The module stays registered, since that is how a class's source is found.
+    script = ModuleType(f"<{path.resolve()}>")
+    script.__file__, sys.modules[script.__name__] = str(path.resolve()), script
+    names = vars(script)
     with redirect_stdout(sys.stderr):
-        names = runpy.run_path(str(path.resolve()))
+        exec(compile(path.read_bytes(), script.__file__, "exec", dont_inherit=True), names)
     studies = [value for value in names.values() if isinstance(value, Study)]
     if isinstance(named := names.get("study"), Study):
         return named

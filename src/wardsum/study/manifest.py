@@ -39,6 +39,9 @@ class Model(Record):
     def _can_run(self) -> Self:
         if not (self.code or self.graph):
             raise ValueError("a model needs code or a graph")
+        for spec in self.tensors.values():
+            if spec.tied_to and self.tensors.get(spec.tied_to) != spec.changed(tied_to=None):
+                raise ValueError("a tied tensor is unlike the one that it names")
         shapes = {name: tensor.shape for name, tensor in self.tensors.items()}
         if self.graph and not (
             self.graph.classes == self.outputs
@@ -151,7 +154,12 @@ class Manifest(Terms):
 
     @property
     def source(self) -> str:
-        return self.model.code.source if self.model and self.model.code else ""
+        return "\n".join(self.files.values())
+
+    @property
+    def files(self) -> dict[str, str]:
+        """All the code that would run, by path."""
+        return self.model.code.listing if self.model and self.model.code else {}
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:

@@ -18,7 +18,7 @@ from wardsum.privacy.clipping import rounding_slack
 from wardsum.study.manifest import Manifest
 from wardsum.study.terms import Member
 
-FIRST_LIMIT = 16.0
+FIRST_LIMIT, _COUNTER_LIMIT = 16.0, 4096.0
 _SPARE_ATTEMPTS = 4
 # How far a dataset may outgrow its declared size, and noise its standard deviation.
 _GROWTH, _NOISE_REACH = 2, 40
@@ -133,7 +133,13 @@ class Stage:
         return slice(block * self.release.size, (block + 1) * self.release.size)
 
     def fixed_point(self, name: str, limits: Mapping[str, float]) -> FixedPoint:
-        return FixedPoint(limits.get(name, FIRST_LIMIT), self.shape.bits, self.shape.sites)
+        return FixedPoint(self.limit(name, limits), self.shape.bits, self.shape.sites)
+
+    def limit(self, name: str, limits: Mapping[str, float]) -> float:
+        """A counter starts with a wide range, if there are bits enough to keep it exact."""
+        spec, bits = self.manifest.chain.setup.tensors.get(name), self.shape.bits
+        wide = spec and spec.is_counter and 2**bits >= 8 * _COUNTER_LIMIT * self.shape.sites
+        return limits.get(name, _COUNTER_LIMIT if wide else FIRST_LIMIT)
 
     # Its grid and its noise
 

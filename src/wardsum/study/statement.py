@@ -67,7 +67,7 @@ def _noise(manifest: Manifest) -> list[str]:
         least = manifest.rules.min_cell
         floor = f"No figure of Wardsum's own methods rests on fewer than {least} patients."
         return ["No noise is added.", *([floor] if manifest.fixed_cohort and least > 1 else [])]
-    if manifest.source:
+    if manifest.files:
         method = "The code runs on separate groups of patients, and the site limits each result."
     else:
         method = "The site's own code limits each patient's influence; no submitted code runs."

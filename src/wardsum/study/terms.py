@@ -55,3 +55,7 @@ class Script(Terms):
     format: Literal[1] = 1
     kind: Literal["one-off"] = "one-off"
     source: str = Field(max_length=1 << 20)
+
+    @property
+    def files(self) -> dict[str, str]:
+        return {"main.py": self.source}

@@ -17,7 +17,7 @@ from wardsum.text import counted, visible
 _NOT_COMPARED: dict[str, Any] = {
     **dict.fromkeys(("researcher_key", "expires", "replaces", "source"), True),
     "carriage": {"modulus": True, "key": True, "each": {"modulus"}},
-    "model": {"code"},
+    "model": {"code": {"source", "files"}},
 }
 
 
@@ -27,7 +27,8 @@ class Review(Record):
     answers: dict[str, list[str]]
     warnings: list[str]
     obstacles: list[str]
-    code: str
+    code: str  # every file's text in turn
+    files: dict[str, str]
     replaces: str | None
     diff: str
     asks_for_figures: bool
@@ -39,7 +40,8 @@ class Review(Record):
         )
         sections = {"Warnings": self.warnings, "In the way": self.obstacles, **self.answers}
         # The bar marks the researcher's lines, so that none can pass for one of ours.
-        for title, lines in {"Code": self.code, f"Changes from {self.replaces}": self.diff}.items():
+        quoted = {f"Code in {path}": text or "\n" for path, text in self.files.items()}
+        for title, lines in {**quoted, f"Changes from {self.replaces}": self.diff}.items():
             sections[title] = [f"| {line}" for line in lines.splitlines()]
         blocks = ["\n  ".join([title, *lines]) for title, lines in sections.items() if lines]
         return "\n\n".join([f"{visible(entry.name)} ({entry.id}) is {state}", *blocks])
@@ -82,6 +84,7 @@ def review(records: Records, inbox: Inbox, study: str) -> Review:
         if entry.state == "pending"
         else [],
         code=visible(terms.source, lines=True),
+        files={visible(path): visible(text, lines=True) for path, text in terms.files.items()},
         replaces=earlier.id if earlier else None,
         diff=_diff(inbox.request(earlier.id), request) if earlier else "",
         asks_for_figures=request.asks_for_figures,
@@ -119,9 +122,18 @@ def _warnings(request: Request, site: str, before: Balance) -> list[str]:
 
 
 def _diff(earlier: Request, later: Request) -> str:
-    def lines(request: Request) -> list[str]:
+    def texts(request: Request) -> dict[str, str]:
         settings = request.terms.model_dump(mode="json", exclude=_NOT_COMPARED)
-        text = f"{request.terms.source}\n{json.dumps(settings, indent=1, ensure_ascii=False)}"
-        return visible(text, lines=True).splitlines()
+        return {
+            **request.terms.files,
+            "settings": json.dumps(settings, indent=1, ensure_ascii=False),
+        }
 
-    return "\n".join(list(difflib.unified_diff(lines(earlier), lines(later), lineterm=""))[2:])
+    before, after, lines = texts(earlier), texts(later), []
+    for path in before | after:
+        old, new = (
+            visible(side.get(path, ""), lines=True).splitlines() for side in (before, after)
+        )
+        if changes := list(difflib.unified_diff(old, new, lineterm=""))[2:]:
+            lines += [f"@ {visible(path)}", *changes]
+    return "\n".join(lines)

@@ -42,7 +42,5 @@ class SyftJobs:
 
 
 def _files(request: Request) -> dict[str, bytes]:
-    files = {"manifest.json": request.signed.body}
-    if source := request.terms.source:
-        files["main.py"] = source.encode()
-    return files
+    code = {path: text.encode() for path, text in request.terms.files.items()}
+    return {"manifest.json": request.signed.body, **code}

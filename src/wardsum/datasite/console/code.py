@@ -1,7 +1,7 @@
 """Submitted code, line by line as Python reads it, with nothing hidden."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from markupsafe import Markup
 from pygments.lexers.python import PythonLexer
@@ -21,11 +21,16 @@ _SPAN = Markup('<span class="{}">{}</span>')
 _LEXING_SECONDS = 0.5
 
 
-def highlighted(source: str) -> list[Markup]:
+def highlighted_files(files: Mapping[str, str]) -> dict[str, list[Markup]]:
+    seconds = _LEXING_SECONDS / max(len(files), 1)
+    return {path: highlighted(text, seconds) for path, text in files.items()}
+
+
+def highlighted(source: str, seconds: float = _LEXING_SECONDS) -> list[Markup]:
     # A lone carriage return ends a line, and with it a comment, so the page breaks there too.
     text = source.replace("\r\n", "\n").replace("\r", "\r\n").removesuffix("\n")
     shown: list[list[Markup]] = [[]]
-    for colour, token in _tokens(text):
+    for colour, token in _tokens(text, seconds):
         for place, part in enumerate(token.split("\n")):
             if place:
                 shown.append([])
@@ -33,9 +38,9 @@ def highlighted(source: str) -> list[Markup]:
     return [Markup().join(line) for line in shown] if source else []
 
 
-def _tokens(text: str) -> Iterator[tuple[str | None, str]]:
+def _tokens(text: str, seconds: float) -> Iterator[tuple[str | None, str]]:
     """The lexer only says where colours change, so whatever it does, the pieces are the text."""
-    deadline, start, colour = time.thread_time() + _LEXING_SECONDS, 0, None
+    deadline, start, colour = time.thread_time() + seconds, 0, None
     for place, kind, _ in PythonLexer().get_tokens_unprocessed(text):
         late = time.thread_time() > deadline
         fitting = (name for name, kinds in _COLOURED.items() if {*kind.split()} & kinds)

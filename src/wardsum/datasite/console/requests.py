@@ -3,7 +3,7 @@
 from datetime import UTC, date, datetime, time
 from typing import TYPE_CHECKING
 
-from wardsum.datasite.console.code import highlighted
+from wardsum.datasite.console.code import highlighted_files
 from wardsum.datasite.site import Site
 from wardsum.datasite.store.requests import Entry
 from wardsum.errors import WardsumError
@@ -51,12 +51,12 @@ def review(
     problem: WardsumError | None = None,
 ) -> Reply:
     described = site.review(entry_of(site, study).id)
-    source = site.inbox.request(described.entry.id).terms.source
-    plain = source.replace("\r\n", "\n")
+    files = site.inbox.request(described.entry.id).terms.files
+    plain = "\n".join([*files, *files.values()]).replace("\r\n", "\n")
     shown = {
         "review": described,
         "entry": described.entry,
-        "code": highlighted(source),
+        "code": highlighted_files(files),
         "hides": visible(plain, lines=True) != plain,
         "trial": trial,
         "typed": visit.text,

@@ -25,11 +25,12 @@ from wardsum.learning.tensors import (
     byte_limit,
     digest_of,
     pack,
+    require_specs,
     under,
     unpack,
 )
 from wardsum.sandbox import Limits, Sandbox
-from wardsum.study.code.job import Job, imported_modules
+from wardsum.study.code.job import STATE, Job
 from wardsum.study.manifest import Manifest
 from wardsum.study.messages import ReleaseId
 from wardsum.study.policy import Policy
@@ -174,10 +175,13 @@ class RoundRunner:
         seconds, modules = policy.run_seconds, None
         if privacy and job.code:
             seconds = privacy.shard_seconds * _RUNNING_SHARE
-            modules = imported_modules(job.code.source)
+            modules = job.code.imports
         weights = pack(under(MODEL, self.state))
         parts = {"job": job.to_bytes(), "weights": weights, "rows": pack(rows)}
-        limits = Limits(seconds, policy.run_memory_mb << 20, byte_limit(expected), gpu=job.gpu)
+        if job.state_bytes and STATE in self.memory:
+            parts[STATE] = self.memory.pop(STATE).tobytes()
+        most = byte_limit(expected) + job.state_bytes
+        limits = Limits(seconds, policy.run_memory_mb << 20, most, gpu=job.gpu)
         outcome = runs.sandbox.run(
             parts | ({"frame": frame} if frame else {}), limits, sealed_after=modules
         )
@@ -187,7 +191,11 @@ class RoundRunner:
         if outcome.output is None:
             raise RunFailed(outcome.failure or "crashed")
         try:
-            return unpack(outcome.output, expected)
+            tensors = unpack(outcome.output)
+            if STATE in tensors and 0 < tensors[STATE].nbytes <= job.state_bytes:
+                self.memory[STATE] = tensors.pop(STATE)
+            require_specs(tensors, expected)
         except WardsumError as error:
             runs.log(f"{title} bad-output\n{error}")
             raise RunFailed("bad-output") from None
+        return tensors

@@ -52,6 +52,11 @@ class Chain:
         """A method's tensors under their names in the whole state."""
         return {k if _is_shared(k) else f"{method.name}/{k}": np.asarray(v) for k, v in own.items()}
 
+    def tied(self, changes: Tensors) -> Tensors:
+        """With each of the model's tensors under its other names too."""
+        firsts = {k: f"{MODEL}/{v.tied_to}" for k, v in self.setup.tensors.items() if v.tied_to}
+        return changes | {f"{MODEL}/{k}": changes[v] for k, v in firsts.items() if v in changes}
+
     def disclosed(self, method: Method, state: State) -> Tensors:
         """All of a method's public state, under its whole names, as it may leave."""
         start, shown = method.start(), method.disclose(self.view(method, state))

@@ -89,6 +89,13 @@ class Classes(Outcome):
     def groups(self) -> Groups:
         return Partition(len(self.classes), lambda rows: rows.y)
 
+    def shaped(self, outputs: "Tensor") -> "Tensor":
+        """Of two classes, a single logit is the second's."""
+        from torch.nn.functional import pad
+
+        outputs = super().shaped(outputs)
+        return pad(outputs, (1, 0)) if (outputs.shape[1:], self.outputs) == ((1,), 2) else outputs
+
     def loss(self, outputs: "Tensor", y: "Tensor", class_weights: "Tensor") -> "Tensor":
         from torch.nn.functional import cross_entropy
 

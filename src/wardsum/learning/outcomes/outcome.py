@@ -76,6 +76,10 @@ class Outcome(Record, ABC):
         """The sets of patients that its figures rest on, such as its classes."""
         return None
 
+    def shaped(self, outputs: "Tensor") -> "Tensor":
+        """A model's own outputs as `loss` and `scorer` take them."""
+        return outputs.float().reshape(-1, 1) if outputs.ndim < 2 else outputs.float()
+
     @abstractmethod
     def loss(self, outputs: "Tensor", y: "Tensor", class_weights: "Tensor") -> "Tensor":
         """The mean over a batch, which `ws.fit` minimises."""

@@ -14,16 +14,22 @@ from wardsum.privacy.graph.spec import MAX_NODES, Graph, Node, Source, Weight, p
 from wardsum.record import explained
 
 Loss = Callable[[Tensor, Tensor], Tensor]
+Finish = Callable[[Tensor], Tensor]
 
 _HEADING = "The model cannot be trained with DP-SGD:"
 _REMEDY = "Change the model as each line says, or use UpdateNoise, which takes any code."
 
 
 def trace(
-    model: nn.Module, input_shape: Sequence[int], classes: int, loss: Loss | None = None
+    model: nn.Module,
+    input_shape: Sequence[int],
+    classes: int,
+    loss: Loss | None = None,
+    finish: Finish = lambda output: output,
 ) -> Graph:
     """Record `model` and `loss(logits, y)`, cross-entropy by default, on one made-up row.
 
+    `finish` turns the model's output into logits; a given `loss` takes the output as it is.
     The model is left as it was. One error lists everything that stands in the way.
     """
     shape = (1, *input_shape)
@@ -33,8 +39,9 @@ def trace(
         for name, module in model.named_modules()
         if getattr(module, "track_running_stats", False)
     ]
-    training = _form(model, shape, classes, loss or nn.functional.cross_entropy, found)
-    prediction = _form(model, shape, classes, None, found)
+    loss = loss or (lambda output, y: nn.functional.cross_entropy(finish(output), y))
+    training = _form(model, shape, classes, finish, loss, found)
+    prediction = _form(model, shape, classes, finish, None, found)
     refuse_all(_HEADING, list(dict.fromkeys(found)), _REMEDY)
     trained = {node.name for node in training if isinstance(node, Weight)}
     read = trained | {node.name for node in prediction if isinstance(node, Weight)}
@@ -56,7 +63,12 @@ def trace(
 
 
 def _form(
-    model: nn.Module, shape: Shape, classes: int, loss: Loss | None, found: list[str]
+    model: nn.Module,
+    shape: Shape,
+    classes: int,
+    finish: Finish,
+    loss: Loss | None,
+    found: list[str],
 ) -> tuple[Node, ...]:
     """The training form if there is a loss, else the prediction form. Adds to `found`."""
     builder = Builder()
@@ -76,10 +88,12 @@ def _form(
             recorder,
         ):
             output = model(x)
-            if not isinstance(output, Tensor) or output.shape != (1, classes):
+            if not isinstance(output, Tensor) or finish(output).shape != (1, classes):
                 found.append(f"The model must return logits of shape (1, {classes}) for one row.")
                 return ()
-            if loss is not None:
+            if loss is None:
+                output = finish(output)
+            else:
                 output = loss(output, y)
                 if not isinstance(output, Tensor) or output.numel() != 1:
                     found.append("The loss must return a tensor that holds one number.")

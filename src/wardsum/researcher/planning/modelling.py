@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,16 +10,26 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from wardsum.errors import WardsumError
+from wardsum.data.rows.frames import frame_to_bytes
+from wardsum.errors import WardsumError, refuse_all
 from wardsum.learning.hooks import Hooks
+from wardsum.learning.methods.chain import CLASS_WEIGHTS
 from wardsum.learning.task import Task
 from wardsum.learning.tensors import Tensors, TensorSpec, digest_of, unpack
-from wardsum.learning.training import Data, Round, fit
+from wardsum.learning.training import fit
 from wardsum.privacy.graph.spec import Graph
-from wardsum.privacy.graph.trace import trace
+from wardsum.privacy.graph.trace import Loss, trace
 from wardsum.study.code.capture import capture
-from wardsum.study.code.job import imported_modules
-from wardsum.study.code.loading import build_model, load_module, model_inputs, weights_of
+from wardsum.study.code.importing import Program
+from wardsum.study.code.job import Job
+from wardsum.study.code.loading import (
+    activation_problems,
+    build_model,
+    first_names,
+    in_mode,
+    weights_of,
+)
+from wardsum.study.code.run import Run
 from wardsum.study.code.source import Code
 from wardsum.study.definition import Study
 from wardsum.study.manifest import Model
@@ -48,17 +59,15 @@ class BuiltModel:
         if loss and not dp_sgd:
             raise WardsumError("Only DP-SGD takes loss=.", "Use the loss in a train= function.")
         code = None if dp_sgd else capture(study.model, study.train or fit)
-        shape, classes = task.input_shape, task.outcome.outputs
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(study.seed)
-            if code:
-                module = build_model(load_module(code), code, shape, classes)
-            else:
-                module = study.model(model_inputs(shape), classes)
+        module = _built(study, task, code)
         if study.starting_weights:
             _start_from(module, study.starting_weights)
         if dp_sgd:
-            return cls(module, None, trace(module, shape, classes, loss or _weighted(study)))
+            graph = _traced(module, task, loss or _weighted(study, task))
+            if task.classes:
+                found = activation_problems(module, torch.zeros(1, *task.input_shape))
+                refuse_all("The model cannot be trained:", found, "See docs/training-code.md.")
+            return cls(module, None, graph)
         return cls(module, code, _traced_if_possible(module, task) if study.privacy else None)
 
     @property
@@ -68,27 +77,29 @@ class BuiltModel:
     @property
     def tensors(self) -> dict[str, TensorSpec]:
         buffers = dict(self.module.named_buffers(remove_duplicate=False))
+        first = first_names(self.module)
         return {
-            name: TensorSpec.of(tensor, name in buffers)
+            name: TensorSpec.of(tensor, first[name] in buffers).changed(
+                tied_to=None if first[name] == name else first[name]
+            )
             for name, tensor in weights_of(self.module).items()
         }
 
-    @property
-    def trained(self) -> tuple[str, ...]:
-        """Frozen layers, and the running statistics in them, stay out of the upload."""
+    def trained(self, noised: bool) -> tuple[str, ...]:
+        """Frozen parameters stay out of the upload, as do buffers of a layer kept from training."""
         if self.graph and not self.code:
             return tuple(self.graph.trainable)
         parameters = dict(self.module.named_parameters(remove_duplicate=False))
 
-        def changes(name: str) -> bool:
+        def changes(name: str, spec: TensorSpec) -> bool:
+            if spec.tied_to or not (spec.dtype == "float32" or (spec.is_counter and not noised)):
+                return False
             if name in parameters:
                 return parameters[name].requires_grad
-            layer = self.module.get_submodule(name.rpartition(".")[0])
-            own = [parameter.requires_grad for parameter in layer.parameters(recurse=False)]
-            return any(own) or not own
+            return self.module.get_submodule(name.rpartition(".")[0]).training
 
-        floats = (name for name, spec in self.tensors.items() if spec.dtype == "float32")
-        return tuple(filter(changes, floats))
+        with in_mode(self.module, training=True):
+            return tuple(name for name, spec in self.tensors.items() if changes(name, spec))
 
     @cached_property
     def hooks(self) -> Hooks:
@@ -112,19 +123,44 @@ class BuiltModel:
         It is timed on as many made-up rows as `frame` has. The first of two runs only warms up.
         """
         assert self.code
-        source, classes = load_module(self.code), task.outcome.outputs
-        x, y = torch.randn(len(frame), *task.input_shape), torch.arange(len(frame)) % classes
-        data = Data(x, y, task.classes, torch.ones(classes), frame.copy, task.outcome.loss)
+        outputs = task.outcome.outputs
+        job = Job(
+            action="train", code=self.code, input_shape=task.input_shape, outcome=task.outcome
+        )
+        x, y = torch.randn(len(frame), *task.input_shape), torch.arange(len(frame)) % outputs
+        rows = {"x": x, "y": y, CLASS_WEIGHTS: torch.ones(outputs)}
         for _ in range(2):
             start = time.perf_counter()
-            model = build_model(source, self.code, task.input_shape, classes)
-            getattr(source, self.code.train)(model, data, Round(1, 1))
+            with suppress(Exception):  # The rehearsal reports it, with any other problem.
+                Run(job, self.module.state_dict()).train(1, rows, frame_to_bytes(frame), b"")
         seconds = 0.5 + 8 * (time.perf_counter() - start)
-        packages = {name.partition(".")[0] for name in imported_modules(self.code.source)}
+        packages = {name.partition(".")[0] for name in self.code.imports}
         return round(seconds + _IMPORT_SECONDS * bool(packages - _PRELOADED), 1)
 
 
-def _weighted(study: Study) -> torch.nn.Module | None:
+def _built(study: Study, task: Task, code: Code | None) -> torch.nn.Module:
+    assert study.model
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(study.seed)
+        factory = getattr(Program(code).main, code.model) if code else study.model
+        try:
+            module = build_model(factory, task.input_shape, task.outcome.outputs)
+            weights_of(module)
+        except WardsumError:
+            raise
+        except Exception as error:
+            raise WardsumError(
+                f"The model cannot be built: {type(error).__name__}: {error}",
+                "Give model= a class or function that takes (inputs, outputs).",
+            ) from error
+    return module
+
+
+def _traced(module: torch.nn.Module, task: Task, loss: Loss | None = None) -> Graph:
+    return trace(module, task.input_shape, task.outcome.outputs, loss, task.outcome.shaped)
+
+
+def _weighted(study: Study, task: Task) -> Loss | None:
     if study.class_weights == "balanced":
         raise WardsumError(
             "DP-SGD fixes its loss before any class is counted, so it cannot balance classes.",
@@ -132,13 +168,14 @@ def _weighted(study: Study) -> torch.nn.Module | None:
         )
     if study.class_weights is None:
         return None
-    return torch.nn.CrossEntropyLoss(torch.tensor(study.class_weights).float(), reduction="sum")
+    loss = torch.nn.CrossEntropyLoss(torch.tensor(study.class_weights).float(), reduction="sum")
+    return lambda outputs, y: loss(task.outcome.shaped(outputs), y)
 
 
 def _traced_if_possible(module: torch.nn.Module, task: Task) -> Graph | None:
     """A graph lets a site evaluate patient by patient, with far less noise than shard by shard."""
     try:
-        return trace(module, task.input_shape, task.outcome.outputs)
+        return _traced(module, task)
     except WardsumError:
         return None
 

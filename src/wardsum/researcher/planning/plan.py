@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from wardsum.crypto.masks import StudyKey
 from wardsum.data.schema import find_name
@@ -22,6 +22,9 @@ from wardsum.study.messages import Offer
 from wardsum.study.request import Request, StudyRequest
 from wardsum.study.splits import Folds, Holdout, KeptOut, Split
 from wardsum.study.terms import Member, Party, Terms
+
+if TYPE_CHECKING:
+    from wardsum.researcher.planning.rehearsing import OpenSandbox
 
 _REMEDY = "docs/studies.md explains each setting."
 
@@ -76,13 +79,17 @@ def terms_of(
 def check_policies(request: Request, offers: Mapping[str, Offer]) -> None:
     refuse_all(
         "The sites' policies would refuse this:",
-        [
-            f"{site}: {problem}"
-            for site, offer in offers.items()
-            for problem in request.policy_problems(offer.policy, site)
-        ],
+        _policy_problems(request, offers),
         "Change the study, or ask the owners about their policies.",
     )
+
+
+def _policy_problems(request: Request, offers: Mapping[str, Offer]) -> list[str]:
+    return [
+        f"{site}: {problem}"
+        for site, offer in offers.items()
+        for problem in request.policy_problems(offer.policy, site)
+    ]
 
 
 def plan(
@@ -93,6 +100,7 @@ def plan(
     *,
     replaces: str | None = None,
     auxiliaries: Collection[str] = (),
+    rehearse_in: "OpenSandbox | None" = None,
 ) -> Plan:
     said = study.model_dump(include={"name", "purpose", "ethics_ref", "dataset"})
     terms = terms_of(researcher.card, sites, offers, study.days, replaces=replaces, **said)
@@ -110,7 +118,12 @@ def plan(
             built = BuiltModel.of(study, task)
             patients = sum(member.patients for member in terms.cohort)
             steps = Composition(
-                study, task, built.hooks, built.trained, patients, bool(split.evaluated_fits)
+                study,
+                task,
+                built.hooks,
+                built.trained(bool(study.privacy)),
+                patients,
+                bool(split.evaluated_fits),
             )
             weights = built.weights
             model, methods = built.signed_as(study, steps.outputs), steps.methods()
@@ -130,7 +143,14 @@ def plan(
         if study.privacy:
             manifest = calibration.calibrated(manifest, study.privacy.epsilon)
     request = Request.sign(researcher, manifest).study
-    refuse_all("The study cannot be run:", request.plan_problems(), _REMEDY)
+    problems = request.plan_problems()
+    if built and rehearse_in:
+        from wardsum.researcher.planning.rehearsing import code_problems
+
+        if found := code_problems(manifest, weights, next(iter(offers.values())), rehearse_in):
+            problems = [*found, *problems, *_policy_problems(request, offers)]
+            refuse_all("The study cannot be run:", problems, "See docs/training-code.md.")
+    refuse_all("The study cannot be run:", problems, _REMEDY)
     check_policies(request, offers)
     return Plan(request, weights, keys)
 

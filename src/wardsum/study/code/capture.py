@@ -65,8 +65,7 @@ def _differences(gatherer: Gatherer, code: Code) -> list[tuple[Draft, str, objec
     """Each live value that running the text does not give, with the expression that holds it."""
     try:
         with torch.random.fork_rng(devices=[]):
-            program = Program(code)
-            modules = {name: vars(program.module(name)) for name in gatherer.drafts}
+            modules = Program(code).modules
     except Exception as error:
         gatherer.problems.append(f"Its files fail to load: {type(error).__name__}: {error}")
         return []
@@ -74,7 +73,7 @@ def _differences(gatherer: Gatherer, code: Code) -> list[tuple[Draft, str, objec
     for draft in gatherer.drafts.values():
         for name, value in draft.bound.items():
             live = dict(parts(name, value))
-            loaded = dict(parts(name, modules[draft.module].get(name)))
+            loaded = dict(parts(name, vars(modules[draft.module]).get(name)))
             # A definition is lifted out of the function around it, whose variables become globals.
             paths = [p for p in live | loaded if "<" not in p or (p in live and p in loaded)]
             replaced = "?"

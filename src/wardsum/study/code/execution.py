@@ -1,38 +1,34 @@
 """Carrying out one job. Submitted code can change any of it, so none of it is a guard."""
 
-import random
+import json
 import runpy
 import sys
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from wardsum.data.rows.frames import frame_from_bytes
-from wardsum.learning.tensors import Tensors, pack, unpack
-from wardsum.learning.training import Data, Round
+from wardsum.errors import refuse_all
+from wardsum.learning.tensors import pack, unpack
 from wardsum.privacy import gradients
 from wardsum.privacy.graph.run import predict
-from wardsum.study.code.job import Job, imported_modules
-from wardsum.study.code.loading import build_model, load_module, to_torch, weights_of
+from wardsum.study.code.job import STATE, Job
+from wardsum.study.code.loading import to_torch, weights_of
+from wardsum.study.code.rehearsal import rehearse
+from wardsum.study.code.run import Named, Run
 from wardsum.study.messages import Outputs
 
-_ROWS_AT_ONCE = 256
+Parts = Mapping[str, bytes | memoryview]
 
 
-def work(parts: Mapping[str, bytes | memoryview]) -> bytes:
+def work(parts: Parts) -> bytes:
     job = Job.model_validate_json(bytes(parts["job"]))
     if job.action == "script":
         return _run_script(job, parts["frame"])
     weights, rows = (to_torch(unpack(bytes(parts[name]))) for name in ("weights", "rows"))
-    if job.seed is not None:
-        random.seed(job.seed)
-        np.random.seed(job.seed)
-        torch.manual_seed(job.seed)
     if job.code:
-        return pack(_run_code(job, weights, rows, parts.get("frame", b"")))
+        return _run_code(job, weights, rows, parts)
     assert job.graph
     if job.action == "predict":
         return pack({"logits": predict(job.graph, weights, rows["x"]).numpy()})
@@ -42,42 +38,25 @@ def work(parts: Mapping[str, bytes | memoryview]) -> bytes:
     return pack({"sum": total})
 
 
-def _run_code(
-    job: Job,
-    weights: dict[str, torch.Tensor],
-    rows: dict[str, torch.Tensor],
-    frame: bytes | memoryview,
-) -> Tensors:
-    assert job.code and job.outcome
-    if (
-        frame
-        and job.dataset
-        and "syft" in job.code.source
-        and "syft" in imported_modules(job.code.source)
-    ):
+def _run_code(job: Job, weights: Named, rows: Named, parts: Parts) -> bytes:
+    assert job.code
+    frame = parts.get("frame", b"")
+    if frame and job.dataset and "syft" in job.code.imports:
         from wardsum.syftbox.scratch import offer_rows
 
         offer_rows(Path.cwd(), job.site, job.dataset, frame_from_bytes(frame))
-    module = load_module(job.code)
-    model = build_model(module, job.code, job.input_shape, job.outcome.outputs)
-    model.load_state_dict(weights)
+    if job.rehearsal:
+        return json.dumps(rehearse(job, weights, rows, frame)).encode()
+    run = Run(job, weights)
     if job.gpu:
-        model, rows = model.cuda(), {name: tensor.cuda() for name, tensor in rows.items()}
+        rows = {name: tensor.cuda() for name, tensor in rows.items()}
     if job.action == "predict":
-        with torch.no_grad():
-            logits = [model.eval()(x) for x in torch.split(rows["x"], _ROWS_AT_ONCE)]
-        return {"logits": torch.cat(logits).float().numpy()}
-    if job.action == "pretrain":
-        model.pretrain(job.layer, rows["x"])  # type: ignore[operator]
-    else:
-        if job.proximal:
-            _pull_toward_start(model, job.proximal)
-        read_frame = partial(frame_from_bytes, frame)
-        classes, loss = job.outcome.classes, job.outcome.loss
-        data = Data(rows["x"], rows["y"], classes, rows["class_weights"], read_frame, loss)
-        getattr(module, job.code.train)(model.train(), data, Round(job.round, job.rounds))
-    trained = weights_of(model)
-    return {name: trained[name] for name in job.tensors}
+        return pack({"logits": run.outputs(rows["x"]).numpy(force=True)})
+    state = run.train(job.round, rows, frame, bytes(parts.get(STATE, b"")))
+    refuse_all("This round's work would be lost:", run.problems, "See docs/training-code.md.")
+    trained = weights_of(run.model)
+    kept = {STATE: np.frombuffer(state, np.uint8)} if state else {}
+    return pack({name: trained[name] for name in job.tensors} | kept)
 
 
 def _run_script(job: Job, frame: bytes | memoryview) -> bytes:
@@ -96,14 +75,3 @@ def _run_script(job: Job, frame: bytes | memoryview) -> bytes:
     written = (path for path in sorted(outputs.rglob("*")) if path.is_file())
     files = {"-".join(path.relative_to(outputs).parts): path.read_bytes() for path in written}
     return Outputs(files=files).to_bytes()
-
-
-def _pull_toward_start(model: torch.nn.Module, strength: float) -> None:
-    """FedProx for any training function: its term is added to each gradient."""
-
-    def pulled(weight: torch.Tensor, start: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
-        return gradient + strength * (weight.detach() - start)
-
-    for weight in model.parameters():
-        if weight.requires_grad:
-            weight.register_hook(partial(pulled, weight, weight.detach().clone()))  # type: ignore[no-untyped-call]

@@ -23,6 +23,8 @@ class Program:
         self._paths = {MAIN: code.main} | {module_of(path): path for path in code.files}
         self._builtins = vars(builtins) | {"__import__": self._import}
         self.main = self.module(MAIN)
+        for name in self._paths:
+            self.module(name)
 
     def module(self, name: str) -> ModuleType:
         if name not in self._paths:

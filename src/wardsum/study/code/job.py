@@ -1,6 +1,5 @@
 """The instructions for one run in the sandbox."""
 
-import ast
 from typing import Literal, Self
 
 from wardsum.learning.outcomes.registry import AnyOutcome
@@ -9,9 +8,14 @@ from wardsum.record import Record
 from wardsum.study.code.source import Code
 from wardsum.study.manifest import Manifest
 
+# The part, and the tensor of bytes in the answer, that hold `round.state`.
+STATE = "/state"
+# Beyond this, `round.state` has room for three float32 copies of the model.
+_SPARE_STATE_BYTES = 16 << 20
+
 
 class Job(Record):
-    """It travels beside the parts "weights", "rows" and, for training, "frame"."""
+    """It travels beside the parts "weights", "rows" and, for training, "frame" and `STATE`."""
 
     action: Literal["train", "pretrain", "predict", "gradient", "script"]
     code: Code | None = None
@@ -27,6 +31,8 @@ class Job(Record):
     rounds: int = 1
     seed: int | None = None
     proximal: float = 0
+    state_bytes: int = 0
+    rehearsal: bool = False  # It then answers with a list of problems.
     gpu: bool = False
     clip: float = 1
     unit: int = 1
@@ -37,6 +43,7 @@ class Job(Record):
         model = manifest.model
         assert model
         traced = action in ("gradient", "predict") and model.graph
+        state_bytes = _SPARE_STATE_BYTES + 12 * sum(spec.size for spec in model.tensors.values())
         return cls.model_validate(
             {
                 "action": action,
@@ -45,21 +52,7 @@ class Job(Record):
                 "outcome": manifest.task.outcome,
                 # A shard has no files, so Syft cannot offer it its rows.
                 "dataset": "" if manifest.privacy else manifest.dataset,
+                "state_bytes": state_bytes if action == "train" and not manifest.privacy else 0,
                 **fields,
             }
         )
-
-
-def imported_modules(source: str) -> list[str]:
-    """Every module that the source names. Reading it runs none of it."""
-    try:
-        nodes = list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
-    modules = []
-    for node in nodes:
-        if isinstance(node, ast.Import):
-            modules += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            modules += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
-    return list(dict.fromkeys(modules))

@@ -37,10 +37,10 @@ def _is_installed_file(file: str) -> bool:
 
 
 def is_installed(module: ModuleType) -> bool:
-    if file := vars(module).get("__file__"):
-        return module.__name__ != "__main__" and _is_installed_file(file)
-    folders = vars(module).get("__path__", [])
-    return not is_script(vars(module)) and all(map(_is_installed_file, folders))
+    if is_script(vars(module)):
+        return False
+    file = vars(module).get("__file__")
+    return all(map(_is_installed_file, [file] if file else vars(module).get("__path__", [])))
 
 
 def is_own_package(name: str) -> bool:
@@ -74,7 +74,8 @@ def is_own(value: object) -> bool:
     """Whether the researcher wrote this function or class."""
     if isinstance(value, FunctionType):
         file = value.__code__.co_filename
-        return not (_is_installed_file(file) or file.startswith("<frozen"))
+        installed = _is_installed_file(file) or file.startswith("<frozen")
+        return not installed or is_script(value.__globals__)
     if not isinstance(value, type):
         return False
     module = sys.modules.get(value.__module__)

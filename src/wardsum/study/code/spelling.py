@@ -85,7 +85,7 @@ class Speller:
         return _enclosed(f"{name}(", items, ")")
 
     def _container(self, value: Any) -> str | None:
-        kind = type(value)
+        kind: Any = type(value)
         if kind is list:
             return _enclosed("[", map(self, value), "]")
         if kind is tuple:
@@ -146,7 +146,7 @@ class Speller:
             return self.call(kind, value.func, *value.args, **value.keywords)
         if kind is MethodType:
             return f"{self(value.__self__)}.{value.__name__}"
-        if kind is MethodDescriptorType and getattr(torch.Tensor, value.__name__, None) is value:
+        if kind is MethodDescriptorType and value is getattr(torch.Tensor, value.__name__, kind):
             return f"{self(torch.Tensor)}.{value.__name__}"
         if kind in (complex, Decimal, Fraction):
             return self.call(kind, str(value))

@@ -22,10 +22,15 @@ class LocalTraining(Method, ABC):
     clip: Positive = 1
 
     def problems(self) -> list[str]:
-        floats = {name for name, spec in self.setup.tensors.items() if spec.dtype == "float32"}
+        movable = {
+            name
+            for name, spec in self.setup.tensors.items()
+            if spec.dtype == "float32" or (spec.is_counter and not self.setup.noised)
+            if not spec.tied_to
+        }
         if not self.setup.has_code:
             return ["training needs submitted code"]
-        if not self.tensors or len(set(self.tensors) & floats) != len(self.tensors):
+        if not self.tensors or len(set(self.tensors) & movable) != len(self.tensors):
             return ["training must change at least one of the model's float tensors, each once"]
         return []
 

@@ -28,7 +28,9 @@ class _Strategy(Setting):
             step = (
                 update if setup.tensors[name].buffer else self._step(name, update, state, changes)
             )
-            changes[f"{MODEL}/{name}"] = np.asarray(state[f"{MODEL}/{name}"] + step, np.float32)
+            spec, before = setup.tensors[name], state[f"{MODEL}/{name}"]
+            after = before + (np.rint(step).astype(np.int64) if spec.is_counter else step)
+            changes[f"{MODEL}/{name}"] = np.asarray(after, spec.dtype)
         return changes
 
     def _step(self, name: str, update: NDArray[Any], state: State, notes: Tensors) -> NDArray[Any]:

@@ -1,0 +1,77 @@
+"""Trying a study's own code on mock rows, before any owner is asked."""
+
+import ast
+import json
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+
+import numpy as np
+
+from wardsum.data.rows.frames import frame_to_bytes
+from wardsum.data.schema.mock import mock_table
+from wardsum.learning.encoding import encode_features
+from wardsum.learning.methods.chain import CLASS_WEIGHTS, for_model
+from wardsum.learning.methods.train.local import LocalTraining
+from wardsum.learning.methods.train.pretraining import Pretraining
+from wardsum.learning.tensors import Tensors, pack
+from wardsum.sandbox import Limits, Sandbox
+from wardsum.study.code.job import Job
+from wardsum.study.code.source import Code
+from wardsum.study.manifest import Manifest
+from wardsum.study.messages import Offer
+
+OpenSandbox = Callable[[], AbstractContextManager[Sandbox]]
+
+# Each leaves one row over, with the usual sizes of a batch.
+_ROWS, _IMAGES = 129, 9
+_LIMITS = Limits(60, 8 << 30, 1 << 20)
+
+
+def code_problems(
+    manifest: Manifest, weights: Tensors, offer: Offer, open_sandbox: OpenSandbox
+) -> list[str]:
+    """Code too slow to finish here is left to the sites' own checks."""
+    if not (manifest.model and manifest.model.code and _defines_anything(manifest.model.code)):
+        return []
+    parts = {"weights": pack(weights), **_mock_parts(manifest, weights, offer)}
+    problems = []
+    with open_sandbox() as sandbox:
+        for job in _jobs(manifest):
+            outcome = sandbox.run(parts | {"job": job.to_bytes()}, _LIMITS)
+            if outcome.output is not None:
+                problems += json.loads(outcome.output)
+            elif outcome.failure == "crashed":
+                problems.append(f"It crashes on mock rows: {outcome.log[-1000:].strip()}")
+    return list(dict.fromkeys(problems))
+
+
+def _defines_anything(code: Code) -> bool:
+    """A ready model with the default training function needs no rehearsal."""
+    nodes = (node for text in code.listing.values() for node in ast.walk(ast.parse(text)))
+    return any(isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Lambda) for node in nodes)
+
+
+def _jobs(manifest: Manifest) -> Iterator[Job]:
+    site = manifest.cohort[0].email
+    for method in manifest.steps:
+        if isinstance(method, LocalTraining):
+            job = Job.of(manifest, "train", site=site, tensors=method.tensors, rounds=method.rounds)
+            if isinstance(method, Pretraining):
+                job = job.changed(action="pretrain", layer=method.step)
+            yield job.changed(rehearsal=True, seed=manifest.seed)
+
+
+def _mock_parts(manifest: Manifest, weights: Tensors, offer: Offer) -> dict[str, bytes]:
+    """The study's filter is not applied, since it might pass no mock row."""
+    task = manifest.task
+    count = _IMAGES if task.image else _ROWS
+    table = mock_table(offer.columns, 3 * count)
+    table = table.take(np.flatnonzero(task.outcome.known(table.frame))[:count])
+    x = for_model(encode_features(task, table))
+    if not task.image:
+        x = (x - x.mean(0)) / np.maximum(x.std(0), 1e-6)
+    class_weights = manifest.chain.start(weights)[CLASS_WEIGHTS]
+    return {
+        "rows": pack({"x": x, "y": task.outcome.encode(table.frame), CLASS_WEIGHTS: class_weights}),
+        "frame": frame_to_bytes(table.frame[list(task.columns)]),
+    }
