@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markupsafe import Markup
 
+import wardsum as ws
 from wardsum.datasite.console import diagnosis
 from wardsum.datasite.console.code import highlighted
 from wardsum.text import visible
@@ -110,3 +111,24 @@ def test_code_that_is_slow_to_colour_is_still_shown_whole():
     source = " \n" * 30_000 + "import os"
     shown = highlighted(source)
     assert (len(shown), text_of(shown[-1])) == (30_001, "import os")
+
+
+def test_an_overlap_is_approved_only_with_a_reason(ward, officer):
+    ward.approved()
+    oldest = ward.site.datasets.table("clinic").frame["age"].max()
+    asked = ward.submit(where=f"age < {oldest}")
+    page, digest = f"/requests/{asked.id}", asked.request.digest.hex()
+    assert 'name="override"' in officer.get(page).text
+    assert "needs an override" in officer.send_form(f"{page}/approve", digest=digest).text
+    officer.send_form(f"{page}/approve", digest=digest, override="Decision 15")
+    actions = {(entry.actor, entry.action) for entry in ward.site.audit.entries(study=asked.id)}
+    assert {("Privacy Officer", "overridden"), ("Privacy Officer", "approved")} <= actions
+
+
+def test_an_alert_is_on_every_page_until_it_is_cleared(ward, officer):
+    study = ward.approved(privacy=ws.DPSGD(epsilon=1)).id
+    ward.site.inbox.end_as_breach(study, "it <overran>")
+    assert "it &lt;overran&gt;" in officer.get("/datasets").text
+    officer.send_form(f"/alerts/{study}/clear")
+    budget = officer.get("/budget").text
+    assert "overran" not in budget and "unbounded" in budget

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -23,13 +24,41 @@ def costing(epsilon):
     return {"privacy": ws.DPSGD(epsilon=epsilon)}
 
 
-def test_studies_add_up_and_the_budget_refuses_the_rest(ward):
+def test_studies_build_up_and_the_budget_refuses_the_rest(ward):
     ward.approved(**costing(6))
-    ward.approved(**costing(3))
-    assert spent(ward.site) == pytest.approx(9, rel=1e-3)
-    entry = ward.site.inbox.entry(ward.submit(**costing(2)).id)
+    ward.approved(**costing(6))
+    assert 9 < spent(ward.site) < 9.5
+    entry = ward.site.inbox.entry(ward.submit(**costing(3)).id)
     assert entry.state == "denied"
     assert "of 10 is left" in entry.reason
+
+
+@pytest.mark.slow
+def test_ten_studies_cost_what_they_compose_to_and_old_charges_add(ward):
+    from opacus.accountants import PRVAccountant
+
+    for _ in range(10):
+        last = ward.submit(**costing(1))
+        promised = ward.site.review(last.id).answers["What it costs"][1]
+        ward.site.approve(last.id)
+    event, exact = cost.event(last.request.main_stage), PRVAccountant()
+    exact.history = [(event.multiplier, event.rate, 10 * event.count)]
+    with warnings.catch_warnings(action="ignore"):
+        assert 3 < exact.get_epsilon(1e-5) < spent(ward.site) < 4.5
+    assert f"ε = {spent(ward.site):.3g} of 10" in promised
+    assert f"{spent(ward.site):.2g}" == "3.8"  # As the manual says.
+    before = spent(ward.site)
+    ward.site.reconcile({"clinic": (2, 0)})
+    assert spent(ward.site) == pytest.approx(before + 2)
+
+
+@pytest.mark.parametrize(("unit", "ids"), [("patient", "mrn"), ("row", None)])
+def test_the_unit_is_stated_in_offer_review_and_ledger(ward, unit, ids):
+    add_patients(ward.site, patients(60, 7), "visits", patient_id=ids)
+    study = ward.approved(dataset="visits", sites=[ward.site.email], **costing(1))
+    assert ward.offers("visits")[ward.site.email].unit == unit
+    assert f"for each {unit}," in ward.site.review(study.id).text()
+    assert ward.site.budget()["visits"].charges[0].unit == unit
 
 
 def test_the_site_works_out_epsilon_itself(ward):
@@ -50,7 +79,7 @@ def test_only_a_study_that_released_nothing_is_refunded(ward):
 
 
 def test_two_approvals_at_once_cannot_both_fit(ward):
-    studies = [ward.submit(**costing(6)).id for _ in range(4)]
+    studies = [ward.submit(**costing(8)).id for _ in range(4)]
 
     def approve(study):
         with suppress(WardsumError):
@@ -109,15 +138,6 @@ def test_review_warns_first_of_an_earlier_study_without_noise(ward):
     review = ward.site.review(ward.submit(**costing(1)).id)
     assert "no finite bound" in review.warnings[0]
     assert review.text().index("no finite bound") < review.text().index("Who asks")
-
-
-def test_review_points_out_a_cohort_that_differs_by_one_site(tmp_path, site_sandbox):
-    from tests.ward import Ward
-
-    ward = Ward(tmp_path, site_sandbox, sites=4)
-    earlier = ward.approved(sites=list(ward.cards)[:3])
-    warnings = ward.site.review(ward.submit().id).warnings
-    assert any(earlier.id in warning and "data@site3.example" in warning for warning in warnings)
 
 
 def test_noise_that_bounds_nothing_is_denied(ward):

@@ -102,3 +102,12 @@ def test_a_log_that_cannot_be_written_fails_nothing(ward):
 
 def chatter(model, data, round):
     print("a record")
+
+
+def test_a_study_that_has_not_begun_goes_on_unless_another_had_the_patient(ward):
+    first = ward.approved(**TABLE)
+    ward.site.opt_out("clinic", ["P0-5"])
+    first.gate().release(first.call())
+    second = ward.approved(**TABLE)  # The same 59 patients need no override.
+    ward.site.opt_out("clinic", ["P0-6"])
+    assert state(ward, second) == "ended"

@@ -4,13 +4,19 @@ import os
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+import time
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+import wardsum as ws
+from tests.ward import Ward
+from wardsum.datasite.agent.serving import StudyServing
 from wardsum.datasite.site import Site
 from wardsum.errors import WardsumError
+from wardsum.protocol import wire
 from wardsum.researcher.planning.plan import terms_of
 from wardsum.study.request import REQUEST
 from wardsum.study.terms import Script
@@ -185,3 +191,41 @@ def test_a_scripts_released_files_wait_while_the_site_is_paused(consortium, memb
         assert board.read(member.party.card, f"outputs/{request}", 1000) is None
         member.pause(False)
         consortium.wait_for(lambda: board.read(member.party.card, f"outputs/{request}", 1000), 60)
+
+
+def test_a_call_that_meets_a_wrong_clock_is_fetched_again(consortium, ward, monkeypatch):
+    site, study, reads = ward.site, ward.approved().id, []
+    site.party.join(consortium.aggregator.invite(site.email, "site"))
+    monkeypatch.setattr(wire, "time", SimpleNamespace(time=lambda: time.time() + 86_400))
+    monkeypatch.setattr("wardsum.datasite.agent.serving._FAULT_SECONDS", 0.01)
+    with site.party.board() as board:
+        read = board.read
+        board.read = lambda *arguments: reads.append(arguments) or read(*arguments)
+        thread = StudyServing(site, study, board, ward.sandbox, None, lambda: None)
+        thread.call("first")
+        thread.start()
+        try:
+            consortium.wait_for(lambda: len(reads) > 1, 20)
+        finally:
+            thread.end()
+            thread.join()
+    consortium.aggregator.remove(site.email)
+
+
+@pytest.mark.slow
+def test_agents_tell_a_site_that_it_is_set_apart(consortium, tmp_path, site_sandbox, command):
+    ward, table = Ward(tmp_path, site_sandbox, sites=4), {"model": None, "analysis": ws.TableOne()}
+    *others, joining = ward.sites
+    ward.approved(sites=[site.email for site in others], **table)
+    study = ward.submit(**table).id
+    with ExitStack() as stack:
+        for site in (ward.site, joining):
+            site.party.join(consortium.aggregator.invite(site.email, "site"))
+            stack.callback(consortium.aggregator.remove, site.email)
+            stack.enter_context(serving(site, site_sandbox))
+        consortium.wait_for(lambda: joining.review(study).overlaps, 60)
+        for site in (ward.site, joining):
+            assert command(site.home, "approve", study)[0] == 1
+            assert command(site.home, "approve", study, "--override", "Decision 15")[0] == 0
+        request = ward.site.inbox.request(study)
+        consortium.wait_for(lambda: not ward.site.inbox.overlaps.awaited(request), 60)

@@ -81,7 +81,7 @@ def test_going_back_neither_noises_twice_nor_overspends(
     consortium, member, serving, sent, patients, tmp_path, way
 ):
     researcher, home = consortium.researcher, member.home
-    member.set_policy(Policy(version=1, epsilon_budget=2.5))
+    member.set_policy(Policy(version=1, epsilon_budget=1.75))
     member.records.database.close()
     with serving(home) as site:
         site.approve(first := requested(consortium, site, "ward"))
@@ -114,10 +114,10 @@ def test_going_back_neither_noises_twice_nor_overspends(
         assert site.inbox.entry(first).state == "ended"
         assert site.records.ledger.frozen
         site.reconcile()
-        assert site.budget()["ward"].epsilon == pytest.approx(2, abs=0.05)
+        assert site.budget()["ward"].epsilon == pytest.approx(1.53, abs=0.02)  # Both, composed.
         third = site.inbox.entry(requested(consortium, site, "ward"))
         assert third.state == "denied"
-        assert "of 2.5 is left" in third.reason
+        assert "of 1.75 is left" in third.reason
         assert site.audit.verify()
 
 

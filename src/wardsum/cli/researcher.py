@@ -32,7 +32,7 @@ app = commands("Write studies, ask hospitals to approve them, and train.")
 add_enrolment(app, "researcher")
 consoles.add_dashboard(app)
 
-_OFFER_HEADINGS = ["Site", "Version", "Patients", "Noise", "Fewest sites", "About"]
+_OFFER_HEADINGS = ["Site", "Version", "Patients", "Unit", "Noise", "Fewest sites", "About"]
 HOME = default_home("researcher")
 StudyFile = Annotated[
     Path, typer.Argument(metavar="STUDY.py", help="The file that defines the study.")
@@ -71,6 +71,7 @@ def datasets(
                 site,
                 o.version,
                 f"about {o.patients:,}",
+                o.unit,
                 "required" if o.policy.require_noise else "optional",
                 o.policy.min_sites,
                 o.summary,

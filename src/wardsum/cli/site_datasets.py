@@ -41,7 +41,9 @@ ForDataset = Annotated[str | None, typer.Option(metavar="NAME", help="For this d
 
 
 def _described(dataset: "Dataset") -> dict[str, object]:
-    return dataset.model_dump(mode="json", exclude={"format", "file", "sha256", "reading"})
+    return dataset.model_dump(mode="json", exclude={"format", "file", "sha256", "reading"}) | {
+        "unit": dataset.unit
+    }
 
 
 def _public_part(dataset: "Dataset") -> str:

@@ -124,6 +124,9 @@ def approve(
         bool,
         typer.Option("--share-figures", help="If it asks, let it see this site's own figures."),
     ] = False,
+    override: Annotated[
+        str, typer.Option(metavar="REASON", help="Approve it though `show` says it needs this.")
+    ] = "",
     home: Home = SITE_HOME,
     as_json: Json = False,
 ) -> None:
@@ -134,7 +137,10 @@ def approve(
     """
     end = until and datetime.combine(until, time.max)
     _decided(
-        open_site(home).approve(study, note=note, until=end, share_figures=share_figures), as_json
+        open_site(home).approve(
+            study, note=note, until=end, share_figures=share_figures, override=override
+        ),
+        as_json,
     )
 
 

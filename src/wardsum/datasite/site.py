@@ -232,7 +232,7 @@ class Site(Datasite):
         Args:
             study: The request's id, or enough of its start.
         """
-        return review(self.records, self.inbox, study)
+        return review(self.records, self.datasets, self.inbox, study)
 
     def try_request(self, study: str) -> "Trial":
         """Run a request in the sandbox on mock rows. No patient's record is read.
@@ -256,6 +256,7 @@ class Site(Datasite):
         note: str = "",
         until: datetime | None = None,
         share_figures: bool = False,
+        override: str = "",
     ) -> Entry:
         """Let a pending request run, and charge its cost to the ledger.
 
@@ -264,9 +265,11 @@ class Site(Datasite):
             note: Words for the audit log, such as a board's decision.
             until: When the approval lapses, if that is before the request's own end.
             share_figures: Whether the researcher may see this site's own test figures, if asked.
+            override: Your reason for approving it although it nearly repeats an earlier request
+                without noise. `review` lists such `overlaps`; without a reason they refuse it.
         """
         return self.inbox.approve(
-            study, self.actor, note, until and until.astimezone(), share_figures
+            study, self.actor, note, until and until.astimezone(), share_figures, override
         )
 
     def deny(self, study: str, reason: str) -> Entry:

@@ -110,6 +110,7 @@ def offer_of(name: str, own: Population, policy: Policy) -> Offer:
         version=1,
         patients=coarse_size(len(own.table) if ids is None else len(np.unique(ids))),
         rows=coarse_size(len(own.table)),
+        unit="row" if ids is None else "patient",
         columns=own.table.schema,
         policy=policy,
     )

@@ -32,6 +32,8 @@ class Offer(Record):
     version: int
     patients: Count
     rows: Count
+    # What ε and the minimum sizes protect. Without patient ids, each row counts as a patient.
+    unit: Literal["patient", "row"] = "row"
     columns: Schema
     policy: Policy
 

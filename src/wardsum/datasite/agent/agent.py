@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 
+from wardsum.datasite.agent import peers
 from wardsum.datasite.agent.anchor import Anchor
 from wardsum.datasite.agent.serving import SERVING, Serving, log
 from wardsum.datasite.core import Datasite
@@ -44,6 +45,7 @@ class Agent:
         self._board, self._sandbox, self._received = board, sandbox, received
         self._anchor = Anchor(site.records, site.inbox, board)
         self._alerted, self._announced = alerted, set[Alert]()
+        self._peers = peers.Peers(site.records, board)
         self._joining = site.party.joining
         self._wake = threading.Event()
         self._listing: Listing | None = None
@@ -100,6 +102,8 @@ class Agent:
         if self._is_due("refresh", _REFRESH_SECONDS):
             hold_back(self._records.home)
             self._records.requests.post_open_again()
+            for entry in self._inbox.entries(*OPEN):
+                self._records.set_apart.post_again(entry.id)
             self._catalogs.clear()
         if self._is_due("reconcile", _TICK_SECONDS):
             start = time.monotonic()
@@ -117,6 +121,7 @@ class Agent:
             self._pass_on_calls(self._listing or listing)
         for entry in self._records.requests.unposted():
             self._post_status(entry)
+        self._peers.post(self._cards)
         revision = self._site.datasets.revision()
         if self._is_due("offer", _OFFER_SECONDS) or revision != self._offered:
             self._offered = None
@@ -150,14 +155,19 @@ class Agent:
             self._catalogs.clear()
 
     def _handle(self, listing: Listing) -> None:
+        takers: dict[str, Callable[[Card, str], None]] = {
+            "request": self._take_request,
+            "closing": self._take_closing,
+            peers.SLOT: self._peers.take,
+        }
         self._handled &= set(listing.notices)
         for notice in listing.notices:
             kind, _, study = notice.slot.partition("/")
             sender = self._cards.get(notice.sender)
-            if notice in self._handled or not sender or kind not in ("request", "closing"):
+            if notice in self._handled or not sender or kind not in takers:
                 continue
             try:
-                (self._take_request if kind == "request" else self._take_closing)(sender, study)
+                takers[kind](sender, study)
             except (Unreachable, NotAdmitted, OSError, sqlite3.Error):
                 raise
             except Exception as error:  # No one message may keep the site from all the others.

@@ -16,6 +16,7 @@ from wardsum.datasite.store.requests import Held
 from wardsum.errors import WardsumError
 from wardsum.protocol.board import Board, Gone, Unreachable
 from wardsum.protocol.identity import Card
+from wardsum.protocol.wire import NotAdmitted
 from wardsum.sandbox import Sandbox
 from wardsum.study.adding import Aggregators
 from wardsum.study.messages import Call, Unanswered
@@ -121,7 +122,7 @@ class StudyServing(Serving):
             if body is None:
                 return None
             call = read_call(body)
-        except Unreachable:
+        except (Unreachable, NotAdmitted):  # A clock that is wrong may soon be right again.
             raise
         except WardsumError as error:
             return self._report(error.cause)

@@ -1,16 +1,19 @@
 """A request's life at a site: intake, the owner's decision, and the permit for each run."""
 
+import logging
 import math
 import time
 from datetime import UTC, datetime
 
 from wardsum.datasite.approval import objections
+from wardsum.datasite.approval.overlaps import Overlaps
 from wardsum.datasite.approval.syft_jobs import SyftJobs
 from wardsum.datasite.datasets.registry import Datasets
 from wardsum.datasite.release.releases import Releases
 from wardsum.datasite.store.alerts import breach
 from wardsum.datasite.store.checkpoints import Checkpoints
 from wardsum.datasite.store.keys import StudyKeys
+from wardsum.datasite.store.ledger import Charge
 from wardsum.datasite.store.records import Records
 from wardsum.datasite.store.requests import Entry, Held
 from wardsum.datasite.store.reserve import make_room
@@ -25,6 +28,8 @@ MAX_OPEN_REQUESTS = 1000
 # Nothing runs past its date, but it is closed only if the clock keeps saying so for this long.
 EXPIRY_GRACE_SECONDS = 300
 
+log = logging.getLogger("wardsum.site")
+
 
 class Inbox:
     def __init__(self, records: Records, datasets: Datasets) -> None:
@@ -33,6 +38,7 @@ class Inbox:
         self._keys, self._jobs = StudyKeys(records), SyftJobs(records)
         self.entries, self.find, self.entry = filed.entries, filed.find, filed.entry
         self.request, self.key = filed.request, self._keys.read
+        self.overlaps = Overlaps(records, datasets)
         self._overdue: dict[str, float] = {}
 
     def receive(self, signed: Signed, sender: Card) -> Entry:
@@ -68,6 +74,8 @@ class Inbox:
             )
             if problems:
                 self.close(request.id, "denied", "policy", "; ".join(problems))
+            else:
+                self.overlaps.on_arrival(request)
         trusted = sender.email in self._records.policy(terms.dataset).approve_dp_sgd_from
         trusted = trusted and not self._records.alerts.suspend_automatic_approval
         if not problems and trusted and not request.needs_review:
@@ -81,7 +89,18 @@ class Inbox:
         note: str = "",
         until: datetime | None = None,
         shares_figures: bool = False,
+        override: str = "",
     ) -> Entry:
+        """With an override, also a study that other sites have since said sets this one apart."""
+        with self._database.transaction():
+            entry = self.entry(study)
+            if entry.state == "accepted" and (noticed := self.overlaps.noticed(entry.id)):
+                if note or until or shares_figures:
+                    raise WardsumError(
+                        f"{entry.id} is already approved.", "Give only the override."
+                    )
+                self.overlaps.override(entry.id, noticed, actor, override)
+                return entry
         entry = self._in_state(study, "pending")
         if until and until <= datetime.now(UTC):
             raise WardsumError("That date has passed.", "Give a later one.")
@@ -95,6 +114,7 @@ class Inbox:
             refuse_all(
                 "It cannot be approved:", self.problems(entry.id), "Deny it, or remove the cause."
             )
+            self.overlaps.on_approval(self.request(entry.id), actor, override)
             self._jobs.approve(entry, actor)
             self._accept(entry.id, actor)
         return self.entry(entry.id)
@@ -159,13 +179,7 @@ class Inbox:
                     study, "denied" if state == "pending" else "revoked", actor, decision.reason
                 )
             elif decision.stage == "approved" and state == "pending":
-                with self._database.transaction():
-                    if self.entry(study).state != "pending":
-                        continue
-                    if problems := self.problems(study):
-                        self.close(study, "denied", "policy", "; ".join(problems))
-                    else:
-                        self._accept(study, actor)
+                self._approve_from_syft(study, actor)
         self._overdue = overdue
 
     def end_all(self, reason: str, actor: str, dataset: str | None = None) -> None:
@@ -189,6 +203,10 @@ class Inbox:
             raise Held("The study is not approved in Syft.")
         if not records.ledger.is_charged(study):
             raise Held("The study has no charge in the ledger.")
+        if awaited := self.overlaps.awaited(self.request(study)):
+            raise Held(
+                f"Beside an earlier study it sets {awaited[0]} apart, whose owner must agree."
+            )
         if problems := self.problems(study):
             raise Held(f"{'; '.join(problems)}.")
 
@@ -201,6 +219,11 @@ class Inbox:
         if not self._jobs.is_intact(request):
             problems.append("its files in Syft differ from those that the researcher signed")
         return problems
+
+    def charge_for(self, entry: Entry) -> Charge:
+        """What it was charged, or would be."""
+        request = self.request(entry.id)
+        return objections.charge_for(self._records, self._datasets, request, entry.epsilon)
 
     def has_key(self, study: str) -> bool:
         return study in self._keys
@@ -227,6 +250,23 @@ class Inbox:
             self._filed.change(study, held=held, failed=refusal)
         return news
 
+    def _approve_from_syft(self, study: str, actor: str) -> None:
+        with self._database.transaction():
+            if (entry := self.entry(study)).state != "pending":
+                return
+            if problems := self.problems(study):
+                self.close(study, "denied", "policy", "; ".join(problems))
+                return
+            try:
+                self.overlaps.on_approval(self.request(study), actor, override="")
+            except WardsumError as error:
+                # It stays pending: a denial would tell the researcher something of the patients.
+                log.warning("%s cannot be approved in Syft. %s", study, error)
+                self._records.audit.add(actor, "approval not taken", study, why=error.cause)
+                self._jobs.reopen(entry)
+            else:
+                self._accept(study, actor)
+
     def _accept(self, study: str, actor: str) -> None:
         entry = self.entry(study)
         self._keys.create(study)
@@ -234,7 +274,7 @@ class Inbox:
         conditions = entry.model_dump(mode="json", include={"note", "expires", "shares_figures"})
         digest = self.request(study).digest.hex()
         self._records.audit.add(actor, "approved", study, digest=digest, **conditions)
-        self._records.ledger.charge(objections.charge_for(self.request(study), entry.epsilon))
+        self._records.ledger.charge(self.charge_for(entry))
 
     def _settle(self, entry: Entry) -> None:
         """Bring a closed request's files into line with the database."""

@@ -6,7 +6,10 @@ from wardsum.datasite.datasets.registry import Datasets
 from wardsum.datasite.store.ledger import Charge
 from wardsum.datasite.store.records import Records
 from wardsum.errors import WardsumError
+from wardsum.privacy.accounting import scaled
+from wardsum.privacy.composition import loss_of
 from wardsum.sandbox.kernel import why_no_landlock
+from wardsum.study.cost import exposures
 from wardsum.study.request import Request
 
 
@@ -53,12 +56,19 @@ def at_present(
             )
         ),
         *request.policy_problems(policy, records.email),
-        *records.ledger.problems(charge_for(request, epsilon), policy),
+        *records.ledger.problems(charge_for(records, datasets, request, epsilon), policy),
     ]
 
 
-def charge_for(request: Request, epsilon: float | None) -> Charge:
-    terms = request.terms
+def charge_for(
+    records: Records, datasets: Datasets, request: Request, epsilon: float | None
+) -> Charge:
+    if made := records.ledger.find(request.id):
+        return made
+    terms, loss = request.terms, None
+    if request.delta is not None:
+        factor = terms.members[records.email].noise_factor
+        loss = loss_of([scaled(events, factor) for events in exposures(request.manifest)])
     return Charge(
         study=request.id,
         dataset=terms.dataset,
@@ -66,4 +76,6 @@ def charge_for(request: Request, epsilon: float | None) -> Charge:
         epsilon=None if request.delta is None else epsilon,
         delta=request.delta or 0,
         cohort=tuple(terms.members),
+        loss=loss,
+        unit=datasets.get(terms.dataset).unit,
     )

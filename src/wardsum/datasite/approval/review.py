@@ -5,11 +5,13 @@ import json
 from typing import Any
 
 from wardsum.datasite.approval.inbox import Inbox
-from wardsum.datasite.store.ledger import Balance
+from wardsum.datasite.datasets.registry import Datasets
+from wardsum.datasite.store.ledger import Charge
 from wardsum.datasite.store.records import Records
 from wardsum.datasite.store.requests import Entry
+from wardsum.errors import WardsumError
 from wardsum.record import Record
-from wardsum.study.policy import Policy
+from wardsum.study.messages import OPEN
 from wardsum.study.request import Request
 from wardsum.text import counted, visible
 
@@ -27,6 +29,7 @@ class Review(Record):
     answers: dict[str, list[str]]
     warnings: list[str]
     obstacles: list[str]
+    overlaps: list[str]
     code: str  # every file's text in turn
     files: dict[str, str]
     replaces: str | None
@@ -38,7 +41,12 @@ class Review(Record):
         state = visible(
             f"{entry.state}: {why}" if (why := entry.reason or entry.held) else entry.state
         )
-        sections = {"Warnings": self.warnings, "In the way": self.obstacles, **self.answers}
+        sections = {
+            "Warnings": self.warnings,
+            "In the way": self.obstacles,
+            "Needs your override": self.overlaps,
+            **self.answers,
+        }
         # The bar marks the researcher's lines, so that none can pass for one of ours.
         quoted = {f"Code in {path}": text or "\n" for path, text in self.files.items()}
         for title, lines in {**quoted, f"Changes from {self.replaces}": self.diff}.items():
@@ -47,12 +55,13 @@ class Review(Record):
         return "\n\n".join([f"{visible(entry.name)} ({entry.id}) is {state}", *blocks])
 
 
-def review(records: Records, inbox: Inbox, study: str) -> Review:
+def review(records: Records, datasets: Datasets, inbox: Inbox, study: str) -> Review:
     entry = inbox.entry(study)
     request = inbox.request(entry.id)
-    terms, policy = request.terms, records.policy(entry.dataset)
-    balance = records.ledger.balance(entry.dataset)
-    before = Balance(charges=tuple(c for c in balance.charges if c.study != entry.id))
+    terms, dataset = request.terms, datasets.find(entry.dataset)
+    charge = inbox.charge_for(entry) if entry.state in OPEN else records.ledger.find(entry.id)
+    unit = charge.unit if charge else dataset.unit if dataset else None
+    obstacles, overlaps = _hindrances(inbox, entry)
     card = records.party.roster.cards().get(entry.researcher)
     who = (
         f"{card.name}, {entry.researcher}"
@@ -65,11 +74,12 @@ def review(records: Records, inbox: Inbox, study: str) -> Review:
             terms.purpose or "No purpose was given.",
             f"Ethics approval: {terms.ethics_ref or 'none given'}.",
         ],
-        "Which patients and columns": request.patients_and_columns(),
+        "Which patients and columns": [*request.patients_and_columns(), *_unit(unit)],
         "What will leave": request.what_leaves(),
         "To whom": [*request.protection(), f"Sites: {', '.join(terms.members)}."],
         "What it costs": [
-            *_cost(request, entry, before, policy),
+            *_cost(request, entry, unit),
+            *_total(records, charge),
             f"It ends by {entry.expires:%Y-%m-%d %H:%M} UTC.",
         ],
     }
@@ -79,10 +89,9 @@ def review(records: Records, inbox: Inbox, study: str) -> Review:
         entry=entry,
         digest=request.digest.hex(),
         answers={title: [visible(line) for line in lines] for title, lines in answers.items()},
-        warnings=_warnings(request, records.email, before),
-        obstacles=[visible(p) for p in inbox.problems(entry.id)]
-        if entry.state == "pending"
-        else [],
+        warnings=_warnings(records, inbox, request),
+        obstacles=[visible(obstacle) for obstacle in obstacles],
+        overlaps=[visible(overlap) for overlap in overlaps],
         code=visible(terms.source, lines=True),
         files={visible(path): visible(text, lines=True) for path, text in terms.files.items()},
         replaces=earlier.id if earlier else None,
@@ -91,34 +100,59 @@ def review(records: Records, inbox: Inbox, study: str) -> Review:
     )
 
 
-def _cost(request: Request, entry: Entry, before: Balance, policy: Policy) -> list[str]:
+def _cost(request: Request, entry: Entry, unit: str | None) -> list[str]:
     if request.delta is None or entry.epsilon is None:
         return ["Without noise there is no bound on what can be learned about a patient."]
-    total = before.epsilon + entry.epsilon
+    each = f" for each {unit}" if unit else ""
+    return [f"ε = {entry.epsilon:.3g} and δ = {request.delta:g}{each}, in all."]
+
+
+def _total(records: Records, charge: Charge | None) -> list[str]:
+    if not charge or charge.epsilon is None:
+        return []
+    total = records.balance(charge.dataset).plus(charge).epsilon
+    budget = records.policy(charge.dataset).epsilon_budget
+    return [f"With it, studies with noise will have used ε = {total:.3g} of {budget:g}."]
+
+
+def _unit(unit: str | None) -> list[str]:
+    if unit != "row":
+        return []
     return [
-        f"ε = {entry.epsilon:.3g} and δ = {request.delta:g} for each patient, in all.",
-        f"With it, studies with noise will have used ε = {total:.3g} of {policy.epsilon_budget:g}.",
+        "The dataset has no patient ids, so each row counts as one patient. Someone with several "
+        "rows is protected less than is said here."
     ]
 
 
-def _warnings(request: Request, site: str, before: Balance) -> list[str]:
-    warnings = []
-    if before.noiseless:
+def _warnings(records: Records, inbox: Inbox, request: Request) -> list[str]:
+    before, warnings = records.balance(request.terms.dataset).without(request.id), []
+    for charges, which in [
+        (before.noiseless, "without noise"),
+        (before.breached, "ended by an alert"),
+    ]:
+        if charges:
+            warnings.append(
+                f"These patients were in {counted(len(charges), 'request')} {which}, "
+                "so their total privacy loss has no finite bound."
+            )
+    if request.delta is None and (unknown := inbox.overlaps.uncompared(request)):
         warnings.append(
-            f"These patients were in {counted(len(before.noiseless), 'request')} without noise, "
-            "so their total privacy loss has no finite bound."
+            f"Which patients were in {unknown:,} of them is not recorded, so check for yourself "
+            "that this one does not differ from them by only a few."
         )
-    warnings += request.warnings(site)
-    if request.delta is not None or not request.is_study:
-        return warnings
-    cohort = set(request.terms.members)
-    warnings += [
-        f"The earlier study {charge.study} had the same sites but for {min(differing)}. "
-        "Comparing the two can reveal that site."
-        for charge in before.noiseless
-        if len(differing := cohort ^ set(charge.cohort)) == 1
-    ]
-    return warnings
+    return warnings + request.warnings(records.email)
+
+
+def _hindrances(inbox: Inbox, entry: Entry) -> tuple[list[str], list[str]]:
+    """What keeps it from being approved, and what needs an override."""
+    if entry.state != "pending":
+        return [], inbox.overlaps.noticed(entry.id) if entry.state == "accepted" else []
+    if obstacles := inbox.problems(entry.id):
+        return obstacles, []
+    try:
+        return [], inbox.overlaps.of_pending(inbox.request(entry.id))
+    except WardsumError as error:
+        return [error.cause], []
 
 
 def _diff(earlier: Request, later: Request) -> str:

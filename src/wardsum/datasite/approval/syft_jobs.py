@@ -30,6 +30,9 @@ class SyftJobs:
     def approve(self, entry: Entry, actor: str) -> None:
         self._records.syft_jobs.move(entry.researcher, entry.id, "approved", actor)
 
+    def reopen(self, entry: Entry) -> None:
+        self._records.syft_jobs.move(entry.researcher, entry.id, "pending")
+
     def close(self, entry: Entry) -> None:
         refused = entry.state in ("denied", "revoked")
         stage: Literal["done", "rejected", "failed"]

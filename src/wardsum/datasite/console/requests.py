@@ -80,6 +80,7 @@ def approve(site: Site, visit: Visit, study: str) -> Reply:
             note=visit.text("note"),
             until=_end_of(visit.text("until")),
             share_figures=bool(visit.text("share_figures")),
+            override=visit.text("override"),
         )
     except WardsumError as error:
         return review(site, visit, study, problem=error)

@@ -152,7 +152,10 @@ class Datasets:
         for dataset in self.all():
             shown = dataset.model_dump(include={"name", "summary", "version", "patients", "rows"})
             offer = Offer(
-                **shown, columns=dataset.columns, policy=self._records.policy(dataset.name)
+                **shown,
+                unit=dataset.unit,
+                columns=dataset.columns,
+                policy=self._records.policy(dataset.name),
             )
             for reader in self._readers(dataset.name, researchers):
                 offers[reader].append(offer)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
@@ -20,6 +21,7 @@ from wardsum.datasite.agent.anchor import Spending, treat_as_restored
 from wardsum.datasite.site import Site
 from wardsum.datasite.store.audit import Audit
 from wardsum.datasite.store.database import Database
+from wardsum.datasite.store.footprints import Footprint, Footprints
 from wardsum.datasite.store.ledger import Ledger
 from wardsum.datasite.store.populations import Pseudonyms
 from wardsum.datasite.store.records import AUDIT_HEAD, DATABASE, SECRET, Records
@@ -208,6 +210,7 @@ class _Later:
     spending: Spending = field(default_factory=Spending)
     populations: dict[str, Pseudonyms] = field(default_factory=dict)
     opt_outs: dict[str, set[int]] = field(default_factory=dict)
+    footprints: dict[str, Footprint] = field(default_factory=dict)
     head: str = ""
     warnings: list[str] = field(default_factory=list)
 
@@ -252,6 +255,9 @@ class _Later:
             for name, *_ in self.spending.accounts
             if (patients := ledger.populations.opted_out(name))
         }
+        stored = Footprints(database)
+        read = cache(stored.read)
+        self.footprints = {study: read(digest) for study, digest in stored.digests().items()}
         head, shared = log.head(), site.audit.head()
         self.head = f"{head.number} {head.hash}"
         since = log.entries(limit=head.number - shared.number if log.reaches(shared) else -1)
@@ -261,7 +267,9 @@ class _Later:
             self.warnings.append(f"These decisions since the backup are undone: {listed}.")
 
     def carry_patients(self, records: Records) -> int:
-        """Who is in which account, and who opted out. Returns how many opt-outs were new."""
+        """Who is in which account and study, and who opted out. Returns the new opt-outs' count."""
         for name, pseudonyms in self.populations.items():
             records.ledger.link(name, pseudonyms)
+        for study, footprint in self.footprints.items():
+            records.footprints.keep(study, footprint)
         return sum(records.populations.opt_out(*each) for each in self.opt_outs.items())

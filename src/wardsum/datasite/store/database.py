@@ -49,6 +49,14 @@ _MIGRATIONS = [
         study TEXT, name TEXT, content BLOB NOT NULL, PRIMARY KEY (study, name)
     );
     """,
+    """
+    CREATE TABLE footprints (digest BLOB PRIMARY KEY, content BLOB NOT NULL);
+    CREATE TABLE footprint_users (study TEXT PRIMARY KEY, digest BLOB NOT NULL);
+    CREATE TABLE set_apart (
+        study TEXT, site TEXT, witness TEXT, earlier TEXT NOT NULL,
+        agreed INTEGER NOT NULL, posted INTEGER NOT NULL, PRIMARY KEY (study, site, witness)
+    );
+    """,
 ]
 
 

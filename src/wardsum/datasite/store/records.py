@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 from wardsum.datasite.store.alerts import Alerts
 from wardsum.datasite.store.audit import Audit
 from wardsum.datasite.store.database import Database
+from wardsum.datasite.store.footprints import Footprints
 from wardsum.datasite.store.ledger import Balance, Ledger
 from wardsum.datasite.store.requests import Requests
 from wardsum.datasite.store.reserve import make_room
+from wardsum.datasite.store.set_apart import SitesSetApart
 from wardsum.errors import WardsumError
 from wardsum.files import locked, private_folder, write_durably
 from wardsum.protocol.party import Party
@@ -34,6 +36,7 @@ class Records:
         self.ledger = Ledger(self.database, self.audit)
         self.populations = self.ledger.populations
         self.alerts = Alerts(self.database, self.audit)
+        self.footprints, self.set_apart = Footprints(self.database), SitesSetApart(self.database)
         self.requests = Requests(self.database)
         if not (self.home / AUDIT_HEAD).exists():
             with self.database.transaction():

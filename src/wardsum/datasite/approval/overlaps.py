@@ -1,0 +1,140 @@
+"""Requests without noise that nearly repeat an earlier one, so that the two could be subtracted.
+
+Each needs its owner's override. Whether patients overlap depends on patients, so only the owner
+ever reads it. Cohorts are public, so a study may openly wait for the site that they set apart.
+"""
+
+import numpy as np
+
+from wardsum.datasite.datasets.registry import Datasets
+from wardsum.datasite.release.releases import Releases
+from wardsum.datasite.store.footprints import Footprint
+from wardsum.datasite.store.ledger import Charge
+from wardsum.datasite.store.records import Records
+from wardsum.datasite.store.set_apart import SetApart
+from wardsum.errors import refuse_all
+from wardsum.study.request import Request
+from wardsum.text import counted
+
+
+class Overlaps:
+    def __init__(self, records: Records, datasets: Datasets) -> None:
+        self._records, self._datasets, self._cases = records, datasets, records.set_apart
+
+    def of_pending(self, request: Request) -> list[str]:
+        """What an owner would override by approving it now."""
+        if request.delta is not None:
+            return []
+        footprint = self.footprint(request) if self.earlier(request) else None
+        return self._described(request, footprint)
+
+    def uncompared(self, request: Request) -> int:
+        """How many earlier requests predate the recording of their patients."""
+        recorded = self._records.footprints.digests()
+        return sum(charge.study not in recorded for charge in self.earlier(request))
+
+    def noticed(self, study: str) -> list[str]:
+        """What other sites have said of this one, and its owner has yet to override."""
+        return sorted(
+            {
+                f"By {case.witness}'s account, the earlier study {case.earlier} had the same sites "
+                "but for this one. Comparing the two can reveal this site's own totals."
+                for case in self._cases.of(study)
+                if case.site == self._records.email and not case.agreed
+            }
+        )
+
+    def awaited(self, request: Request) -> list[str]:
+        """The sites of its cohort whose owners have yet to agree to being set apart."""
+        waiting = {case.site for case in self._cases.of(request.id) if not case.agreed}
+        return sorted(waiting & request.terms.members.keys())
+
+    def on_arrival(self, request: Request) -> None:
+        """The site that is the difference cannot see that it is, and should before it decides."""
+        for case in self._set_apart(request):
+            if case.site in request.terms.members:
+                self._cases.add(case)
+
+    def on_approval(self, request: Request, actor: str, override: str) -> None:
+        """Call it in the approval's transaction. It raises if an override is needed and lacking."""
+        if request.delta is not None:
+            return
+        footprint = self.footprint(request)
+        self.override(request.id, self._described(request, footprint), actor, override)
+        self._records.footprints.keep(request.id, footprint)
+        cases = self._set_apart(request)
+        sites = {self._records.email, *(case.site for case in cases)}
+        for outdated in (case for case in self._cases.of(request.id) if case.site not in sites):
+            self._cases.drop(outdated)
+        for case in cases:
+            self._cases.add(case)
+
+    def override(self, study: str, overlaps: list[str], actor: str, reason: str) -> None:
+        if not reason.strip():
+            remedy = "Deny it, or approve it with an override that gives your reason."
+            refuse_all("It needs an override:", overlaps, remedy)
+        elif overlaps:
+            self._cases.agree(study, self._records.email)
+            self._records.audit.add(actor, "overridden", study, reason=reason, overlaps=[*overlaps])
+
+    def earlier(self, request: Request) -> list[Charge]:
+        """Those that released nothing were refunded when they closed. Open ones may yet release."""
+        return self._records.ledger.balance(request.terms.dataset).without(request.id).noiseless
+
+    def footprint(self, request: Request) -> Footprint:
+        from wardsum.data.rows.pseudonyms import patient_pseudonyms, row_pseudonyms
+        from wardsum.learning.encoding import select_rows
+        from wardsum.learning.rows import Rows
+
+        table, key = self._datasets.table(request.terms.dataset), self._records.key("patients")
+        rows, patients = row_pseudonyms(table, key), patient_pseudonyms(table, key)
+        if not request.is_study:
+            return Footprint.of(rows, patients, np.ones(len(table), bool))
+        task, method = request.manifest.task, request.study.main_stage.method
+        chosen = select_rows(task, table)
+        # Images have no gaps for a method to drop, and are costly to encode.
+        used = chosen[chosen] if task.image else method.uses(Rows.of(task, table, key))
+        return Footprint.of(rows[chosen], patients[chosen], used)
+
+    def _described(self, request: Request, footprint: Footprint | None) -> list[str]:
+        lines = self._near_patients(request, footprint) if footprint else []
+        for case in self._set_apart(request):
+            is_in = case.site in request.terms.members
+            lines.append(
+                f"The earlier study {case.earlier} had the same sites but for {case.site}. "
+                "Comparing the two can reveal that site's own totals. "
+                + ("Its owner must override too." if is_in else "It has no say, and will be told.")
+            )
+        return lines + self.noticed(request.id)
+
+    def _near_patients(self, request: Request, footprint: Footprint) -> list[str]:
+        stored = self._records.footprints
+        digests = stored.digests()
+        studies = {digests[c.study]: c.study for c in self.earlier(request) if c.study in digests}
+        distances = {s: footprint.distance(stored.read(digest)) for digest, s in studies.items()}
+        if 0 in distances.values():  # The owner has approved these very patients before.
+            return []
+        return [
+            f"It differs from the earlier request {study} by {counted(distance, 'patient')} here. "
+            "Comparing the two can reveal their records."
+            for study, distance in distances.items()
+            if distance < self._records.policy(request.terms.dataset).min_cell
+        ]
+
+    def _set_apart(self, request: Request) -> list[SetApart]:
+        """A script's files come from each site apart, so only studies count."""
+        if request.delta is not None or not request.is_study:
+            return []
+        records, cohort, cases = self._records, set(request.terms.members), {}
+        for charge in self.earlier(request):
+            entry, differing = records.requests.find(charge.study), cohort ^ set(charge.cohort)
+            if entry and entry.kind != "study":
+                continue
+            if not differing and Releases(records.database, records.audit, charge.study).any():
+                return []  # This very cohort has run before, so every owner has had their say.
+            if len(differing) == 1:
+                (site,) = differing
+                cases[site] = SetApart(
+                    study=request.id, site=site, witness=records.email, earlier=charge.study
+                )
+        return list(cases.values())
