@@ -229,3 +229,15 @@ def test_agents_tell_a_site_that_it_is_set_apart(consortium, tmp_path, site_sand
             assert command(site.home, "approve", study, "--override", "Decision 15")[0] == 0
         request = ward.site.inbox.request(study)
         consortium.wait_for(lambda: not ward.site.inbox.overlaps.awaited(request), 60)
+
+
+def test_update_dataset_asks_before_it_publishes_a_new_size(
+    command, site, patients, tmp_path, monkeypatch
+):
+    site.publish("ward")
+    (fewer := tmp_path / "fewer.csv").write_text("\n".join(patients.read_text().split("\n")[:41]))
+    monkeypatch.setattr("typer.confirm", lambda *_, **__: False)
+    assert "Not confirmed" in command(site.home, "update-dataset", "ward", fewer)[1]["error"]
+    assert site.datasets.get("ward").patients == 120
+    assert command(site.home, "update-dataset", "ward", fewer, "--yes")[1]["patients"] == 40
+    assert command(site.home, "clear-alerts")[1] == {"cleared": []}
