@@ -373,7 +373,9 @@ def test_a_spelled_value_evaluates_to_itself(value, array):
     )
 
 
-@pytest.mark.parametrize("path", ["../a.py", "/a.py", "a.txt", "a b.py", "a.py\n", "a/../b.py"])
+@pytest.mark.parametrize(
+    "path", ["../a.py", "/a.py", "a.txt", "a b.py", "a.py\n", "a/../b.py", "字" * 90 + ".py"]
+)
 def test_a_file_is_named_as_a_module(path):
     with pytest.raises(ValidationError):
         Code(source="", model="m", train="t", files={path: ""})

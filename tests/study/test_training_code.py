@@ -242,6 +242,16 @@ def slowing_down_later(model, data, round):
         model.learning_rate = 1e-5
 
 
+def freezing_once(model, data, round):
+    if round.number == 1:
+        model.bias.requires_grad_(False)
+
+
+def thawing_by_the_round(model, data, round):
+    model.bias.requires_grad_(round.number > 1)
+    quickly(model, data, round)
+
+
 def shifting(model, data, round):
     model.shift = data.x[0, 0]
 
@@ -256,6 +266,7 @@ REFUSED = {
     "model.optimizer for a later round": {"train": keeping_an_optimizer},
     "model.learning_rate for a later round": {"train": slowing_down_later, "rounds": 6},
     "model.shift, on which predictions depend": {"train": shifting},
+    "bias.requires_grad for a later round": {"train": freezing_once},
     "returns another model": {"train": lambda model, data, round: nn.Linear(1, 1)},
     "at `return 1 / (round.total - round.number)`": {"train": failing, "rounds": 50},
     "noise has no round.state": {"train": adding_up, "privacy": ws.UpdateNoise(epsilon=1)},
@@ -268,6 +279,10 @@ REFUSED = {
 @pytest.mark.parametrize("words", REFUSED)
 def test_what_a_round_would_lose_is_refused(ward, words):
     assert words in refusal(ward, **{"model": Showing, "rounds": 3, **REFUSED[words]})
+
+
+def test_what_is_set_anew_in_each_round_is_allowed(ward):
+    assert rehearsed(ward, model=Showing, train=thawing_by_the_round, rounds=3)
 
 
 def test_a_site_fails_a_round_whose_change_the_rehearsal_could_not_see(ward):

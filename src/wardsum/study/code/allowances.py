@@ -1,40 +1,9 @@
-"""What lets an ordinary training function run on any site's rows, and within one process."""
+"""Hooks that let an ordinary training function run on any site's rows, with any strategy."""
 
-import inspect
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial, wraps
-from typing import Any
+from functools import partial
 
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
-from torch.utils.data import DataLoader
-
-_NO_WORKERS = {
-    "num_workers": 0,
-    "prefetch_factor": None,
-    "persistent_workers": False,
-    "multiprocessing_context": None,
-    "timeout": 0,
-}
-
-
-@contextmanager
-def loaders_without_workers() -> Iterator[None]:
-    """The sandbox starts no process, so a DataLoader does its workers' part itself."""
-    original = DataLoader.__init__
-
-    @wraps(original)
-    def without_workers(*arguments: Any, **keywords: Any) -> None:
-        given = inspect.signature(original).bind(*arguments, **keywords).arguments
-        given.update(_NO_WORKERS)
-        original(**given)
-
-    DataLoader.__init__ = without_workers  # type: ignore[method-assign]
-    try:
-        yield
-    finally:
-        DataLoader.__init__ = original  # type: ignore[method-assign]
 
 
 def allow_batches_of_one(model: nn.Module) -> None:

@@ -54,20 +54,17 @@ class Run:
         assert job.code
         round = Round(number, job.rounds, round_state.from_bytes(state, x.device))
         held, attributes = self._globals(), self.attributes()
-        with allowances.loaders_without_workers():
-            if job.action == "pretrain":
-                self.model.pretrain(job.layer, x)  # type: ignore[operator]
-            else:
-                classes, read_frame = self._outcome.classes, partial(frame_from_bytes, frame)
-                data = Data(x, rows["y"], classes, rows["class_weights"], read_frame, self._loss)
-                returned = getattr(self._program.main, job.code.train)(
-                    self.model.train(), data, round
+        if job.action == "pretrain":
+            self.model.pretrain(job.layer, x)  # type: ignore[operator]
+        else:
+            classes, read_frame = self._outcome.classes, partial(frame_from_bytes, frame)
+            data = Data(x, rows["y"], classes, rows["class_weights"], read_frame, self._loss)
+            returned = getattr(self._program.main, job.code.train)(self.model.train(), data, round)
+            if isinstance(returned, nn.Module) and returned is not self.model:
+                self.problems.append(
+                    "The training function returns another model, which would be ignored. "
+                    "End it with model.load_state_dict(other.state_dict())."
                 )
-                if isinstance(returned, nn.Module) and returned is not self.model:
-                    self.problems.append(
-                        "The training function returns another model, which would be ignored. "
-                        "End it with model.load_state_dict(other.state_dict())."
-                    )
         self.problems += [
             f"Training changes the global {name}, which starts afresh in each round. "
             "Keep it in round.state, or in a local variable."
@@ -86,6 +83,9 @@ class Run:
         for path, layer in self.model.named_modules():
             plain = {k: v for k, v in vars(layer).items() if k not in _OF_EVERY_MODULE}
             plain |= {name: getattr(layer, name) for name in layer._non_persistent_buffers_set}
+            plain["__class__"] = type(layer)
+            for name, weight in layer.named_parameters(recurse=False):
+                plain[f"{name}.requires_grad"] = weight.requires_grad
             for name, value in plain.items():
                 found[".".join(filter(None, ["model", path, name]))] = fingerprint(value, own)
         return found
@@ -131,9 +131,11 @@ class Run:
 
     def _prediction_problems(self, x: Tensor) -> list[str]:
         """An attribute may be scratch space, so long as the saved model does without it."""
-        saved = Run(self._job, self.model.state_dict())
+        weights = {name: tensor.clone() for name, tensor in self.model.state_dict().items()}
+        saved = Run(self._job, weights)
         seed_everything(0)
         wanted = self.outputs(x)
+        self.model.load_state_dict(weights)  # Predicting may have moved a buffer.
         seed_everything(0)
         if torch.allclose(wanted, saved.outputs(x), rtol=1e-4, atol=1e-6, equal_nan=True):
             return []

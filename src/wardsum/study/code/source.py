@@ -10,9 +10,10 @@ from wardsum.record import Record
 MAX_CHARACTERS = 1 << 20
 MAX_FILES = 200
 
+_PATH_BYTES = 200
 _NAME = r"[^\W\d]\w{0,99}"
 _Entry = Annotated[str, Field(pattern=rf"^{_NAME}$")]
-_Path = Annotated[str, Field(pattern=rf"^({_NAME}/)*{_NAME}\.py$", max_length=200)]
+_Path = Annotated[str, Field(pattern=rf"^({_NAME}/)*{_NAME}\.py$")]
 
 
 class Code(Record):
@@ -28,6 +29,8 @@ class Code(Record):
     def _is_one_tree(self) -> Self:
         if sum(map(len, self.listing.values())) > MAX_CHARACTERS:
             raise ValueError(f"the files hold over {MAX_CHARACTERS:,} characters")
+        if any(len(path.encode()) > _PATH_BYTES for path in self.files):
+            raise ValueError(f"a file's path takes over {_PATH_BYTES} bytes")
         if len({module_of(path).casefold() for path in self.files}) < len(self.files):
             raise ValueError("two files are the same module")
         return self
