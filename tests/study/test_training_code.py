@@ -93,6 +93,7 @@ ORDINARY = {
     "bfloat16": (lambda i, o: nn.Linear(i, o, dtype=torch.bfloat16), quickly),
     "workers and a batch of one": (normalised, with_workers_and_one_row_over),
     "dataclass": (nn.Linear, lambda m, d, r: ws.fit(m, d, r, learning_rate=SETTINGS.rate)),
+    "spectral norm": (lambda i, o: nn.utils.spectral_norm(nn.Linear(i, o)), quickly),
     "late attribute": (Late, None),
     "scratch attribute": (WithScratch, quickly),
 }
@@ -260,7 +261,17 @@ def failing(model, data, round):
     return 1 / (round.total - round.number)
 
 
+class Projecting(nn.Linear):
+    def __init__(self, inputs, outputs):
+        super().__init__(inputs, outputs)
+        self.projection = torch.randn(inputs, inputs)
+
+    def forward(self, x):
+        return super().forward(x @ self.projection)
+
+
 REFUSED = {
+    "makes model.projection at random": {"model": Projecting},
     "model.calls for a later round": {"train": counting_calls},
     "model.best for a later round": {"train": keeping_the_best},
     "model.optimizer for a later round": {"train": keeping_an_optimizer},

@@ -22,6 +22,7 @@ def rehearse(job: Job, weights: Named, rows: Named, frame: bytes | memoryview) -
             problems += found
     with _noting("Predicting", problems):
         problems += _output_problems(job, Run(job, weights), rows["x"])
+        problems += _drawn_anew(job, weights, rows["x"])
     return list(dict.fromkeys(problems))
 
 
@@ -82,6 +83,22 @@ def _output_problems(job: Job, run: Run, x: torch.Tensor) -> list[str]:
         if shape[:2] != wanted:
             return [f"The model's output has shape {shape}, where {wanted} is needed."]
     return activation_problems(run.model, x[:2]) if job.outcome.classes else []
+
+
+def _drawn_anew(job: Job, weights: Named, x: torch.Tensor) -> list[str]:
+    """Every site calls the factory with another seed, so only the state_dict is shared."""
+    held = []
+    for seed in (0, 1):
+        run = Run(job.changed(seed=seed), weights)
+        seed_everything(0)
+        run.outputs(x[:2])  # Some layers derive an attribute from their weights as they run.
+        held.append(run.attributes())
+    if not (names := differing(*held)):
+        return []
+    return [
+        f"The factory makes {some(names)} at random, so each site would have another. "
+        "Keep a tensor with register_buffer, and layers in an nn.ModuleList."
+    ]
 
 
 @contextmanager
