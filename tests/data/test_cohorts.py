@@ -167,6 +167,13 @@ def test_an_outcome_on_the_index_date_moves_the_features_before_it(load):
     assert (found["1"], found["4"]) == ([2, "no", 100, "1"], [None, "no", 0, "1"])
 
 
+def test_a_site_without_an_arm_a_test_or_an_event_has_the_same_columns(load):
+    table = load(("[200]", "[201]"), ("[300]", "[302]"), ("[400]", "[401]"))
+    assert table.schema == load().schema
+    assert rows(table)["1"] == ["a", None, None, 0, "no", 100, "0", "0", "0"]
+    assert sum("No record is in the concept set" in note for note in table.notes) == 3
+
+
 def test_a_registry_follows_patients_who_left(load):
     table = load(('"death", days = 100', '"death", days = 100, assume_followed = true'))
     assert table.frame["died"].tolist() == list("0000100")
