@@ -50,6 +50,12 @@ def test_one_id_spelled_twice_repeats_and_empty_ones_do_not(ward):
         load_table(ward.assign(mrn=[*ids, "1", "003"]))
 
 
+@pytest.mark.parametrize("ids", [["4,000", "12"], ["4.000", "4.001", "4"]])
+def test_an_id_with_a_thousands_mark_is_refused(ids):
+    with pytest.raises(WardsumError, match="thousands mark"):
+        load_table(pd.DataFrame({"mrn": ids, "sbp": 120}), patient_id="mrn")
+
+
 def test_ids_can_be_neither_kept_nor_declared():
     frame = visits("USUBJID")
     ids = Column(name="USUBJID", kind="category", levels=tuple(frame["USUBJID"].unique()))

@@ -178,8 +178,7 @@ def load_tables(
 
 
 def assembled(assembly: Assembly, schema: Schema, *, declared: bool) -> Table:
-    table = table_of(assembly, schema, assembly.frame(schema, declared=declared))
-    return replace(table, lines=None, unlisted=None)  # the simulator cannot join these yet
+    return table_of(assembly, schema, assembly.frame(schema, declared=declared))
 
 
 def table_of(assembly: Assembly, schema: Schema, frame: pd.DataFrame) -> Table:

@@ -167,9 +167,11 @@ class Assembly:
         if conformed.faults:
             faulty, complaint = conformed.faults[0]
             raise MisfitError(f"{cells.first(faulty)} {complaint}")
+        rule = self.mapping.of(column.name)
         if declared:
-            check_fit(cells, column, self.mapping.of(column.name), conformed)
-        if conformed.unlisted is not None:
+            check_fit(cells, column, rule, conformed)
+        # An owner who groups codes by ranges means the rest to be one group too.
+        if conformed.unlisted is not None and not rule.ranges:
             self.unlisted[column.name] = conformed.unlisted
         return conformed.values
 

@@ -22,6 +22,7 @@ def read_package(path: Path, mapping: Mapping, every_row: bool) -> Sheet:
     origin, suffix = visible(path.name), path.suffix.lower()
     readers: dict[str, Any] = {
         ".sas7bdat": pyreadstat.read_sas7bdat,
+        ".sas7bcat": pyreadstat.read_sas7bcat,
         ".xpt": pyreadstat.read_xport,
         ".sav": pyreadstat.read_sav,
         ".zsav": pyreadstat.read_sav,
@@ -33,7 +34,7 @@ def read_package(path: Path, mapping: Mapping, every_row: bool) -> Sheet:
         frame, about = readers[suffix](path, **encoding)
         labels = about.variable_value_labels
         if suffix in (".sas7bdat", ".xpt") and (catalog := _catalog(path)):
-            formats = pyreadstat.read_sas7bcat(catalog, **encoding)[1].value_labels  # type: ignore[call-overload,unused-ignore]
+            formats = readers[catalog.suffix](catalog, **encoding)[1].value_labels
             labels = _by_format(about.original_variable_types, formats)
     except (
         pyreadstat.ReadstatError,

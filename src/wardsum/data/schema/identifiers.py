@@ -169,4 +169,12 @@ def patient_ids(cells: Cells) -> NDArray[np.object_]:
             f"A spreadsheet has rounded the patient id in {cells.first(rounded)}.",
             "Export the table again with that column formatted as text.",
         )
+    grouped = matches(texts, r"^[1-9]\d{0,2}(,\d{3})+$")
+    if matches(texts, r"^[1-9]\d{0,2}\.(\d\d[1-9]|\d[1-9]0|[1-9]00)$").any():
+        grouped |= matches(texts, r"^\d+\.000$")  # beside 4.001, 4.000 is not patient 4
+    if grouped.any():
+        raise WardsumError(
+            f"A spreadsheet has put a thousands mark in the id in {cells.first(grouped[codes])}.",
+            "Export the table again with that column formatted as text.",
+        )
     return np.asarray(_normalised(texts).to_numpy(zero_copy_only=False), dtype=object)[codes]

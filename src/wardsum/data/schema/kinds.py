@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from wardsum.data.readers.cells import Cells, matches
 from wardsum.data.schema.identifiers import names_codes
@@ -40,4 +41,5 @@ def holds_codes(name: str, parts: list[Cells]) -> bool:
 def _is_spelled_as_codes(cells: Cells) -> bool:
     if (np.abs(cells.numbers.values) >= INEXACT).any() and matches(cells.text, r"^\d{16,}$").any():
         return True
-    return bool(matches(cells.text, r"^0\d+(\.\d+)?$").any())
+    padded = cells.text.filter(pc.starts_with(cells.text, "0")).unique()
+    return bool(matches(padded, r"^0\d+(\.\d+)?$").any())
