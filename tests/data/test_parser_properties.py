@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from wardsum.data.public import table_to_csv
 from wardsum.data.readers.cells import tidy
+from wardsum.data.rows.frames import frame_from_bytes, frame_to_bytes
 from wardsum.data.schema import Column, Mapping, Schema, name_key
 from wardsum.data.schema.condition import parse_condition
 from wardsum.data.schema.mock import mock_table
@@ -16,8 +17,6 @@ from wardsum.data.table import load_table
 from wardsum.errors import WardsumError
 from wardsum.learning.encoding import (
     encode_features,
-    frame_from_bytes,
-    frame_to_bytes,
     passes_filter,
 )
 from wardsum.learning.task import resolve_task

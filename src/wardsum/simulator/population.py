@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from wardsum.data.public import PUBLIC_SETS, PublicSet, public_set
 from wardsum.data.schema import Mapping, Schema, find_name
-from wardsum.data.table import Table, load_tables
+from wardsum.data.table import Table, concatenated, load_tables
 from wardsum.errors import WardsumError
 from wardsum.learning.task import Task
 
@@ -67,15 +67,8 @@ class Population:
     @classmethod
     def of(cls, tables: Sequence[Table]) -> Self:
         """One site for each table."""
-        arrays: dict[str, Any] = {
-            name: np.concatenate([getattr(table, name) for table in tables])
-            if all(getattr(table, name) is not None for table in tables)
-            else None
-            for name in ("images", "patient_ids", "row_digests", "held_out", "row_names")
-        }
-        frame = pd.concat([table.frame for table in tables], ignore_index=True)
         sites = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
-        return cls(replace(tables[0], frame=frame, **arrays), sites, np.zeros(len(frame)))
+        return cls(concatenated(tables), sites, np.zeros(len(sites)))
 
     def by_column(self, name: str) -> Self:
         """The column names each row's site, and is then no feature."""

@@ -5,12 +5,10 @@ from pathlib import Path
 
 from wardsum.data.readers.delimited import read_csv
 from wardsum.data.readers.packages import PACKAGES, read_package
-from wardsum.data.readers.sheet import Sheet, from_rows
+from wardsum.data.readers.sheet import Sheet
 from wardsum.data.readers.typed import read_parquet
 from wardsum.data.readers.workbooks import WORKBOOKS, read_workbook
 from wardsum.data.schema import Mapping
-
-__all__ = ["from_rows", "read_file"]
 
 
 def read_file(
