@@ -10,6 +10,8 @@ from wardsum.data.schema import Column, ColumnMapping, Mapping, Schema
 from wardsum.data.schema.condition import parse_condition
 from wardsum.data.table import concatenated, load_table, load_tables, read_clean, write_clean
 from wardsum.errors import WardsumError
+from wardsum.learning.rows import Rows
+from wardsum.learning.task import resolve_task
 
 
 def site(**counts):
@@ -36,6 +38,18 @@ def test_a_rare_level_is_unpublished_yet_counted_when_a_study_lists_it(tmp_path)
     assert counts(table.take([0, 31, 34])) == {"flu": 1, "Kuru": 1, "other": 1}
     assert b"kuru" not in frame_to_bytes(table.frame)
     assert b"pica" not in frame_to_bytes(table.with_levels([STUDY]).frame)
+
+
+def test_a_study_counts_one_sites_rare_level_under_the_name_that_another_publishes():
+    tables = {"a": site(flu=30, kuru=4, pica=1), "b": site(flu=20, kuru=63)}
+    schemas = {name: table.schema for name, table in tables.items()}
+    task = resolve_task(schemas, "age > 20")
+    pooled = pd.concat([Rows.of(task, table, b"key").frame for table in tables.values()])
+    assert pooled["diagnosis"].value_counts().to_dict() == {"kuru": 67, "flu": 50, "other": 1}
+    rows = Rows.of(task, tables["a"], b"key")
+    assert rows.x[:, task.input_names.index("diagnosis=kuru")].sum() == 4
+    filtered = resolve_task(schemas, "age > 20", where="diagnosis == 'kuru'")
+    assert len(Rows.of(filtered, tables["a"], b"key")) == 4
 
 
 def test_a_removed_rows_level_is_not_stored(tmp_path):

@@ -45,6 +45,14 @@ def test_a_seed_fixes_the_result_and_every_carrier_gives_it(clinic):
     ]
 
 
+def test_a_dataframe_with_a_repeating_id_needs_a_choice(clinic):
+    rows = pd.read_csv(clinic).assign(mrn=np.arange(300) // 2)
+    with pytest.raises(WardsumError, match="--independent-rows"):
+        simulate(data=rows, label="ill")
+    run = simulate(data=rows, label="ill", independent_rows=True, rounds=3, encryption="masks")
+    assert run.summary["auc"] > 0.8
+
+
 def test_folds_judge_every_patient_once_and_baselines_compare(clinic, tmp_path):
     run = simulate(
         data=clinic,

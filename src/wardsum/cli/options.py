@@ -42,6 +42,10 @@ LabelsFile = Annotated[
 PatientId = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="The column that identifies a patient.")
 ]
+IndependentRows = Annotated[
+    bool,
+    typer.Option("--independent-rows", help="Each row is another patient, though an id repeats."),
+]
 Drop = Annotated[
     list[str] | None,
     typer.Option(metavar="COLUMNS", help="Leave these out; separate them by commas."),

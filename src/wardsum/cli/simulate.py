@@ -31,6 +31,7 @@ def simulate(
     mapping: options.MappingFile = None,
     labels: options.LabelsFile = None,
     patient_id: options.PatientId = None,
+    independent_rows: options.IndependentRows = False,
     site_column: Annotated[
         str | None, typer.Option(help="The column that names each row's site.")
     ] = None,
@@ -86,6 +87,7 @@ def simulate(
             mapping=mapping,
             labels=labels,
             patient_id=patient_id,
+            independent_rows=independent_rows,
             site_column=site_column,
             drop=names(drop),
             sites=sites,

@@ -33,10 +33,6 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The dataset's name.")
 Source = Annotated[
     str, typer.Argument(metavar="SOURCE", help="A file, a folder or a database URL.")
 ]
-IndependentRows = Annotated[
-    bool,
-    typer.Option("--independent-rows", help="Each row is another patient, though an id repeats."),
-]
 ForDataset = Annotated[str | None, typer.Option(metavar="NAME", help="For this dataset only.")]
 
 
@@ -73,7 +69,7 @@ def add_dataset(
     schema: options.SchemaFile = None,
     mapping: options.MappingFile = None,
     patient_id: options.PatientId = None,
-    independent_rows: IndependentRows = False,
+    independent_rows: options.IndependentRows = False,
     drop: options.Drop = None,
     keep: Annotated[
         list[str] | None,
@@ -183,7 +179,7 @@ def update_dataset(
     mapping: options.MappingFile = None,
     labels: options.LabelsFile = None,
     patient_id: options.PatientId = None,
-    independent_rows: IndependentRows = False,
+    independent_rows: options.IndependentRows = False,
     yes: Yes = False,
     home: Home = SITE_HOME,
     as_json: Json = False,

@@ -45,6 +45,7 @@ class Rows:
 
     @classmethod
     def of(cls, task: Task, table: Table, key: bytes, split_points: Floats | None = None) -> Self:
+        table = table.with_levels(task.definitions)
         passing, chosen = passes_filter(task, table), select_rows(task, table)
         pseudonyms, row_numbers = patient_pseudonyms(table, key), np.arange(len(table))
         patients = row_numbers if table.patient_ids is None else pseudonyms

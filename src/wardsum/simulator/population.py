@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from wardsum.data.public import PUBLIC_SETS, PublicSet, public_set
+from wardsum.data.readers.sources import Source
 from wardsum.data.schema import Mapping, Schema, find_name
 from wardsum.data.table import Table, concatenated, load_tables
 from wardsum.errors import WardsumError
@@ -21,7 +22,7 @@ Split = Literal["even", "skewed"]
 _SKEW = 0.5  # The concentration of the Dirichlet draw that is usual in the literature.
 
 
-def named_set(sources: Sequence[Path | str]) -> PublicSet | None:
+def named_set(sources: Sequence[Source]) -> PublicSet | None:
     name = str(sources[0])
     return (
         public_set(name)
@@ -31,11 +32,12 @@ def named_set(sources: Sequence[Path | str]) -> PublicSet | None:
 
 
 def load(
-    sources: Sequence[Path | str],
+    sources: Sequence[Source],
     *,
     schema: Path | str | None = None,
     mapping: Path | str | None = None,
     patient_id: str | None = None,
+    independent_rows: bool = False,
     drop: Collection[str] = (),
     keep: Collection[str] = (),
     labels: Path | None = None,
@@ -50,6 +52,7 @@ def load(
         schema=Schema.load(schema) if schema else None,
         mapping=Mapping.load(mapping) if mapping else None,
         patient_id=patient_id,
+        independent_rows=independent_rows,
         drop=drop,
         keep=keep,
         labels=labels,

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from wardsum.data.readers.sources import Source
 from wardsum.errors import WardsumError
 from wardsum.learning.encoding import select_rows
 from wardsum.learning.task import Task, resolve_task
@@ -41,12 +42,13 @@ class Simulation:
 def simulate(
     study: Study | None = None,
     *,
-    data: Sequence[Path | str] | Path | str,
+    data: Sequence[Source] | Source,
     label: str | None = None,
     schema: Path | str | None = None,
     mapping: Path | str | None = None,
     labels: Path | None = None,
     patient_id: str | None = None,
+    independent_rows: bool = False,
     site_column: str | None = None,
     drop: Collection[str] = (),
     sites: int | None = None,
@@ -67,7 +69,7 @@ def simulate(
     quiet: bool = False,
 ) -> Simulation:
     """The arguments are the options of `wardsum simulate`."""
-    sources = [data] if isinstance(data, Path | str) else list(data)
+    sources = [data] if isinstance(data, Source) else list(data)
     public = population.named_set(sources) if sources else None
     if not (label := label or (study.label if study else public.label if public else None)):
         raise WardsumError("The outcome is not named.", "Give --label COLUMN, or a study file.")
@@ -80,6 +82,7 @@ def simulate(
             schema=schema,
             mapping=mapping,
             patient_id=patient_id,
+            independent_rows=independent_rows,
             drop=drop,
             keep=kept,
             labels=labels,
