@@ -10,9 +10,10 @@ from lifelines import CoxPHFitter
 
 from wardsum.bundled import bundled
 from wardsum.data.recipes.cohort import Cohort
-from wardsum.data.schema import Mapping
+from wardsum.data.schema import Mapping, Schema
 from wardsum.data.table import load_table
 from wardsum.errors import WardsumError
+from wardsum.learning.task import resolve_task
 
 GIBLEED = bundled("domains/datasets/gibleed.cohort.toml")
 COHORT = """
@@ -104,6 +105,13 @@ def test_features_end_at_the_index_date_and_outcomes_begin_after_it(load):
     assert rows(table) == EXPECTED
     assert table.frame["age"].tolist() == [60, 10, 60, 60, 60, 60, 60]
     assert "Left out 1 patient with several index events on one day." in table.notes
+
+
+def test_no_outcome_or_time_is_a_feature_unless_it_is_listed(load, write):
+    schemas = {"site": Schema.load(write(load().schema.to_toml(), "schema.toml"))}
+    names = [column.name for column in resolve_task(schemas, "bled").features]
+    assert names == ["age", "sex", *COLUMNS[:5]]
+    assert resolve_task(schemas, "bled", ["died"]).features[0].name == "died"
 
 
 @pytest.mark.parametrize("form", ["parquet", "tabs"])
@@ -213,7 +221,7 @@ def test_gibleed_gives_the_published_cohorts_and_hazard_ratio(public_data):
     frame = load_table(public_data / "omop-gibleed", cohort=Cohort.load(GIBLEED)).frame
     frame = frame.assign(celecoxib=frame["drug"] == "celecoxib", bleed=frame["bleed"] == "1")
     counts = frame.groupby("drug")["bleed"].agg(["size", "sum"])
-    assert counts.to_numpy().tolist() == [[1844, 355], [850, 124]]
+    assert counts.to_numpy().tolist() == [[850, 124], [1844, 355]]
     fit = CoxPHFitter().fit(frame[["celecoxib", "days", "bleed"]].astype(int), "days", "bleed")
     found = fit.summary.iloc[0][["exp(coef)", "exp(coef) lower 95%", "exp(coef) upper 95%"]]
     assert found.tolist() == pytest.approx([1.3466, 1.0976, 1.6521], abs=1e-4)

@@ -39,6 +39,12 @@ MappingFile = Annotated[
 LabelsFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A table of labels, for a folder of images.")
 ]
+Recipe = Annotated[
+    str | None, typer.Option(help="omop, fhir, synthea or mimic: one row a patient.")
+]
+CohortFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A recipe's index date, features and outcomes.")
+]
 PatientId = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="The column that identifies a patient.")
 ]

@@ -30,6 +30,8 @@ def simulate(
     schema: options.SchemaFile = None,
     mapping: options.MappingFile = None,
     labels: options.LabelsFile = None,
+    recipe: options.Recipe = None,
+    cohort: options.CohortFile = None,
     patient_id: options.PatientId = None,
     independent_rows: options.IndependentRows = False,
     site_column: Annotated[
@@ -86,6 +88,8 @@ def simulate(
             schema=schema,
             mapping=mapping,
             labels=labels,
+            recipe=recipe,
+            cohort=cohort,
             patient_id=patient_id,
             independent_rows=independent_rows,
             site_column=site_column,

@@ -79,8 +79,11 @@ def add_dataset(
     query: Annotated[
         str | None, typer.Option(metavar="SQL", help="The query, for a database.")
     ] = None,
-    recipe: Annotated[
-        str | None, typer.Option(help="mimic, synthea or fhir: one row a patient.")
+    recipe: options.Recipe = None,
+    cohort: options.CohortFile = None,
+    outcome: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Without --cohort, end features before this one."),
     ] = None,
     summary: Annotated[str, typer.Option(help="A description for researchers.")] = "",
     same_patients_as: Annotated[
@@ -106,6 +109,8 @@ def add_dataset(
         labels=labels,
         query=query,
         recipe=recipe,
+        cohort=cohort,
+        outcome=outcome,
         summary=summary,
         same_patients_as=same_patients_as,
     )
@@ -180,6 +185,8 @@ def update_dataset(
     labels: options.LabelsFile = None,
     patient_id: options.PatientId = None,
     independent_rows: options.IndependentRows = False,
+    recipe: options.Recipe = None,
+    cohort: options.CohortFile = None,
     yes: Yes = False,
     home: Home = SITE_HOME,
     as_json: Json = False,
@@ -200,6 +207,8 @@ def update_dataset(
         labels=labels,
         patient_id=patient_id,
         independent_rows=independent_rows,
+        recipe=recipe,
+        cohort=cohort,
         confirm=lambda new: _fit_to_publish(new, yes),
     )
     _stored(dataset, as_json, "Updated.")

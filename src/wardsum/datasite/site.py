@@ -9,6 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from wardsum.data.recipes.cohort import Cohort
 from wardsum.data.schema import Mapping, Schema
 from wardsum.datasite.approval.review import Review, review
 from wardsum.datasite.core import Datasite
@@ -87,6 +88,8 @@ class Site(Datasite):
         labels: PathLike | None = None,
         query: str | None = None,
         recipe: str | None = None,
+        cohort: PathLike | None = None,
+        outcome: str | None = None,
         summary: str = "",
         same_patients_as: str | None = None,
     ) -> Dataset:
@@ -105,6 +108,8 @@ class Site(Datasite):
             labels: For images, the table that gives each file's label.
             query: For a database, the SELECT statement to run.
             recipe: The name of a built-in recipe that makes one table from an export.
+            cohort: For a recipe, the TOML file that defines the index date and the columns.
+            outcome: For a recipe without `cohort`, a condition before which the features end.
             summary: A sentence for researchers.
             same_patients_as: An earlier dataset with these patients, when ids cannot show
                 it. The two then share one privacy budget.
@@ -118,6 +123,8 @@ class Site(Datasite):
             keep=tuple(keep),
             query=query,
             recipe=recipe,
+            cohort=Cohort.load(cohort) if cohort else None,
+            outcome=outcome,
         )
         table = reading.load(source, Schema.load(schema) if schema else None, _path(labels))
         return self.datasets.add(name, table, reading, self.actor, summary, same_patients_as)
@@ -132,6 +139,8 @@ class Site(Datasite):
         labels: PathLike | None = None,
         patient_id: str | None = None,
         independent_rows: bool = False,
+        recipe: str | None = None,
+        cohort: PathLike | None = None,
         confirm: Callable[[Dataset], bool] = lambda dataset: False,
     ) -> Dataset:
         """Store a new version, read as the first was. The dataset's open studies end.
@@ -144,6 +153,8 @@ class Site(Datasite):
             labels: For images, the table that gives each file's label.
             patient_id: The column that identifies a patient, if that is new.
             independent_rows: Each row is another patient, although an id seems to repeat.
+            recipe: Another recipe, for an export in another form.
+            cohort: Another cohort file. Its columns are drafted afresh, unless `schema` is given.
             confirm: Given the new version if it would publish another schema, size or unit.
                 Unless it returns True, nothing is changed.
         """
@@ -155,9 +166,14 @@ class Site(Datasite):
             reading = reading.model_copy(update={"patient_id": patient_id})
         if independent_rows:
             reading = reading.model_copy(update={"independent_rows": True})
-        table = reading.load(
-            source, Schema.load(schema) if schema else earlier.columns, _path(labels)
-        )
+        if recipe:
+            reading = reading.model_copy(update={"recipe": recipe, "query": None})
+        if cohort:
+            reading = reading.model_copy(
+                update={"cohort": Cohort.load(cohort), "query": None, "outcome": None}
+            )
+        columns = earlier.columns if reading.cohort == earlier.reading.cohort else None
+        table = reading.load(source, Schema.load(schema) if schema else columns, _path(labels))
         return self.datasets.update(name, table, reading, self.actor, confirm)
 
     def remove_dataset(self, name: str) -> None:

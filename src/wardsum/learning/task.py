@@ -114,7 +114,8 @@ def resolve_task(
     image = None if features else next((s.image for s in schemas.values() if s.image), None)
     inputs = [find_name(name, known) or name for name in features or ()]
     if not inputs and not image:
-        inputs = [name for name in known if name != outcome]
+        later = {c.name for schema in schemas.values() for c in schema.columns if c.outcome}
+        inputs = [name for name in known if name != outcome and name not in later]
     compared = [c.column for c in condition.comparisons()] if condition else []
     filtered = [name for name in dict.fromkeys(compared) if name not in (*inputs, outcome)]
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from wardsum.data.public import PUBLIC_SETS, PublicSet, public_set
 from wardsum.data.readers.sources import Source
+from wardsum.data.recipes.cohort import Cohort
 from wardsum.data.schema import Mapping, Schema, find_name
 from wardsum.data.table import Table, concatenated, load_tables
 from wardsum.errors import WardsumError
@@ -41,6 +42,9 @@ def load(
     drop: Collection[str] = (),
     keep: Collection[str] = (),
     labels: Path | None = None,
+    recipe: str | None = None,
+    cohort: Path | str | None = None,
+    outcome: str | None = None,
 ) -> list[Table]:
     if public := named_set(sources):
         sources, patient_id = public.files(), patient_id or public.patient_id
@@ -56,6 +60,9 @@ def load(
         drop=drop,
         keep=keep,
         labels=labels,
+        recipe=recipe,
+        cohort=Cohort.load(cohort) if cohort else None,
+        outcome=outcome,
     )
 
 

@@ -47,6 +47,8 @@ def simulate(
     schema: Path | str | None = None,
     mapping: Path | str | None = None,
     labels: Path | None = None,
+    recipe: str | None = None,
+    cohort: Path | str | None = None,
     patient_id: str | None = None,
     independent_rows: bool = False,
     site_column: str | None = None,
@@ -86,6 +88,9 @@ def simulate(
             drop=drop,
             keep=kept,
             labels=labels,
+            recipe=recipe,
+            cohort=cohort,
+            outcome=label,
         )
         everyone = Population.of(tables)
         everyone = everyone.by_column(site_column) if site_column else everyone

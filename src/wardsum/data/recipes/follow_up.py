@@ -188,7 +188,8 @@ def _add_outcome(
             bounds=(0, outcome.days or LONGEST),
             unit="days",
             description=f"until {outcome.concepts} or the end of follow-up",
+            outcome=True,
         )
         rows.declare(time, first.fillna(followed).where(known))
-    event = Column(name=name, kind="category", levels=("0", "1"), description=about)
+    event = Column(name=name, kind="category", levels=("0", "1"), description=about, outcome=True)
     rows.declare(event, first.notna().astype(int).where(known))

@@ -14,7 +14,7 @@ from wardsum.data.recipes.tables import read_table, table_file
 from wardsum.data.schema import Column, listed
 
 _ON_ADMISSION = ["admission_type", "admission_location", "insurance", "marital_status", "ethnicity"]
-_DIED = Column(name="hospital_expire_flag", kind="category", levels=("0", "1"))
+_DIED = Column(name="hospital_expire_flag", kind="category", levels=("0", "1"), outcome=True)
 _ICD9_CHAPTERS = {
     "infectious": (1, 139),
     "neoplasm": (140, 239),
@@ -102,7 +102,8 @@ def first_admissions(folder: Path, expected: Collection[str]) -> Sheet:
             coded = first.index[
                 first["hadm_id"].isin(diagnoses["hadm_id"][category.between(low, high)])
             ]
-            rows.flag(f"diagnosis_{chapter}", coded, f"ICD-9 {low:03}-{high}, at discharge")
+            about = f"ICD-9 {low:03}-{high}, at discharge"
+            rows.flag(f"diagnosis_{chapter}", coded, about, outcome=True)
         history.notes.append(
             f"The diagnoses {listed(asked)} are coded at discharge, after the outcome."
         )

@@ -36,9 +36,14 @@ class Rows:
         self.add(column.name, values, column.description, column.unit)
         self._declared[column.name] = column
 
-    def flag(self, name: str, patients: Any, description: str = "") -> None:
-        about = description[:200]
-        column = Column(name=name, kind="category", levels=("no", "yes"), description=about)
+    def flag(self, name: str, patients: Any, about: str = "", *, outcome: bool = False) -> None:
+        column = Column(
+            name=name,
+            kind="category",
+            levels=("no", "yes"),
+            description=about[:200],
+            outcome=outcome,
+        )
         self.declare(column, np.where(self.index.index.isin(patients), "yes", "no"))
 
     def sheet(self) -> Sheet:

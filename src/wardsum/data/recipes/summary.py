@@ -50,8 +50,8 @@ def summarise(history: History, expected: Collection[str], outcome: str | None) 
         rows.add(name, counts.reindex(patients.index, fill_value=0))
     coded = events[events["kind"].isin(["condition", "observation"])]
     wanted = _coded_names(expected) | targets
-    _add_codes(rows, pd.concat([coded, reached[reached["column"].isin(targets)]]), wanted)
-    rows.flag("died", patients.index[patients["died"]])
+    _add_codes(rows, pd.concat([coded, reached[reached["column"].isin(targets)]]), wanted, targets)
+    rows.flag("died", patients.index[patients["died"]], outcome=True)
     return rows.sheet()
 
 
@@ -68,7 +68,7 @@ def _before(events: pd.DataFrame, ends: "pd.Series[Any]", notes: list[str]) -> p
     return events[kept]
 
 
-def _add_codes(rows: Rows, coded: pd.DataFrame, wanted: set[str]) -> None:
+def _add_codes(rows: Rows, coded: pd.DataFrame, wanted: set[str], targets: set[str]) -> None:
     notes = rows.history.notes
     holders = coded.groupby("column")["patient"].nunique()
     chosen = wanted.union(holders.index[holders >= COMMON])
@@ -77,7 +77,7 @@ def _add_codes(rows: Rows, coded: pd.DataFrame, wanted: set[str]) -> None:
         records = histories.get(name, coded[:0])
         text = _usual(records["text"])
         if name.startswith("condition"):
-            rows.flag(name, records["patient"], text)
+            rows.flag(name, records["patient"], text, outcome=name in targets)
             continue
         records = records.dropna(subset="value")
         own_units = units(records)

@@ -28,6 +28,8 @@ class Column(Record):
     other: Level | None = None  # the level that takes every value not listed
     unit: str = Field(default="", max_length=40)
     description: str = Field(default="", max_length=500)
+    # It is known only later, so it is no feature unless a study lists it.
+    outcome: bool = Field(default=False, exclude_if=lambda outcome: not outcome)
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:

@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from wardsum.data.schema import Mapping, Schema
+from wardsum.data.recipes.cohort import Cohort
+from wardsum.data.schema import Mapping, Schema, listed
+from wardsum.errors import WardsumError
 from wardsum.record import Record
 
 if TYPE_CHECKING:
@@ -20,10 +22,17 @@ class Reading(Record):
     keep: tuple[str, ...] = ()
     query: str | None = None
     recipe: str | None = None
+    cohort: Cohort | None = None
+    outcome: str | None = None
 
     def load(self, source: Path | str, schema: Schema | None, labels: Path | None) -> "Table":
         from wardsum.data.table import load_table
 
+        if self.outcome and (self.cohort or not self.outcome.startswith("condition_")):
+            raise WardsumError(
+                f"The features cannot end before {listed([self.outcome])}.",
+                "Give --outcome a column such as condition_44054006, or use a cohort file alone.",
+            )
         return load_table(source, schema=schema, labels=labels, **dict(self))
 
 
