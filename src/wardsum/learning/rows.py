@@ -92,8 +92,13 @@ class Rows:
 
     @cached_property
     def weights(self) -> Integers:
+        return self.patient_weights if self.noised else np.full(len(self), self.unit)
+
+    @cached_property
+    def patient_weights(self) -> Integers:
+        """A patient's rows together weigh at most one `unit`."""
         numbers, counts = self.by_patient
-        return self.unit // counts[numbers] if self.noised else np.full(len(self), self.unit)
+        return self.unit // counts[numbers]
 
     @property
     def excluded(self) -> tuple[int, int]:

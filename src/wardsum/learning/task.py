@@ -89,9 +89,15 @@ class Task(Record):
                 problems.append(f"it has no column {listed([wanted.name])}")
             elif conflict := _conflict(column, wanted):
                 problems.append(conflict)
+            elif column.bounds and wanted.bounds and not _covers(wanted.bounds, column.bounds):
+                problems.append(f"the study's bounds for {listed([column.name])} are too narrow")
             elif extra := sorted(set(column.levels) - set(wanted.levels)):
                 problems.append(f"{listed([column.name])} has {listed(extra)}; the study does not")
         return problems
+
+
+def _covers(outer: tuple[float, float], inner: tuple[float, float]) -> bool:
+    return outer[0] <= inner[0] and inner[1] <= outer[1]
 
 
 def input_width(column: Column) -> int:

@@ -26,14 +26,19 @@ def predict(
     return model.predict(source, mapping, confined(sandbox))
 
 
-def confined(sandbox: Sandbox) -> Run:
+def confined(sandbox: Sandbox, own_code: bool = False) -> Run:
+    """Another's code could write the rows into its error, in a form that nobody would recognise."""
+
     def run(parts: Mapping[str, bytes], limit: int) -> bytes:
         outcome = sandbox.run(parts, Limits(_SECONDS, _MEMORY_BYTES, limit))
-        if outcome.output is None:
-            raise WardsumError(
-                f"The model {outcome.failure}: {outcome.log[-2000:]}",
-                "Tell the study's researcher.",
-            )
-        return outcome.output
+        if outcome.output is not None:
+            return outcome.output
+        if own_code:
+            raise WardsumError(f"The model {outcome.failure}:\n{outcome.log}", "Correct its code.")
+        raise WardsumError(
+            f"The model failed on these rows ({outcome.failure}).",
+            "What it printed is not shown, since it can hold the rows. Its researcher can look "
+            "for the fault with `wardsum researcher try`.",
+        )
 
     return run

@@ -45,7 +45,7 @@ class Bench:
         return run
 
     def outputs(self, model: TrainedModel, rows: Population) -> NDArray[Any]:
-        return model.outputs(rows.table, confined(self.sandbox))
+        return model.outputs(rows.table, confined(self.sandbox, own_code=True))
 
     def baselines(self, study: Study, everyone: Population) -> dict[str, Any]:
         """The same model with no noise: on all rows pooled, and at each site alone."""

@@ -10,7 +10,6 @@ from wardsum.learning.methods.method import Method
 from wardsum.learning.methods.prepare.chained_equations import ChainedEquations
 from wardsum.learning.methods.prepare.class_balance import ClassBalance
 from wardsum.learning.methods.prepare.medians import Medians
-from wardsum.learning.methods.prepare.rare_values import RareValues
 from wardsum.learning.methods.prepare.scaling import Scaling
 from wardsum.learning.methods.train.dp_sgd import PrivateTraining
 from wardsum.learning.methods.train.pretraining import Pretraining
@@ -57,8 +56,6 @@ class Composition:
 
     def _preparation(self) -> Iterator[Method]:
         study = self.study
-        if not (self.task.image or study.privacy):
-            yield RareValues()
         if study.impute != "mean":
             yield _IMPUTERS[study.impute]()
         if study.scale and not self.task.image:

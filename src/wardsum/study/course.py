@@ -45,17 +45,16 @@ class Course:
 
     def require_patients(self) -> None:
         """Raise if screening has said that the study cannot go on."""
-        manifest = self.request.manifest
-        screened = self.next is None or self.stage.method is not manifest.screening
-        view = manifest.chain.view(manifest.screening, self.state)
-        if screened and (short := manifest.screening.shortages(view)):
-            floor = max(manifest.rules.min_patients, manifest.rules.min_cell)
-            raise WardsumError(
-                f"The study stops with too-few-patients: its {short[0].name} step would rest on "
-                f"fewer than {floor} {short[0].reads} patients.",
-                "Widen the filter or the hold-out, use fewer folds, or leave out features that are "
-                "often missing.",
-            )
+        chain = self.request.manifest.chain
+        if self.next and self.stage.method.reads == "everyone":
+            return
+        for method in chain.methods:
+            if obstacle := method.obstacle(chain.view(method, self.state)):
+                raise WardsumError(
+                    f"The study stops with too-few-patients: {obstacle}.",
+                    "Widen the filter or the hold-out, use fewer folds, or leave out features that "
+                    "are often missing.",
+                )
 
     def overflowed(self, sums: Integers) -> list[str]:
         """The tensors whose sum is spoilt, because some site's update left their range."""

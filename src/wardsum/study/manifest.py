@@ -1,5 +1,7 @@
 """Everything that an owner approves of a study. Each part validates itself."""
 
+from wardsum.study.starting import PUBLIC_CHECKPOINTS
+from wardsum.learning.methods.safeguards import safeguards
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Annotated, Literal, Self
@@ -33,6 +35,10 @@ class Model(Record):
     tensors: dict[Annotated[str, Field(max_length=300)], TensorSpec] = Field(max_length=10_000)
     outputs: int = Field(ge=1, le=2**24)  # for each row
     starting_digest: Bytes32
+    # The starting tensors that come from a file, and not from the code and the seed; and the name
+    # of that file's checkpoint, if it is a public one that sites know.
+    supplied: tuple[Annotated[str, Field(max_length=300)], ...] = Field((), max_length=10_000)
+    checkpoint: str | None = Field(default=None, max_length=100)
     class_weights: tuple[Positive, ...] = ()
 
     @model_validator(mode="after")
@@ -42,6 +48,10 @@ class Model(Record):
         for spec in self.tensors.values():
             if spec.tied_to and self.tensors.get(spec.tied_to) != spec.changed(tied_to=None):
                 raise ValueError("a tied tensor is unlike the one that it names")
+        if not set(self.supplied) <= self.tensors.keys():
+            raise ValueError("a starting tensor is not among the model's")
+        if self.checkpoint not in (None, *PUBLIC_CHECKPOINTS.values()):
+            raise ValueError("the starting checkpoint is not one that this version knows")
         shapes = {name: tensor.shape for name, tensor in self.tensors.items()}
         if self.graph and not (
             self.graph.classes == self.outputs
@@ -120,7 +130,7 @@ class Manifest(Terms):
             evaluated_fits=self.split.evaluated_fits,
             seed=self.seed,
         )
-        methods = tuple(method.within(setup) for method in self.methods)
+        methods = (*safeguards(setup), *(method.within(setup) for method in self.methods))
         given = model.class_weights if model else ()
         class_weights = given or (1,) * len(self.task.classes)
         return Chain(setup, (Screening.of(setup, methods, self.split), *methods), class_weights)
@@ -133,7 +143,7 @@ class Manifest(Terms):
 
     @property
     def steps(self) -> tuple[Method, ...]:
-        """The methods that it lists, ready for use."""
+        """The methods that it lists, and their safeguards, ready for use."""
         return self.chain.methods[1:]
 
     @property
@@ -187,7 +197,7 @@ class Manifest(Terms):
             yield f"there must be one class weight for each of {self.task.classes}"
         if model and model.graph and model.graph.input_shape != self.task.input_shape:
             yield "the graph does not fit the task"
-        names = [method.name for method in self.methods]
+        names = [method.name for method in self.steps]
         if len(set(names) - _RESERVED_NAMES) != len(names):
             yield "each method needs a name of its own"
 
@@ -195,7 +205,7 @@ class Manifest(Terms):
         if problems := [problem for method in self.steps for problem in method.problems()]:
             yield from problems
             return
-        if self.steps[0].reads != "training" or not self.main.rounds:
+        if self.methods[0].reads != "training":
             yield "a plan needs rounds on the training patients before any on the held-out ones"
         if not (self.model or len(self.steps) == 1):
             yield "a study without a model has one method, since two could be subtracted"

@@ -66,7 +66,8 @@ def _noise(manifest: Manifest) -> list[str]:
     if not (privacy := manifest.privacy):
         least = manifest.rules.min_cell
         floor = f"No figure of Wardsum's own methods rests on fewer than {least} patients."
-        return ["No noise is added.", *([floor] if manifest.fixed_cohort and least > 1 else [])]
+        floors = [floor] if manifest.fixed_cohort and least > 1 else []
+        return ["No noise is added.", *floors, *_start(manifest)]
     if manifest.files:
         method = "The code runs on separate groups of patients, and the site limits each result."
     else:
@@ -75,6 +76,13 @@ def _noise(manifest: Manifest) -> list[str]:
     if privacy.sharing == "local":
         return [method, f"Each site adds the whole {noise} itself."]
     return [method, f"The sites share the {noise}. It suffices even if one of them colludes."]
+
+
+def _start(manifest: Manifest) -> list[str]:
+    model = manifest.model
+    if model and model.checkpoint:
+        return [f"The model starts from the public weights {model.checkpoint}, which sites check."]
+    return []
 
 
 def warnings(manifest: Manifest, site: str) -> Iterator[str]:
@@ -92,6 +100,11 @@ def warnings(manifest: Manifest, site: str) -> Iterator[str]:
         )
     if manifest.model:
         yield "A model trained without noise can reveal patients."
+    if manifest.model and manifest.model.supplied and not manifest.model.checkpoint:
+        yield (
+            "The starting weights come from a file of the researcher's, which this site cannot "
+            "check. Crafted weights can draw patients' rows out of honest code."
+        )
     yield from dict.fromkeys(warning for method in manifest.steps for warning in method.warnings())
     if not manifest.split.trains(site):
         yield "This site is the one kept out: the researcher will see its own figures."

@@ -3,6 +3,7 @@
 check → verify → clip → weight → fixed point → noise → tag → mask → carrier → record
 """
 
+from wardsum.datasite.release.start import require_honest_start
 import hashlib
 import secrets
 from collections.abc import Callable
@@ -58,6 +59,8 @@ class Gate:
             raise Refused(error.cause) from None
         try:
             measurement = self.measurer.begin(call.release, stage, state, self.follower.memory)
+            if (call.release.fit, call.release.stage, call.release.round) == (0, 0, 1):
+                require_honest_start(measurement.runner)
             words = self._measure(measurement, call, cohort)
         except RunFailed as failure:
             self.releases.record(call.release, stage, call_hash, failure, self.permit)

@@ -46,6 +46,8 @@ class Measurer:
         key = release.fit, method.name, least, prepared_by
         if self._prepared.get(method.reads, [None])[0] != key:
             rows = self._part(method, release.fit)
+            if method.reads == "training":
+                rows = rows.take(chain.keeps(rows, state, method))
             x = chain.inputs(rows.x, state, method)
             noised = bool(self._manifest.privacy)
             rows = replace(rows, x=x, unit=stage.unit, noised=noised, site_min_cell=least)

@@ -1,5 +1,6 @@
 """Running a study's code or graph in the sandbox, on behalf of a method."""
 
+from collections.abc import Mapping
 import hashlib
 import math
 import time
@@ -96,6 +97,11 @@ class RoundRunner:
         expected = {name: manifest.chain.setup.tensors[name] for name in tensors}
         return self._run(self._job(**fields | job), given, expected, rows.frame_bytes)
 
+    def built_weights(self) -> Tensors:
+        """Those that the code and the seed give. No row is there."""
+        manifest = self.runs.manifest
+        return self._run(self._job("build", seed=manifest.seed), {}, manifest.chain.setup.tensors)
+
     def outputs(self, rows: Rows, reuse: bool = False) -> NDArray[Any]:
         if not reuse:
             return self._outputs(rows)
@@ -168,7 +174,7 @@ class RoundRunner:
         return Job.of(self.runs.manifest, action, site=self.site, **fields)
 
     def _run(
-        self, job: Job, rows: Tensors, expected: dict[str, TensorSpec], frame: bytes = b""
+        self, job: Job, rows: Tensors, expected: Mapping[str, TensorSpec], frame: bytes = b""
     ) -> Tensors:
         runs = self.runs
         policy, privacy = runs.policy(), runs.manifest.privacy

@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wardsum.learning.methods.method import Method, Setup, State
-from wardsum.learning.tensors import Tensors, TensorSpec, prefixed, under
+from wardsum.learning.tensors import Flags, Tensors, TensorSpec, prefixed, under
+
+if TYPE_CHECKING:
+    from wardsum.learning.rows import Rows
 
 MODEL, CLASS_WEIGHTS, SCREENING = "model", "class_weights", "screening"
 
@@ -66,6 +69,13 @@ class Chain:
     def before(self, method: Method | None) -> list[Method]:
         """None stands for the end of the plan."""
         return list(takewhile(lambda earlier: earlier is not method, self.methods))
+
+    def keeps(self, rows: "Rows", state: State, method: Method) -> Flags:
+        """The training rows that the methods before it leave it."""
+        kept = np.ones(len(rows), bool)
+        for earlier in self.before(method):
+            kept &= earlier.keeps(rows, self.view(earlier, state))
+        return kept
 
     def inputs(
         self, x: NDArray[np.float32], state: State, method: Method | None = None

@@ -9,7 +9,7 @@ import numpy as np
 
 from wardsum.data.rows.values import level_places, numbers
 from wardsum.data.schema import Column
-from wardsum.learning.tensors import Flags, Integers
+from wardsum.learning.tensors import Flags, Floats, Integers
 
 if TYPE_CHECKING:
     from wardsum.learning.rows import Rows
@@ -67,10 +67,11 @@ class Variation:
     """
 
     column: Column
+    read: Callable[["Rows"], Floats] | None = None  # in place of the column's own values
     size = 1 + _BUCKETS
 
     def count(self, rows: "Rows") -> Integers:
-        values = numbers(self.column, rows.frame)
+        values = self.read(rows) if self.read else numbers(self.column, rows.frame)
         known = ~np.isnan(values)
         if not known.any():
             return np.zeros(self.size, np.int64)

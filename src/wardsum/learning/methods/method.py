@@ -11,7 +11,7 @@ from pydantic import Field, PrivateAttr
 
 from wardsum.learning.findings import Findings
 from wardsum.learning.methods.groups import Groups
-from wardsum.learning.methods.releases import Release, Total
+from wardsum.learning.methods.releases import Release, RowSums, Total
 from wardsum.learning.task import Task
 from wardsum.learning.tensors import Flags, Floats, Integers, Tensors, TensorSpec
 from wardsum.record import Record, Setting
@@ -172,6 +172,14 @@ class Method(Setting, ABC):
 
     # From its disclosed state
 
+    def obstacle(self, state: State) -> str | None:
+        """Why what screening found leaves the study nothing to do."""
+        return None
+
+    def keeps(self, rows: "Rows", state: State) -> Flags:
+        """The training rows that later methods may use."""
+        return np.ones(len(rows), bool)
+
     def inputs(self, x: NDArray[np.float32], state: State) -> NDArray[np.float32]:
         """Rows as later methods and the model take them. Each row is treated alone."""
         return x
@@ -186,3 +194,23 @@ class Method(Setting, ABC):
     def sentence(self) -> str:
         """For a report's paragraph on methods."""
         return ""
+
+
+class Safeguard(Method):
+    """It has no rounds: it only acts on what screening found of its `groups`."""
+
+    protects_one_site = True
+
+    rounds: Literal[0] = 0
+
+    def describe(self) -> str:
+        return "nothing"
+
+    def release(self) -> RowSums:
+        return RowSums(0)
+
+    def measure(self, rows: "Rows", state: State, runner: Runner) -> Integers:
+        return np.zeros(0, np.int64)
+
+    def absorb(self, total: Total, state: State) -> Tensors:
+        return {}

@@ -10,7 +10,6 @@ from wardsum.registry import Registry
 METHODS = Registry[Method](
     "wardsum.learning.methods",
     {
-        "rare-values": "prepare.rare_values:RareValues",
         "medians": "prepare.medians:Medians",
         "chained-equations": "prepare.chained_equations:ChainedEquations",
         "scaling": "prepare.scaling:Scaling",

@@ -95,6 +95,13 @@ class Screening(Method):
         """The methods that would rest on too few patients."""
         return [method for method in self._methods if state[f"{method.name}/{TOO_FEW}"][0]]
 
+    def obstacle(self, state: State) -> str | None:
+        if not (short := self.shortages(state)):
+            return None
+        rules, method = self.setup.rules, max(short, key=lambda method: method.rounds > 0)
+        floor = max(rules.min_patients, rules.min_cell)
+        return f"its {method.name} step would rest on fewer than {floor} {method.reads} patients"
+
     def flags_at(self, rows: "Rows", site: str) -> Tensors:
         """What is small among one site's own patients."""
         return self._flags(self._counts(rows, site))

@@ -1,5 +1,6 @@
 """What a study's model contributes to the manifest. The researcher's own code runs here."""
 
+from wardsum.study.starting import public_checkpoint
 import sys
 import time
 from contextlib import suppress
@@ -29,7 +30,7 @@ from wardsum.study.code.loading import (
     in_mode,
     weights_of,
 )
-from wardsum.study.code.run import Run
+from wardsum.study.code.run import Run, seeded
 from wardsum.study.code.source import Code
 from wardsum.study.definition import Study
 from wardsum.study.manifest import Model
@@ -44,6 +45,7 @@ class BuiltModel:
     module: torch.nn.Module
     code: Code | None
     graph: Graph | None
+    supplied: tuple[str, ...]  # the tensors that a file set
 
     @classmethod
     def of(cls, study: Study, task: Task) -> "BuiltModel":
@@ -60,15 +62,15 @@ class BuiltModel:
             raise WardsumError("Only DP-SGD takes loss=.", "Use the loss in a train= function.")
         code = None if dp_sgd else capture(study.model, study.train or fit)
         module = _built(study, task, code)
-        if study.starting_weights:
-            _start_from(module, study.starting_weights)
+        supplied = _start_from(module, study.starting_weights) if study.starting_weights else ()
         if dp_sgd:
             graph = _traced(module, task, loss or _weighted(study, task))
             if task.classes:
                 found = activation_problems(module, torch.zeros(1, *task.input_shape))
                 refuse_all("The model cannot be trained:", found, "See docs/training-code.md.")
-            return cls(module, None, graph)
-        return cls(module, code, _traced_if_possible(module, task) if study.privacy else None)
+            return cls(module, None, graph, supplied)
+        traced = _traced_if_possible(module, task) if study.privacy else None
+        return cls(module, code, traced, supplied)
 
     @property
     def weights(self) -> Tensors:
@@ -107,13 +109,15 @@ class BuiltModel:
 
     def signed_as(self, study: Study, outputs: int) -> Model:
         """What the manifest says of it."""
-        given = study.class_weights
+        given, weights = study.class_weights, weights_of(self.module)
         return Model(
             code=self.code,
             graph=self.graph,
             tensors=self.tensors,
             outputs=outputs,
-            starting_digest=digest_of(weights_of(self.module)),
+            starting_digest=digest_of(weights),
+            supplied=self.supplied,
+            checkpoint=public_checkpoint(self.supplied, weights),
             class_weights=() if given is None or isinstance(given, str) else tuple(given),
         )
 
@@ -140,8 +144,7 @@ class BuiltModel:
 
 def _built(study: Study, task: Task, code: Code | None) -> torch.nn.Module:
     assert study.model
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(study.seed)
+    with seeded(study.seed):
         factory = getattr(Program(code).main, code.model) if code else study.model
         try:
             module = build_model(factory, task.input_shape, task.outcome.outputs)
@@ -180,7 +183,8 @@ def _traced_if_possible(module: torch.nn.Module, task: Task) -> Graph | None:
         return None
 
 
-def _start_from(module: torch.nn.Module, path: Path) -> None:
+def _start_from(module: torch.nn.Module, path: Path) -> tuple[str, ...]:
+    """Returns every name of the tensors that it set."""
     remedy = "Give a safetensors file with some or all of the model's state_dict."
     try:
         given = {name: torch.from_numpy(t) for name, t in unpack(path.read_bytes()).items()}
@@ -189,3 +193,6 @@ def _start_from(module: torch.nn.Module, path: Path) -> None:
         raise WardsumError(f"Cannot start from {path}: {error}", remedy) from None
     if unknown:
         raise WardsumError(f"{path} has {unknown[0]!r}, which the model lacks.", remedy)
+    first = first_names(module)
+    changed = {first[name] for name in given}
+    return tuple(name for name in first if first[name] in changed)

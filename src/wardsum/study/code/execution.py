@@ -48,6 +48,8 @@ def _run_code(job: Job, weights: Named, rows: Named, parts: Parts) -> bytes:
     if job.rehearsal:
         return json.dumps(rehearse(job, weights, rows, frame)).encode()
     run = Run(job, weights)
+    if job.action == "build":
+        return pack(weights_of(run.model))
     if job.gpu:
         rows = {name: tensor.cuda() for name, tensor in rows.items()}
     if job.action == "predict":

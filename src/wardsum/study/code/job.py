@@ -17,7 +17,7 @@ _SPARE_STATE_BYTES = 16 << 20
 class Job(Record):
     """It travels beside the parts "weights", "rows" and, for training, "frame" and `STATE`."""
 
-    action: Literal["train", "pretrain", "predict", "gradient", "script"]
+    action: Literal["build", "train", "pretrain", "predict", "gradient", "script"]
     code: Code | None = None
     graph: Graph | None = None
     script: str = ""

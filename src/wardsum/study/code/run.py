@@ -1,5 +1,6 @@
 """A study's code with its model, and what a round of it changes that no upload carries."""
 
+from contextlib import contextmanager
 import random
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -34,7 +35,8 @@ class Run:
         self._program = Program(job.code)
         factory = getattr(self._program.main, job.code.model)
         self.model = build_model(factory, job.input_shape, job.outcome.outputs)
-        self.model.load_state_dict(weights)
+        if job.action != "build":
+            self.model.load_state_dict(weights)
         if job.gpu:
             self.model.cuda()
         if job.proximal:
@@ -157,6 +159,19 @@ class Run:
         except WardsumError as error:
             self.problems.append(f"{error.cause} {error.remedy}")
             return b""
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """The process's own random numbers go on afterwards as if nothing had happened."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            seed_everything(seed)
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
 
 
 def seed_everything(seed: int | None) -> None:

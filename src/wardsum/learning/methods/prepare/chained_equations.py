@@ -1,5 +1,6 @@
 """Filling in a missing number from the row's other inputs."""
 
+from wardsum.learning.methods.arithmetic import coarsened, power_of_two
 import math
 from typing import TYPE_CHECKING, Literal
 
@@ -7,9 +8,9 @@ import numpy as np
 
 from wardsum.learning.methods.limits import blocks, too_large
 from wardsum.learning.methods.method import Runner, State
-from wardsum.learning.methods.prepare.inputs import Inputs, Preparation, within
+from wardsum.learning.methods.prepare.inputs import ROUNDING, Inputs, Preparation, within
 from wardsum.learning.methods.releases import RowSums, Total, in_cells
-from wardsum.learning.tensors import Integers, Tensors
+from wardsum.learning.tensors import Floats, Integers, Tensors
 
 if TYPE_CHECKING:
     from wardsum.learning.rows import Rows
@@ -57,7 +58,7 @@ class ChainedEquations(Preparation):
             x = rows.x[block].astype(np.float64)
             # Each row becomes integers up to the root of its weight. No product then exceeds the
             # weight, and a block's sums stay below 2^53, where floats are exact.
-            roots = np.floor(np.sqrt(rows.weights[block, None]))
+            roots = np.floor(np.sqrt(rows.patient_weights[block, None]))
             factors = np.rint(np.hstack([within(x), ~np.isnan(x)]) * roots)
             total += (factors.T @ factors).astype(np.int64)
         return total[np.triu_indices(width)]
@@ -71,6 +72,8 @@ class ChainedEquations(Preparation):
         rows = moments[inputs:, inputs:].clip(max(1e-9, _NOISE_MARGIN * noise))
         means = (moments[:inputs, inputs:] / rows).clip(-1, 1)  # of one input, where both are known
         covariance = moments[:inputs, :inputs] / rows - means * means.T
+        if self.setup.rules.min_cell:
+            rows, means, covariance = self._coarse(rows, means, covariance)
         error = math.sqrt(3) * noise / rows
         variance = np.maximum(covariance.diagonal(), error.diagonal()).clip(_CONSTANT, 1)
         scale = np.sqrt(np.outer(variance, variance))
@@ -87,6 +90,17 @@ class ChainedEquations(Preparation):
         precision = (vectors / values) @ vectors.T / scale
         slopes = np.eye(inputs) - precision / precision.diagonal()[:, None]
         return {"mean": means.diagonal().copy(), "slopes": slopes}
+
+    def _coarse(
+        self, patients: Floats, means: Floats, covariance: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """Exact moments would give back how many patients have each pair of levels."""
+        least = self.setup.rules.min_cell
+        enough, counted = patients + ROUNDING >= least, patients.clip(least)
+        reach = self.reach(np.sqrt(covariance.diagonal().clip(_CONSTANT)))
+        means = coarsened(means, least * reach[:, None] / counted).clip(-1, 1)
+        covariance = coarsened(covariance, least * np.outer(reach, reach) / counted)
+        return power_of_two(counted) / 2, means * enough, covariance * enough
 
     def disclose(self, state: State) -> Tensors:
         return {"mean": state["mean"], "slopes": state["slopes"]}

@@ -1,5 +1,6 @@
 """Class weights that make each class count alike in the loss."""
 
+from wardsum.learning.methods.arithmetic import coarsened
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -25,7 +26,7 @@ class ClassBalance(Method):
         return [] if self.task.classes else ["only an outcome with classes can be balanced"]
 
     def describe(self) -> str:
-        return "how common each outcome is, for weighting them"
+        return "roughly how common each outcome is, for weighting them"
 
     def release(self) -> RowSums:
         return RowSums(len(self.task.classes), in_cells(1))
@@ -40,6 +41,8 @@ class ClassBalance(Method):
 
     def absorb(self, total: Total, state: State) -> Tensors:
         counts = total.values.clip(1)
+        if least := self.setup.rules.min_cell:
+            counts = coarsened(counts, np.full(len(counts), float(least))).clip(least)
         return {CLASS_WEIGHTS: (counts.mean() / counts).astype(np.float32)}
 
     def disclose(self, state: State) -> Tensors:

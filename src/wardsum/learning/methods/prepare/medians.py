@@ -7,9 +7,9 @@ import numpy as np
 
 from wardsum.learning.methods.limits import blocks, too_large
 from wardsum.learning.methods.method import Runner, State
-from wardsum.learning.methods.prepare.inputs import Inputs, Preparation, within
+from wardsum.learning.methods.prepare.inputs import ROUNDING, Inputs, Preparation, within
 from wardsum.learning.methods.releases import RowSums, Total, in_cells
-from wardsum.learning.tensors import Integers, Tensors
+from wardsum.learning.tensors import Floats, Integers, Tensors
 
 if TYPE_CHECKING:
     from wardsum.learning.rows import Rows
@@ -52,7 +52,7 @@ class Medians(Preparation):
             x = rows.x[block].astype(np.float64)
             # The upper bound belongs to the last bin.
             bins = np.floor((np.nan_to_num(x).clip(-1, 1 - 1e-9) - low) / step).clip(-1, _BINS) + 1
-            weights = ~np.isnan(x) * rows.weights[block, None]
+            weights = ~np.isnan(x) * rows.patient_weights[block, None]
             np.add.at(total, (firsts + bins.astype(np.int64)).ravel(), weights.ravel())
         return total
 
@@ -67,9 +67,24 @@ class Medians(Preparation):
         low = state["low"] + (found - 1) * state["step"]
         seen = 2 * half > _NOISE_MARGIN * noise * math.sqrt(_BINS + 2)
         median = np.where(seen, low + fraction * state["step"], state["median"])
+        if self.setup.rules.min_cell:
+            median = self._among_enough(sums.reshape(self.width, -1)[:, 1:-1], found - 1, state)
         # An input that noise hid in one round is searched for around its last estimate.
         low = np.where(seen, low, median - state["step"] / 2)
         return {"low": low, "step": state["step"] / _BINS, "median": median}
+
+    def _among_enough(self, bins: Floats, found: Integers, state: State) -> Floats:
+        """The middle of the shortest aligned run of bins that holds the median and enough patients.
+
+        The median itself is one patient's value. Without such a run, the last estimate stands.
+        """
+        median, inputs = state["median"], np.arange(self.width)
+        for length in (16, 8, 4, 2, 1):
+            run = found // length
+            held = bins.reshape(self.width, -1, length).sum(axis=2)[inputs, run]
+            middle = state["low"] + (run + 0.5) * length * state["step"]
+            median = np.where(held + ROUNDING >= self.setup.rules.min_cell, middle, median)
+        return median
 
     def disclose(self, state: State) -> Tensors:
         return {"median": state["median"]}

@@ -1,5 +1,7 @@
 """Keeping a model from learning a level, or a number, that only a few patients have."""
 
+from functools import partial
+from wardsum.learning.tensors import Floats
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
@@ -7,8 +9,8 @@ import numpy as np
 
 from wardsum.data.schema import Column, listed
 from wardsum.learning.findings import Findings
-from wardsum.learning.methods.groups import Groups, column_groups
-from wardsum.learning.methods.method import Runner, State
+from wardsum.learning.methods.groups import Groups, Partition, Variation
+from wardsum.learning.methods.method import Safeguard, State
 from wardsum.learning.methods.prepare.inputs import Inputs, Preparation
 from wardsum.learning.methods.releases import RowSums, Total
 from wardsum.learning.task import input_width
@@ -18,29 +20,20 @@ if TYPE_CHECKING:
     from wardsum.learning.rows import Rows
 
 
-class RareValues(Preparation):
-    """It releases nothing of its own: screening has found the inputs that it sets to 0."""
-
-    protects_one_site = True
+class RareValues(Safeguard):
+    """It sets to 0 the inputs that screening flags."""
 
     kind: Literal["rare-values"] = "rare-values"
     name: str = "rare-values"
-    rounds: Literal[0] = 0
-
-    def describe(self) -> str:
-        return "nothing"
-
-    def release(self) -> RowSums:
-        return RowSums(0)
 
     def groups(self) -> dict[str, Groups]:
-        return {str(place): column_groups(c) for place, c in enumerate(self.task.features)}
-
-    def measure(self, rows: "Rows", state: State, runner: Runner) -> Integers:
-        return np.zeros(0, np.int64)
-
-    def absorb(self, total: Total, state: State) -> Tensors:
-        return {}
+        groups, start = dict[str, Groups](), 0
+        for place, column in enumerate(self.task.features):
+            # As encoded, since values that differ only beyond the bounds are equal to a model.
+            number = Variation(column, partial(_input, start))
+            groups[str(place)] = Partition.by_level(column) if column.levels else number
+            start += input_width(column)
+        return groups
 
     def inputs(self, x: Inputs, state: State) -> Inputs:
         absent = np.concatenate([flags for _, flags in self._absent(state)])
@@ -65,3 +58,7 @@ class RareValues(Preparation):
         for place, column in enumerate(self.task.features):
             small = state[f"small/{place}"].astype(bool)
             yield column, small if input_width(column) > 1 else np.array([small.any()])
+
+
+def _input(place: int, rows: "Rows") -> Floats:
+    return rows.x[:, place].astype(np.float64)

@@ -1,5 +1,6 @@
 """Centring and scaling a table's inputs by the cohort's own moments."""
 
+from wardsum.learning.methods.arithmetic import coarsened, power_of_two
 from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
@@ -30,8 +31,14 @@ class Scaling(Preparation):
     rounds: Literal[1] = 1
     variances: bool = True
 
+    def problems(self) -> list[str]:
+        if not (self.variances or self.setup.noised):
+            return ["without noise, scaling takes variances too"]
+        return super().problems()
+
     def describe(self) -> str:
-        return "each column's mean and spread, for scaling"
+        rounded = "" if self.setup.noised else "rounded "
+        return f"each column's {rounded}mean and spread, for scaling"
 
     def release(self) -> RowSums:
         size = self.width * (3 if self.variances else 1)
@@ -48,7 +55,7 @@ class Scaling(Preparation):
             if self.variances:
                 cells = np.hstack([values, values**2, ~np.isnan(rows.x[block])])
             # The cast truncates toward zero, so rounding adds nothing to the sensitivity.
-            total += (cells * rows.weights[block, None]).astype(np.int64).sum(axis=0)
+            total += (cells * rows.patient_weights[block, None]).astype(np.int64).sum(axis=0)
         return total
 
     def start(self) -> Tensors:
@@ -75,7 +82,14 @@ class Scaling(Preparation):
         counts = counts.clip(max(1, total.noise))
         mean = (first / counts).clip(-1, 1)
         variance = (second / counts - mean**2).clip(3 * total.noise / counts, 1)
-        return mean, np.where(variance > 1e-7, np.sqrt(variance), 1)
+        varies = variance > 1e-7
+        if least := self.setup.rules.min_cell:
+            # Exact moments would give back the counts of levels, of a small one by subtraction.
+            reach = self.reach(np.where(varies, np.sqrt(variance), 1))
+            effect = least * reach / counts.clip(least)
+            mean = coarsened(mean, effect).clip(-1, 1)
+            variance = coarsened(variance, effect * reach).clip(power_of_two(effect * reach) / 2)
+        return mean, np.where(varies, np.sqrt(variance.clip(max=1)), 1)
 
     def _from_sums(self, total: Total) -> tuple[Floats, Floats]:
         """Means shrunk by their noise. Categories fill their range; measurements seldom do."""

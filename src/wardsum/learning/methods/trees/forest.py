@@ -1,9 +1,12 @@
 """A random forest grown one level a round from summed class histograms.
 
-Splits lie on fixed public bin edges, so none carries a patient's value. Trees differ by the
+Splits lie on fixed public bin edges, so none carries a patient's value, and each side of one holds
+`min_cell` patients. Trees differ by the
 features that each node may try. Rows are not resampled, so each adds a known amount to the sum.
 """
 
+from wardsum.learning.methods.prepare.inputs import ROUNDING
+from wardsum.learning.methods.arithmetic import log
 import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal
@@ -24,6 +27,7 @@ LARGEST_SIZE = 300_000
 _ROWS_AT_ONCE = 2048
 _CLOSED = -1
 _SMALLEST_SHARE = 1e-4
+_SHARE_STEPS = 16
 
 
 class Forest(Method):
@@ -64,7 +68,13 @@ class Forest(Method):
         return rows.labelled(self.labelled)
 
     def disclose(self, state: State) -> Tensors:
-        return {name: state[name] for name in ("level", "feature", "threshold", "child", "shares")}
+        """Only the leaves' shares, and too roughly to count their patients by."""
+        shown = {name: state[name] for name in ("level", "feature", "threshold", "child")}
+        shares = state["shares"]
+        if self.setup.rules.min_cell:
+            shares = np.rint(shares * _SHARE_STEPS) / _SHARE_STEPS
+        is_leaf = (state["child"] == _CLOSED)[..., None]
+        return shown | {"shares": np.where(is_leaf, shares, 1 / self.classes)}
 
     def sentence(self) -> str:
         return (
@@ -109,7 +119,7 @@ class Forest(Method):
             row, tree = np.nonzero(slots != _CLOSED)
             slot = slots[row, tree]
             bins = binned[row[:, None], candidates[tree, slot]]
-            labels, weights = rows.y[block][row, None], rows.weights[block][row, None]
+            labels, weights = rows.y[block][row, None], rows.patient_weights[block][row, None]
             place = tree[:, None], slot[:, None], np.arange(self.tries), bins, labels
             cells = np.ravel_multi_index(place, self._histograms)
             np.add.at(total, cells.ravel(), weights.repeat(self.tries))
@@ -119,7 +129,7 @@ class Forest(Method):
         grown = {name: state[name].copy() for name in ("feature", "threshold", "child", "shares")}
         if (level := self._level(state)) == self.rounds:
             return grown
-        least = 0.5
+        least = max(self.setup.rules.min_cell - ROUNDING, 0.5)
         tried, threshold, sides, splits = _best_splits(
             total.values.reshape(self._histograms), least
         )
@@ -127,7 +137,7 @@ class Forest(Method):
         sides = np.where(splits[..., None, None], sides, sides.sum(2, keepdims=True))
         feature = np.take_along_axis(state["candidates"], tried[..., None], 2)[..., 0]
         grown["feature"][level], grown["threshold"][level] = feature, threshold
-        grown["shares"][level] = _shares(sides + least * 1e-3)
+        grown["shares"][level] = _shares(sides + 5e-4)
         if level + 1 < self.rounds:
             divisible = splits[..., None] & (sides.sum(-1) >= 2 * least)
             grown["child"][level] = self._allot_slots(np.where(divisible, _impurity(sides), 0))
@@ -153,10 +163,13 @@ class Forest(Method):
         return int(_whole(state["level"], 0, self.rounds)[0])
 
     def _candidates(self, level: int) -> Floats:
-        random = np.random.default_rng([self.setup.seed, level])
-        nodes = range(self.trees * self.width)
-        drawn = [random.choice(self.features, self.tries, replace=False) for _ in nodes]
-        return np.array(drawn, np.float64).reshape(self.trees, self.width, self.tries)
+        """From the raw stream, which unlike `Generator`'s draws is the same in every numpy."""
+        stream = np.random.PCG64([self.setup.seed, level])
+        drawn = [
+            stream.random_raw((self.width, self.features)).argsort(kind="stable")[:, : self.tries]
+            for _ in range(self.trees)
+        ]
+        return np.array(drawn, np.float64)
 
     def _binned(self, x: NDArray[np.floating[Any]]) -> Iterator[tuple[slice, Integers]]:
         """A missing value counts as 0, the middle of the range."""
@@ -197,7 +210,7 @@ def _shares(counts: Floats) -> Floats:
 
 def _impurity(counts: Floats) -> Floats:
     """Entropy times the number of rows, so that the sides of a split add up."""
-    impurity: Floats = -(counts * np.log(_shares(counts).clip(1e-12))).sum(-1)
+    impurity: Floats = -(counts * log(_shares(counts).clip(1e-12))).sum(-1)
     return impurity
 
 

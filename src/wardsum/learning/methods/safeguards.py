@@ -1,0 +1,17 @@
+"""The steps that disclosure control puts before a study's own. No manifest can leave them out."""
+
+from collections.abc import Iterator
+
+from wardsum.learning.methods.method import Method, Setup
+from wardsum.learning.methods.prepare.rare_classes import RareClasses
+from wardsum.learning.methods.prepare.rare_values import RareValues
+
+
+def safeguards(setup: Setup) -> Iterator[Method]:
+    """For a study that runs a model's code. An analysis declares groups of its own."""
+    if not (setup.has_code and setup.rules.min_cell > 1):
+        return
+    if setup.task.classes:
+        yield RareClasses().within(setup)
+    if not setup.task.image:
+        yield RareValues().within(setup)
