@@ -22,6 +22,7 @@ from wardsum.study.acceptance import Acceptance
 from wardsum.study.messages import ReleaseId
 from wardsum.study.request import Request
 
+AUXILIARIES = [f"https://auxiliary-{number}.example" for number in range(3)]
 SCHEMA = """version = 1
 [columns.age]
 kind = "integer"
@@ -92,7 +93,14 @@ class Ward:
         wanted = study(**changes)
         offers = self.offers(wanted.dataset)
         offers = {site: offers[site] for site in wanted.sites or offers}
-        return planning.plan(wanted, offers, self.researcher, self.cards, rehearse_in=rehearse_in)
+        return planning.plan(
+            wanted,
+            offers,
+            self.researcher,
+            self.cards,
+            auxiliaries=AUXILIARIES,
+            rehearse_in=rehearse_in,
+        )
 
     def file(self, terms):
         request = Request.sign(self.researcher, terms)
@@ -104,6 +112,13 @@ class Ward:
     def submit(self, **changes):
         plan = self.plan(**changes)
         return Submitted(self, plan, self.file(plan.manifest))
+
+    def adopt(self, plan, manifest):
+        """An approved study from a manifest that the planner would not have written."""
+        submitted = Submitted(self, plan, self.file(manifest))
+        for site in submitted.sites:
+            site.approve(submitted.id)
+        return submitted
 
     def approved(self, **changes):
         submitted = self.submit(**changes)

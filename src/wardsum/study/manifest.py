@@ -1,7 +1,5 @@
 """Everything that an owner approves of a study. Each part validates itself."""
 
-from wardsum.study.starting import PUBLIC_CHECKPOINTS
-from wardsum.learning.methods.safeguards import safeguards
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Annotated, Literal, Self
@@ -12,6 +10,7 @@ from wardsum.learning.methods.chain import Chain
 from wardsum.learning.methods.method import Method, Rules, Setup
 from wardsum.learning.methods.registry import AnyMethod
 from wardsum.learning.methods.releases import Gradients, RowSums, Update
+from wardsum.learning.methods.safeguards import safeguards
 from wardsum.learning.methods.screening import Screening
 from wardsum.learning.task import Task
 from wardsum.learning.tensors import TensorSpec
@@ -22,6 +21,7 @@ from wardsum.study.carriers import Carriage
 from wardsum.study.code.source import Code
 from wardsum.study.settings import Delta, Mechanism, Sharing
 from wardsum.study.splits import Holdout, Split
+from wardsum.study.starting import PUBLIC_CHECKPOINTS
 from wardsum.study.terms import Count, Terms
 
 _RESERVED_NAMES = {"model", "screening", "start"}
@@ -50,7 +50,7 @@ class Model(Record):
                 raise ValueError("a tied tensor is unlike the one that it names")
         if not set(self.supplied) <= self.tensors.keys():
             raise ValueError("a starting tensor is not among the model's")
-        if self.checkpoint not in (None, *PUBLIC_CHECKPOINTS.values()):
+        if self.checkpoint not in (None, *PUBLIC_CHECKPOINTS):
             raise ValueError("the starting checkpoint is not one that this version knows")
         shapes = {name: tensor.shape for name, tensor in self.tensors.items()}
         if self.graph and not (

@@ -3,7 +3,6 @@
 check → verify → clip → weight → fixed point → noise → tag → mask → carrier → record
 """
 
-from wardsum.datasite.release.start import require_honest_start
 import hashlib
 import secrets
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from wardsum.datasite.release.following import Follower
 from wardsum.datasite.release.measuring import Measurement, Measurer
 from wardsum.datasite.release.refusals import Refused, RunFailed
 from wardsum.datasite.release.releases import Releases
+from wardsum.datasite.release.start import require_honest_start
 from wardsum.datasite.release.verifying import tag_and_hide
 from wardsum.errors import WardsumError
 from wardsum.learning.methods.releases import Gradients, Update

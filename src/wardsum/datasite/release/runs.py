@@ -1,10 +1,9 @@
 """Running a study's code or graph in the sandbox, on behalf of a method."""
 
-from collections.abc import Mapping
 import hashlib
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 

@@ -1,6 +1,5 @@
 """What a study's model contributes to the manifest. The researcher's own code runs here."""
 
-from wardsum.study.starting import public_checkpoint
 import sys
 import time
 from contextlib import suppress
@@ -35,6 +34,7 @@ from wardsum.study.code.source import Code
 from wardsum.study.definition import Study
 from wardsum.study.manifest import Model
 from wardsum.study.settings import DPSGD
+from wardsum.study.starting import public_checkpoint
 
 _PRELOADED = {"numpy", "pandas", "torch", "wardsum", *sys.stdlib_module_names}
 _IMPORT_SECONDS = 8

@@ -1,8 +1,8 @@
 """A study's code with its model, and what a round of it changes that no upload carries."""
 
-from contextlib import contextmanager
 import random
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 

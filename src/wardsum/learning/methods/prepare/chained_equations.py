@@ -1,11 +1,11 @@
 """Filling in a missing number from the row's other inputs."""
 
-from wardsum.learning.methods.arithmetic import coarsened, power_of_two
 import math
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from wardsum.learning.methods.arithmetic import coarsened, power_of_two
 from wardsum.learning.methods.limits import blocks, too_large
 from wardsum.learning.methods.method import Runner, State
 from wardsum.learning.methods.prepare.inputs import ROUNDING, Inputs, Preparation, within

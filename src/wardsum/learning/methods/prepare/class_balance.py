@@ -1,10 +1,10 @@
 """Class weights that make each class count alike in the loss."""
 
-from wardsum.learning.methods.arithmetic import coarsened
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from wardsum.learning.methods.arithmetic import coarsened
 from wardsum.learning.methods.chain import CLASS_WEIGHTS
 from wardsum.learning.methods.method import Method, Runner, State
 from wardsum.learning.methods.releases import RowSums, Total, in_cells

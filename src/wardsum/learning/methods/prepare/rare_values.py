@@ -1,8 +1,7 @@
 """Keeping a model from learning a level, or a number, that only a few patients have."""
 
-from functools import partial
-from wardsum.learning.tensors import Floats
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -11,10 +10,9 @@ from wardsum.data.schema import Column, listed
 from wardsum.learning.findings import Findings
 from wardsum.learning.methods.groups import Groups, Partition, Variation
 from wardsum.learning.methods.method import Safeguard, State
-from wardsum.learning.methods.prepare.inputs import Inputs, Preparation
-from wardsum.learning.methods.releases import RowSums, Total
+from wardsum.learning.methods.prepare.inputs import Inputs
 from wardsum.learning.task import input_width
-from wardsum.learning.tensors import Flags, Integers, Tensors
+from wardsum.learning.tensors import Flags, Floats
 
 if TYPE_CHECKING:
     from wardsum.learning.rows import Rows

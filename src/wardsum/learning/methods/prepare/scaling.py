@@ -1,10 +1,10 @@
 """Centring and scaling a table's inputs by the cohort's own moments."""
 
-from wardsum.learning.methods.arithmetic import coarsened, power_of_two
 from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 
+from wardsum.learning.methods.arithmetic import coarsened, power_of_two
 from wardsum.learning.methods.limits import blocks
 from wardsum.learning.methods.method import Runner, State
 from wardsum.learning.methods.prepare.inputs import Inputs, Preparation, within

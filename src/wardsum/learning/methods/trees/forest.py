@@ -5,8 +5,6 @@ Splits lie on fixed public bin edges, so none carries a patient's value, and eac
 features that each node may try. Rows are not resampled, so each adds a known amount to the sum.
 """
 
-from wardsum.learning.methods.prepare.inputs import ROUNDING
-from wardsum.learning.methods.arithmetic import log
 import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal
@@ -15,7 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from wardsum.learning.methods.arithmetic import log
 from wardsum.learning.methods.method import Method, Runner, State
+from wardsum.learning.methods.prepare.inputs import ROUNDING
 from wardsum.learning.methods.releases import RowSums, Total
 from wardsum.learning.tensors import Flags, Floats, Integers, Tensors
 from wardsum.text import counted
