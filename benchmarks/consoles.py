@@ -1,6 +1,7 @@
 """How long each page takes at a serving site with 1,000 requests and 100,000 audit entries.
 
 A tenth of the requests are approved, and the rest await a decision. Pages are timed in Chromium,
+from wardsum.researcher.running.checkpoint import Checkpoint
 from the start of navigation to the load event, and the CPU time of server and browser is given
 beside that. The owner's server is the agent's process, so its time includes the agent's chores.
 """
@@ -14,13 +15,12 @@ from typing import Any
 
 import psutil
 from playwright.sync_api import Page, sync_playwright
-from wardsum.researcher.running.state import State
 
 from wardsum.demo.consortium import Consortium
 from wardsum.demo.owner import Owner
 from wardsum.demo.scenario import Scenario
 from wardsum.researcher.running.store import Stored
-from wardsum.study.request import REQUEST, Request
+from wardsum.study.request import Request
 from wardsum.study.settings import Masks
 
 
@@ -88,8 +88,8 @@ def fill(consortium: Consortium, requests: int, entries: int) -> list[str]:
     plan = researcher.plan(scenario.study().changed(encryption=Masks()))
     for number in range(requests):
         manifest = plan.manifest.model_copy(update={"name": f"study {number}"})
-        request = Request.read(party.identity.sign(REQUEST, manifest.to_bytes()))
-        Stored.create(party.home, request, plan.keys, State.starting(manifest, plan.weights))
+        request = Request.sign(party.identity, manifest).study
+        Stored.create(party.home, request, plan.keys, Checkpoint.starting(request, plan.weights))
         ids.append(site.inbox.receive(request.signed, party.card).id)
         if number % 10 == 0:
             site.approve(request.id)

@@ -16,13 +16,12 @@ from wardsum.crypto import ckks
 from wardsum.crypto.carriers import Integers
 from wardsum.crypto.fixed_point import signed, word_type
 from wardsum.crypto.masks import StudyKey
-from wardsum.study.stages import Layout
 
 SITES, IMAGES = 3, 1200
 
 
-def carrying(carrier, layout):
-    shape, grid = layout.shape, layout.fixed_point("", {})
+def carrying(carrier, stage):
+    shape, grid = stage.shape, stage.fixed_point("", {})
     update = np.random.default_rng(0).normal(0, 0.01, shape.length)
     researcher, *sites = keys = [StudyKey() for _ in range(SITES + 1)]
     start, payloads = time.perf_counter(), []
@@ -46,10 +45,10 @@ def run(options):
             data := Path(folder, "images.npz"), images=images, labels=np.arange(len(images)) % 5
         )
         result = ws.simulate(study, data=data, rounds=1, holdout=0, encryption="masks").result
-    layout = Layout(result.manifest, result.manifest.training)
+    stage = result.request.main_stage
     carriers = {"masks": Integers(), "ckks": ckks.PackedCkks(*ckks.generate_keys())}
-    seconds = {name: carrying(carrier, layout) for name, carrier in carriers.items()}
-    plain = result.history[0].seconds - seconds["masks"]
+    seconds = {name: carrying(carrier, stage) for name, carrier in carriers.items()}
+    plain = result.summary()["seconds_per_round"] - seconds["masks"]
     return {
         "round_without_encryption": plain,
         "seconds": seconds,

@@ -89,7 +89,7 @@ class Rig:
         for machine in self.sites:
             with closing((site := Site(machine.home)).records.database):
                 models.append(site.model(study))
-        return {hashlib.sha256(pack(dict(sorted(m.inputs.items())))).hexdigest() for m in models}
+        return {hashlib.sha256(pack(dict(sorted(m.state.items())))).hexdigest() for m in models}
 
     def audit_entries(self) -> tuple[int, int]:
         """How many the logs hold, and how many they lack of those seen or implied on the wire."""

@@ -143,7 +143,7 @@ def test_review_approve_watch_and_diagnose(world, owner, researcher, tmp_path):
 
 def test_diagnose_x_rays(public_data, world, owner):
     (scans,) = public_set("pneumonia").load()
-    world.publish("pneumonia", [scans.take(np.arange(200) + 200 * n) for n in range(3)])
+    world.publish("pneumonia", [scans.take(np.arange(n, len(scans), 30)) for n in range(3)])
     world.wait_for_offers("pneumonia")
     asked = submitted(world, name="chest", dataset="pneumonia", label="label", model=ws.models.CNN)
     world.approve(asked)

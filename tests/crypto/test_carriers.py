@@ -14,7 +14,7 @@ from wardsum.crypto.adder import Adder
 from wardsum.crypto.carriers import Shape
 from wardsum.crypto.ckks import carrier, seal
 from wardsum.crypto.fixed_point import carry_bits, word_type
-from wardsum.crypto.shares import Shares
+from wardsum.crypto.shares import Shares, split
 from wardsum.errors import WardsumError
 
 every_carrier = pytest.mark.parametrize(
@@ -135,7 +135,7 @@ def test_three_aggregators_each_add_their_own_shares(carriers, name):
     site, researcher = carriers(name)
     shape = Shape(100, 28, 4)
     vectors = random_words(shape)
-    held = zip(*(site.split(site.load(words, shape)) for words in vectors), strict=True)
+    held = zip(*(split(site.load(words, shape), 3) for words in vectors), strict=True)
     totals = [reduce(aggregator_for(researcher, shape).add, shares) for shares in held]
     assert [len(total) for total in totals] == [researcher.inner.size(shape)] * 3
     words = researcher.unload(b"".join(totals), shape)
@@ -145,7 +145,7 @@ def test_three_aggregators_each_add_their_own_shares(carriers, name):
 def test_any_two_of_three_shares_are_uniform():
     shares, shape = Shares(), Shape(64_000, 3, 3)
     payload = shares.load(np.full(shape.length, 5, np.uint32), shape)
-    a, b, c = (np.frombuffer(share, np.uint32) % 8 for share in shares.split(payload))
+    a, b, c = (np.frombuffer(share, np.uint32) % 8 for share in split(payload, 3))
     for left, right in (a, b), (a, c), (b, c):
         counts = np.bincount(8 * left + right, minlength=64)
         assert np.abs(counts - 1000).max() < 250

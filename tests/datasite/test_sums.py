@@ -107,7 +107,7 @@ def test_fedprox_holds_an_update_near_the_start(ward):
 
 def test_frozen_layers_stay_out_of_the_upload(ward):
     def model(inputs, classes):
-        frozen = torch.nn.BatchNorm1d(inputs).requires_grad_(False)
+        frozen = torch.nn.Linear(inputs, inputs).requires_grad_(False)
         return torch.nn.Sequential(frozen, torch.nn.Linear(inputs, classes))
 
     assert ward.plan(model=model).manifest.main.tensors == ("1.weight", "1.bias")

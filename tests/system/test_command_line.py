@@ -19,8 +19,7 @@ from wardsum.demo.consortium import Consortium
 from wardsum.errors import WardsumError
 from wardsum.researcher.running.store import Stored
 from wardsum.researcher.running.watching import Watcher
-from wardsum.study.messages import Acceptance
-from wardsum.study.stages import Layout, carrier_for
+from wardsum.study.acceptance import Acceptance
 
 STUDY = """
 import torch
@@ -175,20 +174,26 @@ def test_the_aggregators_store_and_the_researchers_keys_open_no_sites_update(gro
         study(train=unchanged, model=ws.models.MLP, encryption=ws.Paillier())
     )
     group.approve(study_id)
-    for site in others:
-        site.pause()
-    running = ThreadPoolExecutor(1).submit(group.researcher.run, study_id)
+
+    class PauseBeforeTraining(Watcher):
+        def progress(self, progress, total):
+            if progress.history and progress.history[-1].part == "result":
+                for site in others:
+                    site.pause()
+
+    running = ThreadPoolExecutor(1).submit(
+        group.researcher.run, study_id, None, PauseBeforeTraining()
+    )
     board, stored = group.researcher.board, Stored.find(group.home, study_id)
     group.wait_for(
-        lambda: any(len(s.missing) == 3 for s in board.listing().sums if study_id in s.name)
+        lambda: any(
+            len(s.missing) == 3 for s in board.listing().sums if f"{study_id}/0-2" in s.name
+        )
     )
     assert not group.researcher.status(study_id).sites[first.email].awaited
 
     manifest, keys = stored.request.manifest, stored.keys()
-    shape, carrier = (
-        Layout(manifest, manifest.training).shape,
-        carrier_for(manifest, keys.carrier_secret),
-    )
+    shape, carrier = stored.request.main_stage.shape, manifest.carriage.carrier(keys.carrier_secret)
     held = [path.read_bytes() for path in group.aggregator.home.rglob("*") if path.is_file()]
     (alone,) = {content for content in held if len(content) == carrier.size(shape)}
     body = first.party.board().read(group.researcher.party.card, f"round/{study_id}", 2**24)
