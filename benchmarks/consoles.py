@@ -1,7 +1,6 @@
 """How long each page takes at a serving site with 1,000 requests and 100,000 audit entries.
 
 A tenth of the requests are approved, and the rest await a decision. Pages are timed in Chromium,
-from wardsum.researcher.running.checkpoint import Checkpoint
 from the start of navigation to the load event, and the CPU time of server and browser is given
 beside that. The owner's server is the agent's process, so its time includes the agent's chores.
 """
@@ -19,6 +18,7 @@ from playwright.sync_api import Page, sync_playwright
 from wardsum.demo.consortium import Consortium
 from wardsum.demo.owner import Owner
 from wardsum.demo.scenario import Scenario
+from wardsum.researcher.running.checkpoint import Checkpoint
 from wardsum.researcher.running.store import Stored
 from wardsum.study.request import Request
 from wardsum.study.settings import Masks

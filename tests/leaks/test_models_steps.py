@@ -184,3 +184,19 @@ def test_a_failing_model_shows_nothing_that_it_wrote(ward):
     with pytest.raises(ws.WardsumError, match="crashed") as error:
         predict(TrainedModel(study.manifest, state), row, ward.sandbox, None)
     assert "diagnostic code" not in str(error.value)
+
+
+def test_the_review_names_levels_that_the_site_has_not_published(ward):
+    rows = patients(60, 50).assign(ward=["east"] * 40 + ["north"] * 19 + ["isolation"])
+    rows.to_csv(source := ward.site.home.with_suffix(".csv"), index=False)
+    for site in ward.sites:
+        site.add_dataset("drafted", source, patient_id="mrn")
+        site.publish("drafted")
+    manifest = ward.plan(dataset="drafted", features=["ward"]).manifest
+    assert "publishes only as other" not in ward.site.review(ward.file(manifest).id).text()
+    (column,) = manifest.task.features
+    guessed = column.changed(
+        levels=tuple(name.replace("north", "isolation") for name in column.levels)
+    )
+    request = ward.file(manifest.changed(task=manifest.task.changed(features=(guessed,))))
+    assert "'ward=isolation'" in ward.site.review(request.id).text()

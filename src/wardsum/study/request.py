@@ -137,6 +137,10 @@ class Request(ABC):
     @abstractmethod
     def patients_and_columns(self) -> list[str]: ...
 
+    def unpublished(self, schema: Schema) -> list[str]:
+        """What it reads of a site's rows that the site's schema does not show."""
+        return []
+
     @abstractmethod
     def what_leaves(self) -> list[str]: ...
 
@@ -264,6 +268,9 @@ class StudyRequest(Request):
 
     def patients_and_columns(self) -> list[str]:
         return statement.patients_and_columns(self.terms)
+
+    def unpublished(self, schema: Schema) -> list[str]:
+        return statement.unpublished_levels(self.terms, schema)
 
     def what_leaves(self) -> list[str]:
         return statement.what_leaves(self.terms, self.stages)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from wardsum.data.schema import Schema, listed
 from wardsum.study.manifest import Manifest
 from wardsum.study.stages import Stage
 from wardsum.text import counted, visible
@@ -16,6 +17,19 @@ def patients_and_columns(manifest: Manifest) -> list[str]:
         f"Columns: {inputs}.",
         f"Outcome: {task.outcome.describe()}.",
         *([manifest.split.describe()] if manifest.model else []),
+    ]
+
+
+def unpublished_levels(manifest: Manifest, schema: Schema) -> list[str]:
+    held, levels = schema.by_name(), list[str]()
+    for wanted in manifest.task.definitions:
+        if (own := held.get(wanted.name)) and own.other:
+            levels += [f"{own.name}={level}" for level in wanted.levels if level not in own.levels]
+    if not levels:
+        return []
+    return [
+        "It tells apart some levels that this site publishes only as other, if its rows have them: "
+        f"{listed(levels, len(levels))}."
     ]
 
 

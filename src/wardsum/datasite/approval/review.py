@@ -74,7 +74,11 @@ def review(records: Records, datasets: Datasets, inbox: Inbox, study: str) -> Re
             terms.purpose or "No purpose was given.",
             f"Ethics approval: {terms.ethics_ref or 'none given'}.",
         ],
-        "Which patients and columns": [*request.patients_and_columns(), *_unit(unit)],
+        "Which patients and columns": [
+            *request.patients_and_columns(),
+            *(request.unpublished(dataset.columns) if dataset else []),
+            *_unit(unit),
+        ],
         "What will leave": request.what_leaves(),
         "To whom": [*request.protection(), f"Sites: {', '.join(terms.members)}."],
         "What it costs": [
