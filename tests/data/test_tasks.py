@@ -1,9 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from wardsum.data.schema import Column, Mapping, Schema
 from wardsum.data.schema.condition import MAX_CHARACTERS
-from wardsum.data.table import load_table
+from wardsum.data.table import Table, load_table
 from wardsum.errors import WardsumError
 from wardsum.learning.encoding import (
     encode_features,
@@ -11,6 +12,7 @@ from wardsum.learning.encoding import (
     passes_filter,
     select_rows,
 )
+from wardsum.learning.rows import Rows
 from wardsum.learning.task import Task, resolve_task
 
 AGE = Column(name="age", kind="integer", bounds=(0, 100), unit="years")
@@ -162,3 +164,17 @@ def test_prediction_does_not_shift_the_columns_of_a_file_without_header(write):
     task = resolve_task({"a": Schema(columns=(first, third))}, "column_1")
     table = load_for_prediction(task, write("0,7,25\n1,8,75\n"))
     assert encode_features(task, table).tolist() == [[-0.5], [0.5]]
+
+
+def test_a_sets_own_test_split_holds_out_whole_patients():
+    outcome = Column(name="ill", kind="integer", bounds=(0, 1))
+    schema = Schema(columns=(Column(name="age", kind="integer", bounds=(0, 99)), outcome))
+    table = Table(
+        pd.DataFrame({"age": range(60), "ill": 0}),
+        schema,
+        np.arange(60, dtype=np.uint64),
+        patient_ids=np.repeat([f"P{number}" for number in range(30)], 2).astype(object),
+        held_out=np.arange(60) < 19,
+    )
+    rows = Rows.of(resolve_task({"site": schema}, "ill"), table, b"key")
+    assert list(rows.split_points < 0.2) == [True] * 20 + [False] * 40

@@ -113,10 +113,13 @@ class Rows:
 
 def _split_points(table: Table, pseudonyms: Integers) -> Floats:
     points = (pseudonyms & 0xFFFF_FFFF) / 2**32
-    if table.held_out is None or table.patient_ids is not None:
+    if table.held_out is None:
         return points
+    held_out = table.held_out
+    if table.patient_ids is not None:  # One test row holds out all of a patient's rows.
+        held_out = np.isin(pseudonyms, pseudonyms[held_out])
     training = OWN_TEST_SHARE + points * (1 - OWN_TEST_SHARE)
-    return np.where(table.held_out, points * OWN_TEST_SHARE, training)
+    return np.where(held_out, points * OWN_TEST_SHARE, training)
 
 
 def _losses(units: Integers, passing: Flags, chosen: Flags) -> tuple[int, int]:
