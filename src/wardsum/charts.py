@@ -28,9 +28,10 @@ def chart(plot: Plot) -> str:
                 xs,
                 np.array(ys, float),
                 marker="." if len(xs) < 30 else "",
+                linestyle="" if name in plot.points else "-",
                 drawstyle="steps-post" if plot.steps else "default",
             )[0]
-            for xs, ys in plot.lines.values()
+            for name, (xs, ys) in plot.lines.items()
         ]
         axes.set(xlabel=visible(plot.x), ylabel=visible(plot.y), **plot.axes)
         if plot.axes.get("xscale") == "log":

@@ -3,10 +3,13 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from wardsum.record import Record
 from wardsum.text import visible
+
+if TYPE_CHECKING:
+    from wardsum.learning.tensors import Floats
 
 TextTable = tuple[str, list[str], list[list[str]]]  # title, headings, rows
 Line = tuple[Sequence[float], Sequence[float | None]]
@@ -21,6 +24,7 @@ class Plot:
     y: str
     diagonal: bool = False
     steps: bool = False
+    points: tuple[str, ...] = ()  # the lines of which only the points are drawn
     axes: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -29,14 +33,28 @@ class Metrics(Record):
 
     # The headline figures: each one's field, and its title.
     titles: ClassVar[dict[str, str]]
+    # The same for the figures that only a finished evaluation gives.
+    further_titles: ClassVar[dict[str, str]] = {}
 
     kind: str
     rows: float
     sums: tuple[float, ...] = ()  # what they derive from, so that several can be pooled
+    rough: tuple[str, ...] = ()  # the figures that were blurred to protect a few patients
+
+    @classmethod
+    def all_titles(cls) -> dict[str, str]:
+        return cls.titles | cls.further_titles
+
+    def figures(self) -> dict[str, float | None]:
+        """Each is None where it is undefined or withheld."""
+        return {name: getattr(self, name) for name in self.all_titles()}
+
+    def text(self, name: str) -> str:
+        value = getattr(self, name)
+        return "-" if value is None else f"{'≈ ' if name in self.rough else ''}{value:z.3f}"
 
     def headline(self) -> dict[str, float | None]:
-        values = dict(self)
-        return {name: values[name] for name in self.titles}
+        return {name: getattr(self, name) for name in self.titles}
 
 
 class Findings(Record):
@@ -55,9 +73,20 @@ class Findings(Record):
     def site_metrics(self) -> dict[str, Metrics]:
         return {}
 
+    def summary(self) -> dict[str, object]:
+        """What it adds to a study's JSON."""
+        return {}
+
 
 def text_table(title: str, headings: Iterable[str], rows: Iterable[Iterable[str]]) -> TextTable:
     return visible(title), [*map(visible, headings)], [[*map(visible, row)] for row in rows]
+
+
+def listed_figures(values: "Floats") -> list[Any]:
+    """As nested lists, with None for NaN."""
+    if values.ndim > 1:
+        return [listed_figures(line) for line in values]
+    return [None if math.isnan(value) else value for value in values.tolist()]
 
 
 def with_unit(name: str, unit: str) -> str:

@@ -54,7 +54,7 @@ class Bench:
         bench = replace(self, policy=open_policy())
 
         def trained_on(rows: Population, title: str) -> dict[str, float | None]:
-            return self._judge(bench.run(study, rows.pooled(), title), everyone).headline()
+            return self._judge(bench.run(study, rows.pooled(), title), everyone).figures()
 
         singles = [
             trained_on(own, f"site {n} alone") for n, own in enumerate(everyone.by_site(), 1)

@@ -1,5 +1,6 @@
 """The methods that a study's settings ask for, in order."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -17,11 +18,11 @@ from wardsum.learning.methods.train.training import Training
 from wardsum.learning.methods.trees.forest import Forest
 from wardsum.learning.task import Task
 from wardsum.study.definition import Study
-from wardsum.study.settings import DPSGD
+from wardsum.study.settings import DPSGD, UpdateNoise
 
 _DP_SGD_ROUNDS, _UPDATE_NOISE_ROUNDS = 30, 10
-_LARGEST_BATCH, _ENOUGH_FOR_FINE_BINS = 4096, 20_000
-_CURVE_POINTS = 10
+_LARGEST_BATCH, _ENOUGH_FOR_FINE_BINS = 4096, 4000
+_CURVE_POINTS, _NOISED_BINS = 10, 16
 _IMPUTERS = {"median": Medians, "model": ChainedEquations}
 
 
@@ -35,6 +36,7 @@ class Composition:
     trained: tuple[str, ...]
     patients: int
     evaluates: bool
+    shard_size: float = 1  # the most patients that a site declares for each of its shards
 
     @property
     def has_forest(self) -> bool:
@@ -112,4 +114,10 @@ class Composition:
         evaluation = Evaluation(rounds=points, by_site=study.site_figures)
         if not study.privacy:
             return evaluation
-        return evaluation.changed(bins=32 if self.patients >= _ENOUGH_FOR_FINE_BINS else 8)
+        expected = self.shard_size * (1 / study.folds if study.folds else study.holdout)
+        is_laplace = isinstance(study.privacy, UpdateNoise) and study.privacy.mechanism == "laplace"
+        return evaluation.changed(
+            bins=_NOISED_BINS * (2 if self.patients >= _ENOUGH_FOR_FINE_BINS else 1),
+            shard_patients=max(expected + 2 * math.sqrt(expected), 1),
+            norm=1 if is_laplace else 2,
+        )

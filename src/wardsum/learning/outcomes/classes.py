@@ -1,11 +1,11 @@
 """An outcome that is one of several classes."""
 
 import math
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from wardsum.data.rows.values import holds, level_places, numbers
 from wardsum.data.schema import Column, listed
@@ -13,8 +13,10 @@ from wardsum.data.schema.condition import Comparison
 from wardsum.learning.findings import Plot, TextTable, text_table
 from wardsum.learning.methods.groups import Groups, Partition
 from wardsum.learning.outcomes.diagnostics import Diagnosis, accuracy
-from wardsum.learning.outcomes.outcome import Outcome, three_places
-from wardsum.learning.outcomes.tally import ClassMetrics, Tally, probabilities
+from wardsum.learning.outcomes.histograms import probabilities
+from wardsum.learning.outcomes.outcome import Outcome
+from wardsum.learning.outcomes.sketch import Sketch
+from wardsum.learning.outcomes.tally import ClassMetrics, Tally
 from wardsum.learning.tensors import Flags, Integers
 from wardsum.text import visible
 
@@ -34,6 +36,8 @@ class Classes(Outcome):
 
     kind: Literal["classes"] = "classes"
     comparison: Comparison | None = None
+    # Of two classes, the second is predicted where its probability is above this, or else a half.
+    threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
 
     @classmethod
     def of(cls, column: Column, comparison: Comparison | None) -> Self | None:
@@ -53,6 +57,8 @@ class Classes(Outcome):
             raise ValueError(f"{name!r} is a quantity")
         if not 2 <= len(self.classes) <= MAX_CLASSES:
             raise ValueError(f"{name!r} must have from 2 to {MAX_CLASSES} classes")
+        if self.threshold and len(self.classes) > 2:
+            raise ValueError("only two classes have a threshold")
         return self
 
     def describe(self) -> str:
@@ -102,58 +108,98 @@ class Classes(Outcome):
         return cross_entropy(outputs, y, weight=class_weights)
 
     def scorer(self, bins: int) -> Tally:
-        return Tally(len(self.classes), bins)
+        return Tally(len(self.classes), bins, self.threshold or 0.5)
+
+    def noised_scorer(self, bins: int) -> Sketch:
+        return Sketch(len(self.classes), bins, self.threshold or 0.5)
+
+    def with_threshold(self, threshold: float) -> Self:
+        if len(self.classes) > 2:
+            return super().with_threshold(threshold)
+        return self.changed(threshold=threshold)
 
     def tables(self, metrics: dict[str, ClassMetrics], noise: float) -> list[TextTable]:
         everyone, *_ = metrics.values()
-        estimates = {name: one.estimates() for name, one in self._each(everyone, noise).items()}
-        unit = "Patients" if noise else "Rows"
+        further = {
+            name: title
+            for name, title in ClassMetrics.further_titles.items()
+            if len(self.classes) == 2 or name == "brier"
+        }
         overall = (
             [
                 name,
                 f"{own.rows:,.0f}",
-                str(accuracy(own, noise)),
-                *map(three_places, (own.balanced_accuracy, own.auc)),
+                str(accuracy(own, (everyone.noises or [noise])[0])),
+                *(own.text(figure) for figure in ("balanced_accuracy", "auc")),
             ]
             for name, own in metrics.items()
         )
-        confusion = zip(self.classes, everyone.confusion, strict=True)
+        headings = ["Patients" if noise else "Rows", "Accuracy (95% interval)", "Balanced accuracy"]
+        tables = [
+            text_table("Held-out patients", ["", *headings, "AUC"], overall),
+            text_table(
+                "Calibration of the predicted risks",
+                ["", *further.values()],
+                ([name, *map(own.text, further)] for name, own in metrics.items()),
+            ),
+        ]
+        return tables + (self._class_tables(everyone, noise) if everyone.confusion else [])
+
+    def _class_tables(self, metrics: ClassMetrics, noise: float) -> list[TextTable]:
+        estimates = {name: one.estimates() for name, one in self._each(metrics, noise).items()}
+        lines = zip(self.classes, metrics.confusion, metrics.class_rows, strict=True)
+        at = f", at a threshold of {self.threshold:g}" if self.threshold else ""
         return [
             text_table(
-                "Held-out patients",
-                ["", unit, "Accuracy (95% interval)", "Balanced accuracy", "AUC"],
-                overall,
-            ),
-            text_table(
-                "Each outcome against the rest, with 95% intervals",
+                f"Each outcome against the rest, with 95% intervals{at}",
                 ["Outcome", *next(iter(estimates.values()))],
                 ([name, *map(str, own.values())] for name, own in estimates.items()),
             ),
             text_table(
-                "Confusion matrix",
-                ["True outcome", *(f"Predicted {name}" for name in self.classes)],
-                ([name, *(f"{count:,.0f}" for count in row)] for name, row in confusion),
+                f"Confusion matrix{at}",
+                ["True outcome", *(f"Predicted {name}" for name in self.classes), "All"],
+                (
+                    [name, *("withheld" if n is None else f"{n:,.0f}" for n in [*line, size])]
+                    for name, line, size in lines
+                ),
             ),
         ]
 
     def plots(self, metrics: ClassMetrics, noise: float) -> dict[str, Plot]:
-        each = self._each(metrics, noise).items()
-        roc = {name: diagnosis.roc() for name, diagnosis in each}
-        precision = {name: diagnosis.precision_recall() for name, diagnosis in each}
-        calibration = {name: diagnosis.calibration() for name, diagnosis in each}
+        each = {name: one for name, one in self._each(metrics, noise).items() if one.has_curves}
+        if not each:
+            return {}
+        roc = {name: one.roc() for name, one in each.items()}
+        precision = {name: one.precision_recall() for name, one in each.items()}
+        calibration = {name: one.smooth_calibration() for name, one in each.items()}
+        decisions, points = {}, tuple[str, ...]()
+        if len(self.classes) == 2:
+            (only,) = each.values()
+            calibration = {"Smoothed": only.smooth_calibration(), "Groups": only.calibration()}
+            points = ("Groups",)
+            curves = only.decision_curves()
+            top = max(*curves["Treat all"][1], 0.01)
+            axes = {"xlim": (0, 1), "ylim": (-0.15 * top, 1.1 * top)}
+            decisions["Decision curve"] = Plot(curves, "Risk threshold", "Net benefit", axes=axes)
         return {
             "ROC curve": Plot(roc, "1 - specificity", "Sensitivity", diagonal=True, axes=_SQUARE),
             "Precision-recall curve": Plot(precision, "Recall", "Precision", axes=_SQUARE),
             "Calibration": Plot(
-                calibration, "Predicted probability", "Observed share", diagonal=True, axes=_SQUARE
+                calibration,
+                "Predicted probability",
+                "Observed share",
+                diagonal=True,
+                points=points,
+                axes=_SQUARE,
             ),
+            **decisions,
         }
 
     def predictions(self, outputs: NDArray[Any]) -> dict[str, NDArray[Any]]:
-        scores = probabilities(outputs)
+        scores, predicted = probabilities(outputs), self.scorer(2).predicted(outputs)
         return {
-            "class": np.array(self.classes, object)[scores.argmax(axis=1)],
-            "probability": scores.max(axis=1),
+            "class": np.array(self.classes, object)[predicted],
+            "probability": scores[np.arange(len(scores)), predicted],
             **{f"P({name})": own for name, own in zip(self.classes, scores.T, strict=True)},
         }
 

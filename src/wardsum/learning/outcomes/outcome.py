@@ -2,15 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wardsum.data.schema import Column
 from wardsum.data.schema.condition import Comparison
-from wardsum.learning.findings import Metrics, Plot, TextTable
-from wardsum.learning.tensors import Flags, Floats, Integers
+from wardsum.errors import WardsumError
+from wardsum.learning.findings import Metrics, Plot, TextTable, text_table
+from wardsum.learning.outcomes.scorer import Scorer as Scorer
+from wardsum.learning.tensors import Flags
 from wardsum.record import Record
 
 if TYPE_CHECKING:
@@ -21,21 +23,6 @@ if TYPE_CHECKING:
 
 # For figures that stay with whoever holds the rows.
 FINE_BINS = 256
-
-
-class Scorer(Protocol):
-    """An evaluation as sums over rows, to each of which a row adds at most its weight."""
-
-    @property
-    def size(self) -> int: ...
-
-    def sensitivity(self, norm: int) -> float:
-        """The most that rows of total weight 1 add."""
-
-    def count(self, outputs: NDArray[Any], y: NDArray[Any], weights: Integers) -> Integers:
-        """`outputs` come from submitted code, so they may hold anything."""
-
-    def metrics(self, sums: Floats) -> Metrics: ...
 
 
 class Outcome(Record, ABC):
@@ -87,19 +74,24 @@ class Outcome(Record, ABC):
     @abstractmethod
     def scorer(self, bins: int) -> Scorer: ...
 
+    def noised_scorer(self, bins: int) -> Scorer:
+        """For sums that get noise, where fewer or smoother ones may tell more."""
+        return self.scorer(bins)
+
+    def with_threshold(self, threshold: float) -> Self:
+        raise WardsumError("Only an outcome of two classes has a threshold.", "Remove threshold=.")
+
     def pooled(self, parts: Sequence[Metrics]) -> Metrics | None:
         """Of several sites' own exact figures."""
         sums = [part.sums for part in parts]
         return self.scorer(FINE_BINS).metrics(np.sum(sums, axis=0)) if sums else None
 
     def tables(self, metrics: dict[str, Any], noise: float) -> list[TextTable]:
-        """For a report. `metrics` has everyone's first, and then any site's own."""
-        titles = self.metrics_type.titles.values()
-        rows = [
-            [name, f"{own.rows:,.0f}", *map(three_places, own.headline().values())]
-            for name, own in metrics.items()
-        ]
-        return [("Held-out patients", ["", "Patients" if noise else "Rows", *titles], rows)]
+        """For a report. `metrics` has everyone's first, and then any site's or subgroup's."""
+        titles = self.metrics_type.all_titles()
+        rows = ([name, f"{own.rows:,.0f}", *map(own.text, titles)] for name, own in metrics.items())
+        headings = ["", "Patients" if noise else "Rows", *titles.values()]
+        return [text_table("Held-out patients", headings, rows)]
 
     def plots(self, metrics: Any, noise: float) -> dict[str, Plot]:
         return {}
@@ -107,7 +99,3 @@ class Outcome(Record, ABC):
     @abstractmethod
     def predictions(self, outputs: NDArray[Any]) -> dict[str, NDArray[Any]]:
         """The columns that `predict` gives. The first is the answer."""
-
-
-def three_places(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"

@@ -124,6 +124,7 @@ def plan(
                 built.trained(bool(study.privacy)),
                 patients,
                 bool(split.evaluated_fits),
+                max(member.patients / member.shards for member in terms.cohort),
             )
             weights = built.weights
             model, methods = built.signed_as(study, steps.outputs), steps.methods()

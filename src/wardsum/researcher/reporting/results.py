@@ -40,9 +40,7 @@ class Result:
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> Self:
         request, state = checkpoint.request, checkpoint.course.public_state
-        manifest = request.manifest
-        each = (method.result(manifest.chain.view(method, state)) for method in manifest.steps)
-        findings = tuple(filter(None, each))
+        manifest, findings = request.manifest, checkpoint.findings()
         judged = next((found for found in findings if found.metrics()), Findings())
         loosest = min(manifest.cohort, key=lambda member: member.noise_factor)
         return cls(
@@ -78,10 +76,11 @@ class Result:
         return self.manifest.task.outcome.metrics_type.titles
 
     def figures(self, metrics: Metrics | None) -> dict[str, float | None]:
-        return metrics.headline() if metrics else dict.fromkeys(self.titles)
+        kind = self.manifest.task.outcome.metrics_type
+        return metrics.figures() if metrics else dict.fromkeys(kind.all_titles())
 
     def learning_curve(self) -> Plot | None:
-        """With folds it shows the latest."""
+        """With folds, each point is pooled over them."""
         steps = [step for step in self.history if step.figures]
         steps = [step for step in steps if step.fit == steps[-1].fit]
         rounds = [step.after_round for step in steps]
@@ -109,7 +108,8 @@ class Result:
             else self.request.upload_bytes,
             "seconds_per_round": statistics.fmean([step.seconds for step in rounds] or [0]),
             "cohort": list(manifest.members),
-            "site_figures": {site: own.headline() for site, own in self.site_metrics.items()},
+            "site_figures": {site: own.figures() for site, own in self.site_metrics.items()},
+            **{key: value for found in self.findings for key, value in found.summary().items()},
             "notes": self.notes,
             **({"analysis": self.analysis.model_dump(mode="json")} if self.analysis else {}),
         }

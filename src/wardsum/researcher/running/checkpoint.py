@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+from wardsum.learning.findings import Findings
 from wardsum.learning.methods.chain import MODEL
 from wardsum.learning.tensors import Tensors, frame, under
 from wardsum.researcher.running.progress import Progress
@@ -27,6 +28,11 @@ class Checkpoint:
     def course(self) -> Course:
         state = {name: tensor for name, tensor in self.tensors.items() if name != SUM}
         return Course(self.request, state, self.progress.place, self.progress.limits)
+
+    def findings(self) -> tuple[Findings, ...]:
+        manifest, state = self.request.manifest, self.course.public_state
+        each = (method.result(manifest.chain.view(method, state)) for method in manifest.steps)
+        return tuple(filter(None, each))
 
     def changed(self, **progress: object) -> Self:
         return replace(self, progress=self.progress.model_copy(update=progress))

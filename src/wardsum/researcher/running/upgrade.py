@@ -5,12 +5,14 @@ from typing import Self
 
 from pydantic import ConfigDict
 
+from wardsum.learning.findings import Findings
 from wardsum.learning.tensors import Tensors, pack
 from wardsum.record import Record
 from wardsum.researcher.running.checkpoint import Checkpoint
 from wardsum.researcher.running.progress import Progress, Step
 from wardsum.study.request import OutdatedRequest
-from wardsum.study.upgrade.state import converted_evaluation, converted_state, final_model
+from wardsum.study.upgrade.findings import first_evaluation
+from wardsum.study.upgrade.state import converted_state, final_model
 
 _FIGURES = {"accuracy", "balanced_accuracy", "auc"}
 
@@ -45,8 +47,13 @@ class OutdatedCheckpoint(Checkpoint):
     @classmethod
     def read(cls, request: OutdatedRequest, header: bytes, tensors: Tensors) -> Self:
         state = converted_state(request.manifest, tensors)
-        state |= converted_evaluation(request.first, request.manifest, tensors)
         return cls(request, converted_progress(header), state, tensors)
+
+    def findings(self) -> tuple[Findings, ...]:
+        """0.1 disclosed sums where today's methods disclose figures."""
+        assert isinstance(self.request, OutdatedRequest)
+        judged = first_evaluation(self.request.first, self.request.manifest, self.first_tensors)
+        return (*super().findings(), *filter(None, [judged]))
 
     def closing(self) -> bytes:
         """As 0.1 sent it, so that sites read one form whichever version posted it."""

@@ -1,0 +1,73 @@
+"""An evaluation as sums that sites can add up, and what may be shown of them."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+
+from wardsum.learning.findings import Metrics
+from wardsum.learning.tensors import Flags, Floats, Integers
+
+_STEPS = (1, 2, 2.5, 5, 10)
+
+
+class Scorer(ABC):
+    """Sums over rows, to each of which a row adds at most its weight."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int: ...
+
+    @abstractmethod
+    def sensitivity(self, norm: int) -> float:
+        """The most that rows of total weight 1 add."""
+
+    @abstractmethod
+    def count(self, outputs: NDArray[Any], y: NDArray[Any], weights: Integers) -> Integers:
+        """`outputs` come from submitted code, so they may hold anything."""
+
+    @abstractmethod
+    def metrics(self, sums: Floats) -> Metrics:
+        """All that exact sums tell, for whoever holds the rows."""
+
+    @property
+    def details(self) -> Mapping[str, tuple[int, ...]]:
+        """Fields of its metrics that leave with the figures, such as a curve, and their shapes.
+
+        Each is a nested list of that shape, in which None is withheld, or else is empty. Every
+        other field that is no figure needs a default.
+        """
+        return {}
+
+    def disclose(self, sums: Floats, patients: Floats, least: int) -> Metrics:
+        """What may leave without noise: nothing in it rests on fewer than `least` patients.
+
+        `patients` are the same sums, with each patient's rows together weighing 1. The caller has
+        checked that the rows as a whole are enough. The default suits means over all of them.
+        """
+        whole = self.metrics(sums)
+        figures = {name: three_digits(value) for name, value in whole.figures().items()}
+        return type(whole)(kind=whole.kind, rows=whole.rows, **figures)  # type: ignore[arg-type]
+
+    def estimate(self, sums: Floats, noise: float) -> Metrics:
+        """From sums that each carry noise of this standard deviation."""
+        return self.metrics(sums)
+
+
+def enough(patients: Floats, least: Floats | float) -> Flags:
+    """Shares of patients that add up to more than `least` - 1 belong to at least `least`."""
+    return patients > least - 0.5
+
+
+def three_digits(value: float | None) -> float | None:
+    """Many digits of one sum can spell out each of its terms."""
+    return None if value is None else float(f"{value:.3g}")
+
+
+def rounded(value: float, finest: float) -> float:
+    """To a round step of at least `finest`."""
+    power = 10.0 ** math.floor(math.log10(finest))
+    step = next(step * power for step in _STEPS if step * power >= finest * (1 - 1e-9))
+    return float(f"{round(value / step) * step:.12g}")
