@@ -74,7 +74,9 @@ class Counting:
         for block, chosen in zip(blocks, [slice(None), *members], strict=True):
             block[:] = self.block(outputs, rows, chosen)
         if len(overlaps):
-            overlaps[:] = np.array([(members & own) @ rows.patient_weights for own in members]).ravel()
+            overlaps[:] = np.array(
+                [(members & own) @ rows.patient_weights for own in members]
+            ).ravel()
         return sums
 
     def block(self, outputs: NDArray[Any], rows: "Rows", chosen: Flags | slice) -> Integers:
