@@ -40,7 +40,7 @@ def train(model: torch.nn.Module, data: ws.Data, round: ws.Round) -> None:
         optimizer.step()
 
 study = ws.Study(
-    name="risk \\x1b[31m\\u202e", dataset="clinic", label="ill", where="age >= 25",
+    name="risk \\x1b[31m\\u202e", dataset="clinic", label="ill", where="age >= 35",
     model=network, train=train, rounds=4,
 )
 """
@@ -99,8 +99,8 @@ def test_from_a_denied_request_to_predictions(group, wardsum, tmp_path):
         p["class"]
         for p in wardsum("predict", tmp_path / "model", tmp_path / "new.csv")["predictions"]
     ]
-    assert [name is None for name in predicted] == list(new["age"] < 25)
-    assert np.mean((new["ill"] == predicted)[new["age"] >= 25]) > 0.78
+    assert [name is None for name in predicted] == list(new["age"] < 35)
+    assert np.mean((new["ill"] == predicted)[new["age"] >= 35]) > 0.78
 
     wardsum("researcher", "report", second, "-o", tmp_path / "report.html", home=group.home)
     report = (tmp_path / "report.html").read_text()
