@@ -11,6 +11,7 @@ import wardsum as ws
 from wardsum.crypto.fixed_point import signed
 from wardsum.crypto.masks import StudyKey
 from wardsum.datasite.agent.opening import open_gate
+from wardsum.datasite.release.pacing import Clock
 from wardsum.datasite.site import Site
 from wardsum.learning.tensors import frame, unframe, unpack
 from wardsum.protocol.identity import Identity
@@ -64,6 +65,11 @@ def add_patients(site, rows, name="clinic", **options):
 def study(**changes):
     usual = {"model": ws.models.Logistic, "rounds": 2, "encryption": ws.Masks(), "scale": False}
     return ws.Study(**{"name": "test", "dataset": "clinic", "label": "ill", **usual, **changes})
+
+
+class NoWaits(Clock):
+    def sleep(self, seconds):
+        pass
 
 
 class Ward:
@@ -170,8 +176,8 @@ class Submitted:
         """The tensors of the next call."""
         return unpack(unframe(self.call())[1])
 
-    def gate(self, site=None):
-        return open_gate(site or self.ward.site, self.id, self.ward.sandbox)
+    def gate(self, site=None, clock=None):
+        return open_gate(site or self.ward.site, self.id, self.ward.sandbox, clock or NoWaits())
 
     def exchange(self, call, body, adder, size, last_try):
         called = [site for site in self.sites if site.email in {s.signer for s in call.cohort}]

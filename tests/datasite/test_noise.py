@@ -13,6 +13,7 @@ from tests.ward import add_patients, patients
 from wardsum.datasite.release import gate as gate_module
 from wardsum.datasite.release.following import Follower
 from wardsum.datasite.release.measuring import Measurer
+from wardsum.datasite.release.pacing import Clock, Pacer
 from wardsum.datasite.release.releases import Releases
 from wardsum.datasite.store.audit import Audit
 from wardsum.datasite.store.checkpoints import Checkpoints
@@ -133,7 +134,7 @@ def attack(ward, canary_rows=1, **settings):
 
     def observe(rows):
         database = Database(None)
-        runs = replace(real.measurer.runs, log=print, sleep=lambda _: 0)
+        runs = replace(real.measurer.runs, log=print, pacer=Pacer())
         gate = replace(
             real,
             follower=Follower(study.request, Checkpoints(database, study.id)),
@@ -205,7 +206,7 @@ def test_the_attack_wins_when_rows_are_clipped_in_place_of_patients(ward, monkey
 def test_a_release_waits_for_its_deadline_however_soon_the_code_ends(ward):
     privacy = ws.UpdateNoise(epsilon=1, shards=3, shard_seconds=0.4)
     study = ward.approved(train=unchanged, privacy=privacy)
-    gate, body, start = study.gate(), study.call(), time.monotonic()
+    gate, body, start = study.gate(clock=Clock()), study.call(), time.monotonic()
     gate.release(body)
     assert time.monotonic() - start >= 1.2
 

@@ -15,7 +15,7 @@ def described(result: "Result", summary: Mapping[str, Any]) -> str:
         blocks = [
             f"{title}\n{table(headings, rows)}" for title, headings, rows in findings.tables()
         ]
-        return "\n\n".join([*blocks, *findings.notes])
+        return "\n\n".join([*blocks, *result.notes])
     baselines = summary.get("baselines", {})
     rows = {
         "Federated": summary,

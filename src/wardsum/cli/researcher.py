@@ -72,6 +72,7 @@ def datasets(
                 o.version,
                 f"about {o.patients:,}",
                 o.unit,
+                o.max_rows_per_patient or "-",
                 "required" if o.policy.require_noise else "optional",
                 o.policy.min_sites,
                 o.summary,

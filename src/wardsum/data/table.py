@@ -27,6 +27,8 @@ from wardsum.files import write_durably
 CLEAN_VERSION = 2  # version 1 had no unlisted levels
 _UNLISTED = "unlisted/"
 _SIZE_STEPS = (10, 12, 15, 20, 25, 30, 40, 50, 60, 80, 100)
+# A size is at most this many times its `coarse_size`: half of the widest step, from 15 to 20.
+COARSE_ERROR = 1.16
 _ROW_ARRAYS = ("images", "patient_ids", "row_digests", "held_out", "row_names", "lines")
 
 

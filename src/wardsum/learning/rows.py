@@ -80,6 +80,14 @@ class Rows:
             random_bits=self.random_bits[chosen],
         )
 
+    def capped(self, most: int) -> Self:
+        """With at most so many rows of each patient, evenly spaced among that patient's own."""
+        if not self.has_ids:
+            return self
+        numbers, counts = self.by_patient
+        places = pd.Series(numbers).groupby(numbers).cumcount().to_numpy()
+        return self.take(places * most % counts[numbers] < most)
+
     def labelled(self, share: float) -> Flags:
         """The rows of the patients whose labels a study may use."""
         return (self.random_bits >> 8 & 0xFFFF) < share * 2**16

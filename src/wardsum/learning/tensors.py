@@ -66,8 +66,18 @@ def require_specs(tensors: Tensors, expected: Mapping[str, TensorSpec]) -> None:
 
 
 def byte_limit(expected: Mapping[str, TensorSpec]) -> int:
-    header = sum(6 * len(name) + 400 for name in expected)
-    return 1024 + header + sum(s.size * np.dtype(s.dtype).itemsize for s in expected.values())
+    values = sum(spec.size * np.dtype(spec.dtype).itemsize for spec in expected.values())
+    return _header_limit(expected) + values
+
+
+def require_short_header(content: bytes, expected: Mapping[str, TensorSpec]) -> None:
+    """A list of very many empty tensors would take far longer to read than the expected ones."""
+    if int.from_bytes(content[:8], "little") > _header_limit(expected):
+        raise WardsumError("The list of tensors is too long.", _REMEDY)
+
+
+def _header_limit(expected: Mapping[str, TensorSpec]) -> int:
+    return 1024 + sum(6 * len(name) + 400 for name in expected)
 
 
 def digest_of(tensors: Mapping[str, NDArray[Any]]) -> bytes:

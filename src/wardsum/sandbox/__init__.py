@@ -6,8 +6,16 @@ and `libraries`.
 """
 
 from wardsum.sandbox.client import Sandbox
-from wardsum.sandbox.limits import Limits, Outcome, Stopped
+from wardsum.sandbox.limits import Limits, Outcome, SandboxFault, Stopped
 from wardsum.sandbox.paths import readable
 from wardsum.sandbox.probe import confinement_problem
 
-__all__ = ["Limits", "Outcome", "Sandbox", "Stopped", "confinement_problem", "readable"]
+__all__ = [
+    "Limits",
+    "Outcome",
+    "Sandbox",
+    "SandboxFault",
+    "Stopped",
+    "confinement_problem",
+    "readable",
+]

@@ -12,7 +12,7 @@ from typing import Self
 from wardsum.errors import WardsumError
 from wardsum.sandbox.kernel import why_no_landlock
 from wardsum.sandbox.launcher import ForkServer
-from wardsum.sandbox.limits import Limits, Outcome
+from wardsum.sandbox.limits import Limits, Outcome, SandboxFault
 from wardsum.sandbox.supervisor import supervise
 
 IDLE_SECONDS = 60
@@ -52,8 +52,15 @@ class Sandbox:
 
     def ready(self, *, sealed: bool = False) -> None:
         """Wait for the warm-up to end, and with `sealed` for the step that sealed runs add."""
+        with self.kept_warm(sealed=sealed):
+            pass
+
+    @contextmanager
+    def kept_warm(self, *, sealed: bool = False) -> Iterator[None]:
+        """It is `ready`, and does not rest however long the block leaves it idle."""
         with self._servers.in_use() as server:
             server.wait_until_warm(sealed)
+            yield
 
     def until(self, stop: threading.Event) -> Self:
         """This same sandbox, for runs that are killed and raise `Stopped` once `stop` is set."""
@@ -105,7 +112,7 @@ class _Servers:
     def live(self) -> ForkServer:
         with self._lock:
             if self._closed:
-                raise WardsumError("The sandbox is closed.", "Make a new one.")
+                raise SandboxFault("The sandbox is closed.", "Make a new one.")
             if self._server is None or not self._server.alive():
                 self._discard()
                 self._server = self._start()

@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from wardsum.errors import WardsumError
 from wardsum.sandbox import paths, scratch
+from wardsum.sandbox.limits import SandboxFault
 from wardsum.sandbox.page_cache import PageCache
 from wardsum.sandbox.wire import MESSAGE, Kind, Settings, message
 from wardsum.text import visible
@@ -140,12 +140,12 @@ class ForkServer:
             with self._lock, contextlib.suppress(OSError):
                 self._control.sendall(message(Kind.REAP, child.pid))
 
-    def fault(self, cause: str, detail: str = "") -> WardsumError:
+    def fault(self, cause: str, detail: str = "") -> SandboxFault:
         if not detail:
             with contextlib.suppress(ValueError):  # Closed by another thread.
                 detail = os.pread(self._errors.fileno(), 2**20, 0).decode(errors="replace")
         last_lines = [visible(line) for line in detail.splitlines()[-6:]]
-        return WardsumError(
+        return SandboxFault(
             "\n".join([cause, *last_lines]),
             "Try again. If it happens again, run `wardsum site doctor`.",
         )

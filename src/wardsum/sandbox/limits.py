@@ -50,6 +50,10 @@ class Stopped(WardsumError):  # noqa: N818
     """The run's owner had it killed. That says nothing about the code or the rows."""
 
 
+class SandboxFault(WardsumError):  # noqa: N818
+    """The sandbox itself failed. That says nothing about the code or the rows."""
+
+
 @cache
 def machine_threads() -> int:
     """The cores that this process may use, within a container's quota."""

@@ -63,7 +63,9 @@ class SimulatedSite:
         database, self._log = Database(None), list[str]()
         member = manifest.members[identity.card.email]
         rows = Rows.of(manifest.task, own.table, manifest.seed.to_bytes(4), own.split_points)
-        runs = Runs(manifest, member, sandbox, lambda: policy, self._log.append, lambda _: None)
+        if manifest.privacy:
+            rows = rows.capped(member.row_cap)
+        runs = Runs(manifest, member, sandbox, lambda: policy, self._log.append)
         self._gate = Gate(
             member=Membership(request, identity, key, cards),
             follower=Follower(request, Checkpoints(database, request.id)),

@@ -71,6 +71,7 @@ def try_study(researcher: Researcher, study: Study) -> Trial:
             "It runs on mock data, and the sites' policies allow it. This would leave each site:",
             *(f"  {line}" for line in request.what_leaves()),
             *request.protection(),
+            *request.limits_on_rows(),
             *(f"It costs ε = {value:.3g} at {site}." for site, value in (epsilon or {}).items()),
             *(f"Expected noise {_WORDS[name]}: ±{value:.3g}." for name, value in noise.items()),
         ],

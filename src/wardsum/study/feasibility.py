@@ -41,6 +41,9 @@ def under_policy(
     values = sum(tensor.size for tensor in manifest.chain.setup.tensors.values())
     if values > policy.max_model_values:
         yield f"the model has {values:,} values; the policy allows {policy.max_model_values:,}"
+    cap, allowed = manifest.members[site].row_cap, policy.max_rows_per_patient
+    if manifest.privacy and cap > allowed:
+        yield f"it uses up to {cap:,} rows of a patient; the policy allows {allowed:,}"
     if manifest.privacy and manifest.privacy.shard_seconds > policy.run_seconds:
         yield f"a shard would run for more than {policy.run_seconds:g} seconds"
 

@@ -37,6 +37,10 @@ class Offer(Record):
     columns: Schema
     policy: Policy
 
+    @property
+    def max_rows_per_patient(self) -> int | None:
+        return self.policy.max_rows_per_patient if self.unit == "patient" else None
+
 
 class Catalog(Record):
     offers: tuple[Offer, ...]

@@ -25,6 +25,7 @@ class Policy(Record):
     small_cells: Literal["cohort", "site"] = "cohort"
     epsilon_budget: float = Field(default=10, ge=0)
     delta_budget: float = Field(default=1e-4, ge=0, lt=1)
+    max_rows_per_patient: int = Field(default=100, ge=1, le=10**9)
     max_releases: int = Field(default=5000, ge=1)
     max_model_values: int = Field(default=50_000_000, ge=1)
     max_days: float = Field(default=365, gt=0, le=36_500)

@@ -141,6 +141,9 @@ class Request(ABC):
         """What it reads of a site's rows that the site's schema does not show."""
         return []
 
+    def limits_on_rows(self) -> list[str]:
+        return []
+
     @abstractmethod
     def what_leaves(self) -> list[str]: ...
 
@@ -272,6 +275,9 @@ class StudyRequest(Request):
     def unpublished(self, schema: Schema) -> list[str]:
         return statement.unpublished_levels(self.terms, schema)
 
+    def limits_on_rows(self) -> list[str]:
+        return statement.limits_on_rows(self.terms)
+
     def what_leaves(self) -> list[str]:
         return statement.what_leaves(self.terms, self.stages)
 
@@ -303,6 +309,9 @@ class OutdatedRequest(StudyRequest):
 
     def policy_problems(self, policy: Policy, site: str) -> list[str]:
         return [OUTDATED]
+
+    def limits_on_rows(self) -> list[str]:
+        return []
 
     def what_leaves(self) -> list[str]:
         return self.first.what_leaves()

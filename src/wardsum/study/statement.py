@@ -1,5 +1,6 @@
 """A study in plain words. Every sentence derives from the manifest, which the site enforces."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -31,6 +32,33 @@ def unpublished_levels(manifest: Manifest, schema: Schema) -> list[str]:
         "It tells apart some levels that this site publishes only as other, if its rows have them: "
         f"{listed(levels, len(levels))}."
     ]
+
+
+def limits_on_rows(manifest: Manifest) -> list[str]:
+    """What noise needs done to the records. How many it touched would depend on the patients."""
+    if not manifest.privacy:
+        return []
+    return [*_clipping(manifest), *_caps(manifest)]
+
+
+def _clipping(manifest: Manifest) -> Iterator[str]:
+    task, names = manifest.task, defaultdict[str, list[str]](list)
+    for column in (*task.features, *([] if task.classes else [task.outcome.column])):
+        if column.bounds:
+            names["from {:.12g} to {:.12g}".format(*column.bounds)].append(visible(column.name))
+    if names:
+        ranges = "; ".join(f"{', '.join(alike)} {bounds}" for bounds, alike in names.items())
+        yield f"With noise, values are clipped to the schema's bounds: {ranges}."
+
+
+def _caps(manifest: Manifest) -> Iterator[str]:
+    sites = defaultdict[int, list[str]](list)
+    for member in manifest.cohort:
+        if member.max_rows_per_patient:
+            sites[member.max_rows_per_patient].append(member.email)
+    for cap, alike in sites.items():
+        where = f" at {', '.join(alike)}" if len(alike) < len(manifest.cohort) else ""
+        yield f"With noise, the study uses at most {counted(cap, 'row')} of each patient{where}."
 
 
 def what_leaves(manifest: Manifest, stages: Sequence[Stage]) -> list[str]:

@@ -30,6 +30,12 @@ class Member(Party):
     rows: Count
     shards: int = Field(default=1, ge=1, le=MAX_SHARDS)
     noise_factor: Positive = 1
+    max_rows_per_patient: Count | None = None  # None where each row counts as a patient
+
+    @property
+    def row_cap(self) -> int:
+        """How many rows of one patient a study with noise uses."""
+        return self.max_rows_per_patient or 1
 
 
 class Terms(Record):

@@ -3,6 +3,7 @@
 import logging
 import sqlite3
 import threading
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,7 +12,8 @@ from wardsum.datasite.agent.anchor import Anchor
 from wardsum.datasite.agent.opening import final_model, open_gate
 from wardsum.datasite.core import Datasite
 from wardsum.datasite.release.gate import Gate, read_call
-from wardsum.datasite.release.refusals import Refused, RunFailed
+from wardsum.datasite.release.pacing import Part
+from wardsum.datasite.release.refusals import Breach, Refused, RunFailed
 from wardsum.datasite.store.requests import Held
 from wardsum.errors import WardsumError
 from wardsum.protocol.board import Board, Gone, Unreachable
@@ -24,6 +26,7 @@ from wardsum.study.messages import Call, Unanswered
 log = logging.getLogger("wardsum.site")
 
 _RETRY_SECONDS, _FAULT_SECONDS = 0.25, 2
+_TELLING = Part("telling the owner", slack=0.25)
 
 
 class Serving(threading.Thread, ABC):
@@ -99,7 +102,21 @@ class ScriptServing(Serving):
 
 
 class StudyServing(Serving):
+    _breach: Breach | None = None
+
     def _work(self) -> None:
+        try:
+            if not self._breach:
+                return self._serve()
+        except Breach as breach:
+            self._breach = breach  # If recording it fails, the study must still not go on.
+            details = "".join(traceback.format_exception(breach))
+            self._site.journal(self._study).write(details)
+        self._site.inbox.end_as_breach(self._study, str(self._breach))
+        self.end()
+        return self._changed()
+
+    def _serve(self) -> None:
         if (version := self._version) != self._answered:
             self._answer()
             self._answered = version
@@ -158,14 +175,21 @@ class StudyServing(Serving):
             log.info("%s: the round went on without this site", self._study)
 
     def _tell_owner(self, call: Call) -> None:
-        """Only once the payload has gone: the time this takes depends on the data."""
-        evaluated = self._request.study.stages[call.release.stage].method.reads == "held-out"
+        """Only once the payload has gone, and in a slot: its time depends on the data."""
+        stage = self._request.study.stages[call.release.stage]
+        evaluated = stage.method.reads == "held-out"
+        if not (evaluated or stage.by_shard):
+            return
         for gate in self._gates.values():
-            if evaluated and (own := gate.measurer.runs.own_metrics()):
-                self._site.journal(self._study).keep_figures(own)
-            if failed := gate.measurer.failed_shards:
-                gate.measurer.failed_shards = 0
-                log.warning("%s: %d shards failed; see `wardsum site logs`", self._study, failed)
+            measurer = gate.measurer
+            with measurer.runs.pacer.slot(_TELLING):
+                if evaluated and (own := measurer.runs.own_metrics()):
+                    self._site.journal(self._study).keep_figures(own)
+                if failed := measurer.failed_shards:
+                    measurer.failed_shards = 0
+                    log.warning(
+                        "%s: %d shards failed; see `wardsum site logs`", self._study, failed
+                    )
 
     def _gate(self) -> Gate:
         """Made anew when a patient opts out."""

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+from collections import Counter
 from typing import Any
 
 from wardsum.datasite.approval.inbox import Inbox
@@ -78,6 +79,7 @@ def review(records: Records, datasets: Datasets, inbox: Inbox, study: str) -> Re
             *request.patients_and_columns(),
             *(request.unpublished(dataset.columns) if dataset else []),
             *_unit(unit),
+            *request.limits_on_rows(),
         ],
         "What will leave": request.what_leaves(),
         "To whom": [*request.protection(), f"Sites: {', '.join(terms.members)}."],
@@ -93,7 +95,10 @@ def review(records: Records, datasets: Datasets, inbox: Inbox, study: str) -> Re
         entry=entry,
         digest=request.digest.hex(),
         answers={title: [visible(line) for line in lines] for title, lines in answers.items()},
-        warnings=_warnings(records, inbox, request),
+        warnings=[
+            *_warnings(records, inbox, request),
+            *_rows_past_cap(records, datasets, entry, request),
+        ],
         obstacles=[visible(obstacle) for obstacle in obstacles],
         overlaps=[visible(overlap) for overlap in overlaps],
         code=visible(terms.source, lines=True),
@@ -145,6 +150,27 @@ def _warnings(records: Records, inbox: Inbox, request: Request) -> list[str]:
             "that this one does not differ from them by only a few."
         )
     return warnings + request.warnings(records.email)
+
+
+def _rows_past_cap(
+    records: Records, datasets: Datasets, entry: Entry, request: Request
+) -> list[str]:
+    dataset = datasets.find(entry.dataset)
+    if not (entry.state in OPEN and request.delta is not None and dataset and dataset.has_ids):
+        return []
+    cap = request.terms.members[records.email].row_cap
+    try:
+        ids = datasets.table(dataset.name).patient_ids
+    except WardsumError as error:
+        return [visible(error.cause)]
+    extra = [rows - cap for rows in Counter(() if ids is None else ids).values() if rows > cap]
+    if not extra:
+        return []
+    return [
+        f"Up to {counted(sum(extra), 'row')} of {counted(len(extra), 'patient')} will be left out, "
+        f"since the study uses at most {cap:,} of each. To keep them, raise max_rows_per_patient "
+        "in the policy and have the study submitted again. The researcher knows only the limit."
+    ]
 
 
 def _hindrances(inbox: Inbox, entry: Entry) -> tuple[list[str], list[str]]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from wardsum.data.table import Table
 from wardsum.datasite.release.measuring import Measurement, Measurer
+from wardsum.datasite.release.noised import NoisedMeasurement
 from wardsum.datasite.release.refusals import RunFailed
 from wardsum.datasite.release.runs import Runs
 from wardsum.datasite.release.scripts import run_script
@@ -50,7 +51,7 @@ class _Rehearsal:
     def study(self) -> tuple[list[str], bool]:
         manifest, lines = self.request.manifest, list[str]()
         member, state = manifest.members[self.site], manifest.chain.start(_any_weights(manifest))
-        runs = Runs(manifest, member, self.sandbox, lambda: self.policy, self.log.append, _no_wait)
+        runs = Runs(manifest, member, self.sandbox, lambda: self.policy, self.log.append)
         measurer = Measurer(Rows.of(manifest.task, self.mock, b""), runs)
         for index, stage in enumerate(self.request.study.stages):
             if stage.part != "sums":
@@ -81,9 +82,9 @@ def trial(request: Request, site: str, mock: Table, sandbox: Sandbox, policy: Po
 def _measure(measurement: Measurement) -> None:
     stage = measurement.stage
     if isinstance(stage.release, Gradients):
-        measurement.on_a_sample(np.zeros(stage.size, np.int64))
+        NoisedMeasurement(measurement).on_a_sample(np.zeros(stage.size, np.int64))
     elif stage.by_shard:
-        list(measurement.by_shard())
+        list(NoisedMeasurement(measurement).by_shard(lambda result: np.zeros(0, np.int64)))
     else:
         measurement.whole()
     if measurement.measurer.failed_shards:
@@ -97,7 +98,3 @@ def _any_weights(manifest: Manifest) -> Tensors:
         values = np.ones(spec.shape) if spec.buffer else random.normal(0, 0.05, spec.shape)
         weights[name] = np.asarray(values, spec.dtype)
     return weights
-
-
-def _no_wait(seconds: float) -> None:
-    return

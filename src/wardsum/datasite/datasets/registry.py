@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from wardsum.data.table import Table
 
 # A declared size stays as it is until the true one differs from it by this factor.
-_DRIFT = 1.5
+DRIFT = 1.5
 
 
 log = logging.getLogger("wardsum.site")
@@ -290,4 +290,4 @@ class Datasets:
 def _declared(count: int, earlier: int) -> int:
     from wardsum.data.table import coarse_size
 
-    return earlier if earlier / _DRIFT <= count <= earlier * _DRIFT else coarse_size(count)
+    return earlier if earlier / DRIFT <= count <= earlier * DRIFT else coarse_size(count)

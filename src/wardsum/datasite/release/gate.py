@@ -16,6 +16,7 @@ from wardsum.crypto.fixed_point import Words, word_type
 from wardsum.datasite.release.cohort import Cohort, Membership
 from wardsum.datasite.release.following import Follower
 from wardsum.datasite.release.measuring import Measurement, Measurer
+from wardsum.datasite.release.noised import NoisedMeasurement
 from wardsum.datasite.release.refusals import Refused, RunFailed
 from wardsum.datasite.release.releases import Releases
 from wardsum.datasite.release.start import require_honest_start
@@ -45,7 +46,7 @@ class Gate:
     permit: Callable[[], None]
 
     def release(self, body: bytes) -> bytes:
-        """Answer one call. Raises `Refused`, `RunFailed`, or whatever `permit` raises."""
+        """Answer one call. Raises `Refused`, `RunFailed`, `Breach`, or whatever `permit` raises."""
         self.permit()
         # Sites that were sent anything different derive masks that do not cancel.
         call_hash = hashlib.sha256(body).digest()
@@ -84,7 +85,9 @@ class Gate:
             if site == stage.manifest.cohort[0].email:
                 words[: stage.size] = result_to_integers(measurement.disclosed())
         elif stage.manifest.privacy:
-            words[: stage.size] = self._noised(measurement, cohort)
+            noised = NoisedMeasurement(measurement)
+            with noised.warm():
+                words[: stage.size] = self._noised(noised, stage, cohort)
         elif stage.has_ranges:
             self._write_update(words, measurement, call, cohort)
         elif stage.hidden and measurement.is_needless():
@@ -114,9 +117,8 @@ class Gate:
                 words[place] = np.frombuffer(secrets.token_bytes(words[place].nbytes), words.dtype)
                 words[flag] = 1
 
-    def _noised(self, measurement: Measurement, cohort: Cohort) -> Integers:
-        stage, site = measurement.stage, self.member.site
-        privacy = stage.manifest.privacy
+    def _noised(self, measurement: NoisedMeasurement, stage: Stage, cohort: Cohort) -> Integers:
+        site, privacy = self.member.site, stage.manifest.privacy
         assert privacy
         draw = noise.laplace if privacy.mechanism == "laplace" else noise.gaussian
         size = stage.noise(stage.manifest.members[site], len(cohort.sites))
@@ -125,14 +127,15 @@ class Gate:
         for _ in range(stage.steps):
             match stage.release:
                 case Update(clip=clip):
-                    for result in measurement.by_shard():
-                        own += clip_to_grid(result, clip, stage.unit, privacy.norm)
+                    clipped = partial(clip_to_grid, bound=clip, steps=stage.unit, norm=privacy.norm)
+                    for result in measurement.by_shard(clipped):
+                        own += result
                 case Gradients():
                     # A later local step starts from the earlier ones' sum, which is already noised.
                     own += measurement.on_a_sample(total)
                 case _:
                     own += measurement.whole()
-            total += draw(size, stage.size)
+            total += measurement.noise(partial(draw, size, stage.size))
         return total
 
     def _protect(self, words: Words, stage: Stage, cohort: Cohort, call_hash: bytes) -> bytes:

@@ -1,21 +1,19 @@
 """Having a method measure a site's rows. What comes of it is still private: it is for the gate."""
 
-import time
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wardsum.datasite.release.pacing import Part
 from wardsum.datasite.release.refusals import Refused, RunFailed
 from wardsum.datasite.release.runs import RoundRunner, Runs
 from wardsum.learning.methods.chain import MODEL
 from wardsum.learning.methods.method import Method
-from wardsum.learning.methods.releases import Gradients
 from wardsum.learning.rows import Rows
-from wardsum.learning.tensors import Floats, Integers, Tensors, digest_of
-from wardsum.privacy import noise
+from wardsum.learning.tensors import Tensors, digest_of
 from wardsum.study.messages import ReleaseId
 from wardsum.study.stages import Stage
 
@@ -45,23 +43,32 @@ class Measurer:
         prepared_by = digest_of({k: tensor for k, tensor in own.items() if k.startswith(earlier)})
         key = release.fit, method.name, least, prepared_by
         if self._prepared.get(method.reads, [None])[0] != key:
-            rows = self._part(method, release.fit)
-            if method.reads == "training":
-                rows = rows.take(chain.keeps(rows, state, method))
-            x = chain.inputs(rows.x, state, method)
-            noised = bool(self._manifest.privacy)
-            rows = replace(rows, x=x, unit=stage.unit, noised=noised, site_min_cell=least)
+            prepare = partial(self._prepare, fit=release.fit, stage=stage, state=state)
+            rows = self.runs.pacer.run(
+                Part("preparing the rows", (release.fit, release.stage)),
+                partial(prepare, self._rows),
+                lambda blank: partial(prepare, blank.rows),
+            )
             self._prepared[method.reads] = key, rows
         rows = self._prepared[method.reads][1]
         if self._stands_alone():
             self._require_own_rules(rows, method, state)
         return rows
 
-    def _part(self, method: Method, fit: int) -> Rows:
+    def _prepare(self, rows: Rows, fit: int, stage: Stage, state: Tensors) -> Rows:
+        chain, method, least = self._manifest.chain, stage.method, self._site_min_cell()
+        rows = self._part(rows, method, fit)
+        if method.reads == "training":
+            rows = rows.take(chain.keeps(rows, state, method))
+        x = chain.inputs(rows.x, state, method)
+        noised = bool(self._manifest.privacy)
+        return replace(rows, x=x, unit=stage.unit, noised=noised, site_min_cell=least)
+
+    def _part(self, rows: Rows, method: Method, fit: int) -> Rows:
         if method.reads == "everyone":
-            return self._rows
-        held_out = self._manifest.split.held_out(self._rows.split_points, fit, self._site)
-        return self._rows.take(held_out if method.reads == "held-out" else ~held_out)
+            return rows
+        held_out = self._manifest.split.held_out(rows.split_points, fit, self._site)
+        return rows.take(held_out if method.reads == "held-out" else ~held_out)
 
     def _stands_alone(self) -> bool:
         """Whether it cannot count on the cohort's screening. With noise, a rule would leak."""
@@ -104,43 +111,11 @@ class Measurement:
         return method.finished(self.stage.manifest.chain.view(method, self.runner.state))
 
     def whole(self) -> NDArray[Any]:
-        return self._measure(self._rows())
+        return self.of(self.rows())
 
-    def by_shard(self) -> Iterator[Floats]:
-        """Each shard's result, or zeros. Each starts on the clock, so none can time another."""
-        privacy, runs = self.stage.manifest.privacy, self.measurer.runs
-        assert privacy
-        rows, count = self._rows(), runs.member.shards
-        shards = [rows.take(rows.random_bits % count == shard) for shard in range(count)]
-        runs.sandbox.ready(sealed=True)
-        start = time.monotonic()
-        for number, shard in enumerate(shards, 1):
-            self.runner.memory = {}
-            try:
-                yield self._measure(shard)
-            except RunFailed:
-                self.measurer.failed_shards += 1
-                yield np.zeros(self.stage.release.size)
-            runs.sleep(max(start + number * privacy.shard_seconds - time.monotonic(), 0))
-
-    def on_a_sample(self, earlier: Integers) -> Integers:
-        """Of a fresh sample of patients, after the local steps whose noised sum is `earlier`."""
-        release, rows, runner = self.stage.release, self._rows(), self.runner
-        assert isinstance(release, Gradients)
-        if earlier.any():
-            patients = self.stage.patients([runner.runs.member], runner.release.fit)
-            sums = np.multiply(earlier, self.stage.step_size, dtype=float)
-            step = release.unflatten(release.descent(sums, patients))
-            moved = {f"{MODEL}/{k}": runner.state[f"{MODEL}/{k}"] + v for k, v in step.items()}
-            state = runner.state | {name: tensor.astype("f4") for name, tensor in moved.items()}
-            runner = replace(runner, state=state)
-        numbers, sizes = rows.by_patient
-        chosen = noise.sample_patients(len(sizes), release.sampling_rate)[numbers]
-        return self._measure(rows.take(chosen), runner)
-
-    def _rows(self) -> Rows:
+    def rows(self) -> Rows:
         return self.measurer.rows_for(self.runner.release, self.stage, self.runner.state)
 
-    def _measure(self, rows: Rows, runner: RoundRunner | None = None) -> NDArray[Any]:
-        method, runner = self.stage.method, runner or self.runner
+    def of(self, rows: Rows) -> NDArray[Any]:
+        method, runner = self.stage.method, self.runner
         return method.measure(rows, self.stage.manifest.chain.view(method, runner.state), runner)

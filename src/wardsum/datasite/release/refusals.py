@@ -1,4 +1,4 @@
-"""The two ways in which a call goes unanswered."""
+"""The ways in which a call goes unanswered."""
 
 from wardsum.errors import WardsumError
 from wardsum.study.messages import Failure
@@ -16,3 +16,11 @@ class RunFailed(Exception):  # noqa: N818
 
     def __init__(self, category: Failure) -> None:
         self.category = category
+
+
+class Breach(Exception):  # noqa: N818
+    """With noise, work on the records failed or overran where it cannot. It ends the study."""
+
+
+class Unreadable(WardsumError):  # noqa: N818
+    """A dataset's file is missing or damaged, which says nothing of its patients."""

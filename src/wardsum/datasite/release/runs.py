@@ -1,15 +1,16 @@
 """Running a study's code or graph in the sandbox, on behalf of a method."""
 
 import hashlib
-import math
-import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wardsum.datasite.release.blanks import sample_rows
+from wardsum.datasite.release.pacing import Pacer
 from wardsum.datasite.release.refusals import RunFailed
 from wardsum.errors import WardsumError
 from wardsum.learning.findings import Metrics
@@ -25,12 +26,13 @@ from wardsum.learning.tensors import (
     byte_limit,
     digest_of,
     pack,
+    require_short_header,
     require_specs,
     under,
     unpack,
 )
-from wardsum.sandbox import Limits, Sandbox
-from wardsum.study.code.job import STATE, Job
+from wardsum.sandbox import Limits, Outcome, Sandbox
+from wardsum.study.code.job import STATE, WORKED, Job
 from wardsum.study.manifest import Manifest
 from wardsum.study.messages import ReleaseId
 from wardsum.study.policy import Policy
@@ -38,9 +40,9 @@ from wardsum.study.stages import Stage
 from wardsum.study.terms import Member
 
 # Of a shard's time, the part that its code may use; the rest is for clearing up after it.
-_RUNNING_SHARE = 0.8
-# Other ways of grouping rows into patients were seen to take up to 1.6 times as long as pairs.
-_STEP_MARGIN = 2.5
+RUNNING_SHARE = 0.8
+# A graph that kept to its time on blank rows is not to be stopped for the machine's being busy.
+_GRAPH_PATIENCE = 10
 _PADDING = -1  # The patient number of a row that costs the same work and adds nothing.
 
 
@@ -53,9 +55,10 @@ class Runs:
     sandbox: Sandbox
     policy: Callable[[], Policy]
     log: Callable[[str], None]
-    sleep: Callable[[float], None] = time.sleep
+    pacer: Pacer = field(default_factory=Pacer)
+    # On blank rows the site times its own work, so submitted code does not run.
+    blank: bool = False
 
-    step_seconds: float | None = None
     reused: dict[object, NDArray[Any]] = field(default_factory=dict)
     # For the owner alone: the latest evaluation of each fit, with its round and attempt.
     own_sums: dict[int, tuple[ReleaseId, Floats]] = field(default_factory=dict)
@@ -113,27 +116,15 @@ class RoundRunner:
         release, runs = self.stage.release, self.runs
         assert isinstance(release, Gradients)
         rate = release.sampling_rate * runs.manifest.split.training_share(self.release.fit)
+        count = sample_rows(runs.member, rate)
         sample = {
-            "x": self._padded(for_model(rows.x), rate, 0),
-            "y": self._padded(rows.y, rate, 0),
-            "patients": self._padded(rows.by_patient[0], rate, _PADDING),
+            "x": _padded(for_model(rows.x), count, 0),
+            "y": _padded(rows.y, count, 0),
+            "patients": _padded(rows.by_patient[0], count, _PADDING),
         }
         job = self._job("gradient", clip=release.clip, unit=self.stage.unit)
         expected = {"sum": TensorSpec(shape=(release.size,), dtype="int64")}
-        if not rows.has_ids:
-            return self._run(job, sample, expected)["sum"]
-        # Patients with several rows take longer, so every step lasts as long as the slowest could.
-        if runs.step_seconds is None:
-            blank = {name: self._padded(values[:0], rate, 0) for name, values in sample.items()}
-            blank["patients"] = np.arange(len(blank["y"])) // 2
-            runs.sandbox.ready()
-            start = time.monotonic()
-            self._run(job, blank, expected)
-            runs.step_seconds = _STEP_MARGIN * (time.monotonic() - start)
-        end = time.monotonic() + runs.step_seconds
-        total = self._run(job, sample, expected)["sum"]
-        runs.sleep(max(end - time.monotonic(), 0))
-        return total
+        return self._run(job, sample, expected)["sum"]
 
     def show_owner(self, sums: Floats) -> None:
         """The shards of one release add up."""
@@ -145,7 +136,9 @@ class RoundRunner:
         manifest, x = self.runs.manifest, for_model(rows.x)
         assert manifest.model
         if manifest.model.graph:
-            x = self._padded(x, 1 - manifest.split.training_share(self.release.fit), 0)
+            training = manifest.split.training_share(self.release.fit)
+            rate = 1 - training if self.stage.method.reads == "held-out" else training
+            x = _padded(x, sample_rows(self.runs.member, rate), 0)
         outputs = np.zeros((0, manifest.model.outputs), np.float32)
         if len(x):
             expected = {"logits": TensorSpec(shape=(len(x), manifest.model.outputs))}
@@ -161,14 +154,6 @@ class RoundRunner:
         text = f"{(manifest.seed, self.site, release.fit, step)}{release.round}"
         return int.from_bytes(hashlib.sha256(text.encode()).digest()[:4])
 
-    def _padded(self, values: NDArray[Any], rate: float, filler: int) -> NDArray[Any]:
-        """Fill up to a public number of rows, so that the time taken does not count them."""
-        member = self.runs.member
-        expected = rate * member.rows
-        spread = math.sqrt(expected * (1 - rate) * member.rows / member.patients)
-        missing = max(math.ceil(1.5 * expected + 5 * spread) - len(values), 1)
-        return np.concatenate([values, np.full((missing, *values.shape[1:]), filler, values.dtype)])
-
     def _job(self, action: str, **fields: object) -> Job:
         return Job.of(self.runs.manifest, action, site=self.site, **fields)
 
@@ -179,23 +164,30 @@ class RoundRunner:
         policy, privacy = runs.policy(), runs.manifest.privacy
         seconds, modules = policy.run_seconds, None
         if privacy and job.code:
-            seconds = privacy.shard_seconds * _RUNNING_SHARE
+            seconds = privacy.shard_seconds * RUNNING_SHARE
             modules = job.code.imports
+        elif job.graph:
+            seconds *= 1 if runs.blank else _GRAPH_PATIENCE
+            expected = {**expected, WORKED: TensorSpec(shape=(), dtype="float64")}
         weights = pack(under(MODEL, self.state))
         parts = {"job": job.to_bytes(), "weights": weights, "rows": pack(rows)}
         if job.state_bytes and STATE in self.memory:
             parts[STATE] = self.memory.pop(STATE).tobytes()
         most = byte_limit(expected) + job.state_bytes
         limits = Limits(seconds, policy.run_memory_mb << 20, most, gpu=job.gpu)
-        outcome = runs.sandbox.run(
-            parts | ({"frame": frame} if frame else {}), limits, sealed_after=modules
-        )
+        parts |= {"frame": frame} if frame else {}
+        if job.code and runs.blank:
+            outcome = Outcome(_any_answer(expected), None, "")
+        else:
+            with runs.pacer.lending(seconds) if job.code else nullcontext():
+                outcome = runs.sandbox.run(parts, limits, sealed_after=modules)
         title = f"[{self.stage.method.name}]"
         if outcome.log or outcome.failure:
             runs.log(f"{title} {outcome.failure or 'output'}\n{outcome.log}")
         if outcome.output is None:
             raise RunFailed(outcome.failure or "crashed")
         try:
+            require_short_header(outcome.output, expected)
             tensors = unpack(outcome.output)
             if STATE in tensors and 0 < tensors[STATE].nbytes <= job.state_bytes:
                 self.memory[STATE] = tensors.pop(STATE)
@@ -203,4 +195,19 @@ class RoundRunner:
         except WardsumError as error:
             runs.log(f"{title} bad-output\n{error}")
             raise RunFailed("bad-output") from None
+        if job.graph:
+            runs.pacer.clock.count(float(tensors.pop(WORKED)))
         return tensors
+
+
+def _padded(values: NDArray[Any], count: int, filler: int) -> NDArray[Any]:
+    """Fill up to a public number of rows, so that the work does not count them."""
+    filled = np.full((max(count, len(values)), *values.shape[1:]), filler, values.dtype)
+    filled[: len(values)] = values
+    return filled
+
+
+def _any_answer(expected: Mapping[str, TensorSpec]) -> bytes:
+    """Zeros, or values that could be foreseen, might be quicker to handle than a real one."""
+    random = np.random.default_rng()
+    return pack({k: np.asarray(random.random(s.shape), s.dtype) for k, s in expected.items()})

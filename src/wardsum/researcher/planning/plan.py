@@ -64,6 +64,7 @@ def terms_of(
             version=offer.version,
             patients=offer.patients,
             rows=offer.rows,
+            max_rows_per_patient=offer.max_rows_per_patient,
         )
         for site, offer in sorted(offers.items())
     ]

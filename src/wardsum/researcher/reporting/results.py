@@ -68,7 +68,8 @@ class Result:
 
     @property
     def notes(self) -> list[str]:
-        return [note for found in self.findings for note in found.notes]
+        own = [note for found in self.findings for note in found.notes]
+        return [*own, *self.request.limits_on_rows()]
 
     @property
     def titles(self) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import json
 import runpy
 import sys
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from wardsum.errors import refuse_all
 from wardsum.learning.tensors import pack, unpack
 from wardsum.privacy import gradients
 from wardsum.privacy.graph.run import predict
-from wardsum.study.code.job import STATE, Job
+from wardsum.study.code.job import STATE, WORKED, Job
 from wardsum.study.code.loading import to_torch, weights_of
 from wardsum.study.code.rehearsal import rehearse
 from wardsum.study.code.run import Named, Run
@@ -31,11 +32,13 @@ def work(parts: Parts) -> bytes:
         return _run_code(job, weights, rows, parts)
     assert job.graph
     if job.action == "predict":
-        return pack({"logits": predict(job.graph, weights, rows["x"]).numpy()})
-    total = gradients.PatientGradients(job.graph).clipped_sum(
-        weights, rows["x"], rows["y"], rows["patients"], job.clip, job.unit
-    )
-    return pack({"sum": total})
+        answer = {"logits": predict(job.graph, weights, rows["x"]).numpy()}
+    else:
+        total = gradients.PatientGradients(job.graph).clipped_sum(
+            weights, rows["x"], rows["y"], rows["patients"], job.clip, job.unit
+        )
+        answer = {"sum": total}
+    return pack(answer | {WORKED: np.array(time.process_time())})
 
 
 def _run_code(job: Job, weights: Named, rows: Named, parts: Parts) -> bytes:

@@ -10,6 +10,8 @@ from wardsum.study.manifest import Manifest
 
 # The part, and the tensor of bytes in the answer, that hold `round.state`.
 STATE = "/state"
+# In a graph's answer, the seconds of processor time that its run took.
+WORKED = "/worked"
 # Beyond this, `round.state` has room for three float32 copies of the model.
 _SPARE_STATE_BYTES = 16 << 20
 

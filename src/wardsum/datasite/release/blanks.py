@@ -1,0 +1,81 @@
+"""Public bounds on a site's rows, and made-up rows on which to time work before it meets any."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from wardsum.data.schema import Schema
+from wardsum.data.schema.mock import mock_table
+from wardsum.data.table import COARSE_ERROR, Table
+from wardsum.datasite.datasets.registry import DRIFT
+from wardsum.learning.rows import Rows
+from wardsum.learning.task import Task
+from wardsum.study.terms import Member
+
+# More rows than hold this many values are not made, and their time is reckoned from fewer.
+_MOST_VALUES, _FEWEST_ROWS = 2**24, 64
+_DEVIATIONS = 5
+
+
+def most_rows(member: Member) -> int:
+    return math.ceil(member.rows * _size_error(member))
+
+
+def sample_rows(member: Member, rate: float) -> int:
+    """The rows that a sample of patients stays under, but for a tiny chance."""
+    rows, cap = most_rows(member), member.row_cap
+    further_rows = max(rows - member.patients / _size_error(member), 0)
+    # The sum of the squares of each patient's rows is at most this.
+    squares = rows + cap * further_rows if cap > 1 else rows
+    deviation = math.sqrt(squares * rate * (1 - rate))
+    return min(math.ceil(rate * rows + _DEVIATIONS * deviation) + cap, rows)
+
+
+def _size_error(member: Member) -> float:
+    """A first version declares the nearest round size. A later one may keep an earlier size."""
+    return COARSE_ERROR if member.version == 1 else DRIFT
+
+
+@dataclass(frozen=True)
+class Blank:
+    """Stands in for a site's dataset, at its largest. All that it is made from is public."""
+
+    task: Task
+    schema: Schema
+    declared: Member
+    has_ids: bool
+
+    @cached_property
+    def member(self) -> Member:
+        """As the site would be declared if it held these rows."""
+        width = len(self.schema.columns) + math.prod(self.task.input_shape)
+        rows = min(self.declared.rows, max(_MOST_VALUES // width, _FEWEST_ROWS))
+        patients = math.ceil(self.declared.patients * rows / self.declared.rows)
+        return self.declared.changed(rows=rows, patients=patients)
+
+    @property
+    def scale(self) -> float:
+        return self.declared.rows / self.member.rows
+
+    @cached_property
+    def rows(self) -> Rows:
+        return self._unfiltered(self._table())
+
+    def load(self) -> None:
+        """The work of loading. Making a table up stands for reading one."""
+        table = self._table()
+        Rows.of(self.task, table, b"")
+        self._unfiltered(table)
+
+    def _unfiltered(self, table: Table) -> Rows:
+        task = self.task.changed(where=None, where_columns=())
+        return Rows.of(task, table, b"").capped(self.declared.row_cap)
+
+    def _table(self) -> Table:
+        table = mock_table(self.schema, most_rows(self.member))
+        if not self.has_ids:
+            return table
+        # A patient with several rows is more work than as many with one, and pairs are the most.
+        return replace(table, patient_ids=(np.arange(len(table)) // 2).astype(str).astype(object))
