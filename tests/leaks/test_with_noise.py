@@ -109,10 +109,9 @@ class LongTable(torch.nn.Module):
         return self.linear(x) + table.gather(1, ((x[:, :1] > 0.99).float() * 1e9).long())
 
 
-@pytest.mark.slow
-def test_an_index_past_a_long_table_does_not_fail_on_one_patient(ward):
-    study = neighbours(ward, size=10, model=LongTable, **DP_SGD)["with"]
-    assert study.gate().release(study.call())
+def test_a_graph_that_could_fail_on_one_patients_value_is_refused(ward):
+    with pytest.raises(ws.WardsumError, match="a dimension is outside"):
+        ward.plan(model=LongTable, **DP_SGD)
 
 
 def serve(ward, study):
@@ -239,19 +238,17 @@ def test_lateness_cannot_be_measured_round_after_round(clock):
 @pytest.mark.parametrize("slow", ["loading", "preparing", "counting", "drawing"])
 def test_the_sites_own_work_leaves_at_its_deadline(ward, clock, monkeypatch, slow):
     studies = neighbours(ward, scale=True, **DP_SGD)
-    owner, name = {
-        "loading": (Rows, "of"),
-        "preparing": (Chain, "inputs"),
-        "counting": (Scaling, "measure"),
-        "drawing": (gate_module.noise, "gaussian"),
+    draws = itertools.count()
+    owner, name, takes_longer = {
+        "loading": (Rows, "of", lambda task, table, key: "canary" in table.patient_ids),
+        "preparing": (Chain, "inputs", lambda chain, x, *_: has_canary({"x": x})),
+        "counting": (Scaling, "measure", lambda method, rows, *_: has_canary(vars(rows))),
+        "drawing": (gate_module.noise, "gaussian", lambda *_: next(draws) == 3),
     }[slow]
-    real, durations = getattr(owner, name), itertools.cycle([1, 1.1, 1, 0.2])
+    real = getattr(owner, name)
 
     def timed(*arguments):
-        if slow == "loading":
-            clock.work(1 + ("canary" in arguments[1].patient_ids))
-        else:  # Blank rows and the records come in turn.
-            clock.work(next(durations))
+        clock.work(1.4 if takes_longer(*arguments) else 1)
         return real(*arguments)
 
     monkeypatch.setattr(owner, name, timed)

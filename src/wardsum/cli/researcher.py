@@ -32,7 +32,16 @@ app = commands("Write studies, ask hospitals to approve them, and train.")
 add_enrolment(app, "researcher")
 consoles.add_dashboard(app)
 
-_OFFER_HEADINGS = ["Site", "Version", "Patients", "Unit", "Noise", "Fewest sites", "About"]
+_OFFER_HEADINGS = [
+    "Site",
+    "Version",
+    "Patients",
+    "Unit",
+    "Rows each, with noise",
+    "Noise",
+    "Fewest sites",
+    "About",
+]
 HOME = default_home("researcher")
 StudyFile = Annotated[
     Path, typer.Argument(metavar="STUDY.py", help="The file that defines the study.")
