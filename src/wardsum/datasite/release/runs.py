@@ -167,6 +167,7 @@ class RoundRunner:
             seconds = privacy.shard_seconds * RUNNING_SHARE
             modules = job.code.imports
         elif job.graph:
+            job = job.changed(timed=True)
             seconds *= 1 if runs.blank else _GRAPH_PATIENCE
             expected = {**expected, WORKED: TensorSpec(shape=(), dtype="float64")}
         weights = pack(under(MODEL, self.state))
@@ -195,7 +196,7 @@ class RoundRunner:
         except WardsumError as error:
             runs.log(f"{title} bad-output\n{error}")
             raise RunFailed("bad-output") from None
-        if job.graph:
+        if job.timed:
             runs.pacer.clock.count(float(tensors.pop(WORKED)))
         return tensors
 

@@ -38,7 +38,7 @@ def work(parts: Parts) -> bytes:
             weights, rows["x"], rows["y"], rows["patients"], job.clip, job.unit
         )
         answer = {"sum": total}
-    return pack(answer | {WORKED: np.array(time.process_time())})
+    return pack(answer | ({WORKED: np.array(time.process_time())} if job.timed else {}))
 
 
 def _run_code(job: Job, weights: Named, rows: Named, parts: Parts) -> bytes:

@@ -10,7 +10,7 @@ from wardsum.study.manifest import Manifest
 
 # The part, and the tensor of bytes in the answer, that hold `round.state`.
 STATE = "/state"
-# In a graph's answer, the seconds of processor time that its run took.
+# In the answer to a `timed` job, the seconds of processor time that its run took.
 WORKED = "/worked"
 # Beyond this, `round.state` has room for three float32 copies of the model.
 _SPARE_STATE_BYTES = 16 << 20
@@ -35,6 +35,7 @@ class Job(Record):
     proximal: float = 0
     state_bytes: int = 0
     rehearsal: bool = False  # It then answers with a list of problems.
+    timed: bool = False  # Only a graph's answer can be believed.
     gpu: bool = False
     clip: float = 1
     unit: int = 1
