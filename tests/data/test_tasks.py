@@ -80,7 +80,6 @@ def test_filters(where, rows, table):
     ("options", "complaint"),
     [
         ({"label": "grde"}, "did you mean 'grade'"),
-        ({"label": "age"}, "is a quantity"),
         ({"label": "age > 1 and age < 5"}, "several comparisons"),
         ({"features": ["age", "grade"]}, "outcome cannot be a feature"),
         ({"where": "sex == 'female'"}, "the levels are 'F', 'M'"),

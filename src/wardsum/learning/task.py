@@ -160,13 +160,7 @@ def resolve_task(
 
 
 def _outcome_of(column: Column, comparison: Comparison | None) -> Outcome:
-    for kind in OUTCOMES.all():
-        if outcome := kind.of(column, comparison):
-            return outcome
-    raise WardsumError(
-        f"The label {listed([column.name])} is a quantity.",
-        f'Make classes of it, as in "{visible(column.name)} > 0".',
-    )
+    return next(filter(None, (kind.of(column, comparison) for kind in OUTCOMES.all())))
 
 
 def _image_mismatches(image: tuple[int, int, int] | None, schema: Schema) -> list[str]:

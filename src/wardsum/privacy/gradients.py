@@ -64,7 +64,8 @@ class PatientGradients:
                 f"Cannot clip to {clip} on a grid of {steps} steps.",
                 f"Use a clip from 1e-30 to 1e30, and 1 to {MAX_SUMMED_STEPS:,} steps.",
             )
-        if not y.shape == patients.shape == x.shape[:1] or len(counts) > MAX_SUMMED_PATIENTS:
+        labelled = y.shape == (len(x), *self._graph.label_shape) and patients.shape == x.shape[:1]
+        if not labelled or len(counts) > MAX_SUMMED_PATIENTS:
             raise WardsumError(
                 "The rows cannot be summed by patient.",
                 f"Give each row a label and one of at most {MAX_SUMMED_PATIENTS:,} patients.",

@@ -7,6 +7,7 @@ from wardsum.study.definition import Study
 from wardsum.study.settings import CKKS, DPSGD, Masks, Paillier, Shares
 
 MODELS = {
+    "linear": "Linear",
     "logistic": "Logistic",
     "mlp": "MLP",
     "rdbn": "RDBN",

@@ -11,11 +11,13 @@ from wardsum.learning.methods.method import Method
 from wardsum.learning.methods.prepare.chained_equations import ChainedEquations
 from wardsum.learning.methods.prepare.class_balance import ClassBalance
 from wardsum.learning.methods.prepare.medians import Medians
+from wardsum.learning.methods.prepare.outcome_scaling import OutcomeScaling
 from wardsum.learning.methods.prepare.scaling import Scaling
 from wardsum.learning.methods.train.dp_sgd import PrivateTraining
 from wardsum.learning.methods.train.pretraining import Pretraining
 from wardsum.learning.methods.train.training import Training
 from wardsum.learning.methods.trees.forest import Forest
+from wardsum.learning.outcomes.number import Number
 from wardsum.learning.task import Task
 from wardsum.study.definition import Study
 from wardsum.study.settings import DPSGD, UpdateNoise
@@ -62,6 +64,8 @@ class Composition:
             yield _IMPUTERS[study.impute]()
         if study.scale and not self.task.image:
             yield Scaling()
+        if study.scale and isinstance(self.task.outcome, Number):
+            yield OutcomeScaling()
         if study.class_weights == "balanced":
             yield ClassBalance()
 

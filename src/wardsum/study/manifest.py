@@ -195,7 +195,8 @@ class Manifest(Terms):
             yield "only a study with a model holds patients out"
         if model and len(model.class_weights) not in (0, len(self.task.classes)):
             yield f"there must be one class weight for each of {self.task.classes}"
-        if model and model.graph and model.graph.input_shape != self.task.input_shape:
+        shapes = self.task.input_shape, self.task.outcome.example(1).shape[1:]
+        if model and model.graph and (model.graph.input_shape, model.graph.label_shape) != shapes:
             yield "the graph does not fit the task"
         names = [method.name for method in self.steps]
         if len(set(names) - _RESERVED_NAMES) != len(names):

@@ -94,7 +94,7 @@ class RoundRunner:
             "seed": self._seed(),
             "gpu": self.runs.policy().use_gpu and not manifest.privacy,
         }
-        given: Tensors = {"x": for_model(rows.x), "y": rows.y}
+        given: Tensors = {"x": for_model(rows.x), "y": self._targets(rows)}
         given[CLASS_WEIGHTS] = self.state[CLASS_WEIGHTS]
         expected = {name: manifest.chain.setup.tensors[name] for name in tensors}
         return self._run(self._job(**fields | job), given, expected, rows.frame_bytes)
@@ -119,7 +119,7 @@ class RoundRunner:
         count = sample_rows(runs.member, rate)
         sample = {
             "x": _padded(for_model(rows.x), count, 0),
-            "y": _padded(rows.y, count, 0),
+            "y": _padded(self._targets(rows), count, 0),
             "patients": _padded(rows.by_patient[0], count, _PADDING),
         }
         job = self._job("gradient", clip=release.clip, unit=self.stage.unit)
@@ -131,6 +131,9 @@ class RoundRunner:
         release, earlier = self.runs.own_sums.get(self.release.fit, (None, sums))
         total = earlier + sums if release == self.release else sums
         self.runs.own_sums[self.release.fit] = self.release, total
+
+    def _targets(self, rows: Rows) -> NDArray[Any]:
+        return self.runs.manifest.chain.targets(rows.y, self.state, self.stage.method)
 
     def _outputs(self, rows: Rows) -> NDArray[Any]:
         manifest, x = self.runs.manifest, for_model(rows.x)

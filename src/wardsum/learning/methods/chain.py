@@ -85,12 +85,22 @@ class Chain:
             x = earlier.inputs(x, self.view(earlier, state))
         return x
 
+    def targets(self, y: NDArray[Any], state: State, method: Method) -> NDArray[Any]:
+        for earlier in self.before(method):
+            y = earlier.targets(y, self.view(earlier, state))
+        return as_targets(y)
+
     def outputs(
         self, outputs: NDArray[Any], state: State, method: Method | None = None
     ) -> NDArray[Any]:
         for earlier in self.before(method):
             outputs = earlier.outputs(outputs, self.view(earlier, state))
         return outputs
+
+
+def as_targets(y: NDArray[Any]) -> NDArray[Any]:
+    """In the precision of a model's outputs."""
+    return y.clip(-1e30, 1e30).astype(np.float32) if y.dtype == np.float64 else y
 
 
 def for_model(x: NDArray[np.float32]) -> NDArray[np.float32]:

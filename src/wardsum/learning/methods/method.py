@@ -184,6 +184,10 @@ class Method(Setting, ABC):
         """Rows as later methods and the model take them. Each row is treated alone."""
         return x
 
+    def targets(self, y: NDArray[Any], state: State) -> NDArray[Any]:
+        """The outcome as a model is trained on it. Methods see it in its own units."""
+        return y
+
     def outputs(self, outputs: NDArray[Any], state: State) -> NDArray[Any]:
         """The model's outputs as later methods and `predict` take them."""
         return outputs

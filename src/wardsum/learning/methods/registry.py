@@ -13,6 +13,7 @@ METHODS = Registry[Method](
         "medians": "prepare.medians:Medians",
         "chained-equations": "prepare.chained_equations:ChainedEquations",
         "scaling": "prepare.scaling:Scaling",
+        "outcome-scaling": "prepare.outcome_scaling:OutcomeScaling",
         "class-balance": "prepare.class_balance:ClassBalance",
         "pretraining": "train.pretraining:Pretraining",
         "training": "train.training:Training",

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from wardsum.learning.methods.method import Method, Setup
 from wardsum.learning.methods.prepare.rare_classes import RareClasses
+from wardsum.learning.methods.prepare.rare_outcomes import RareOutcomes
 from wardsum.learning.methods.prepare.rare_values import RareValues
 
 
@@ -13,5 +14,7 @@ def safeguards(setup: Setup) -> Iterator[Method]:
         return
     if setup.task.classes:
         yield RareClasses().within(setup)
+    else:
+        yield RareOutcomes().within(setup)
     if not setup.task.image:
         yield RareValues().within(setup)

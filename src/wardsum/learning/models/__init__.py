@@ -3,7 +3,7 @@
 from wardsum.learning.models.images import CNN, PooledLogistic
 from wardsum.learning.models.inputs import Inputs
 from wardsum.learning.models.pretrained import save_pretrained
-from wardsum.learning.models.tables import MLP, RDBN, Autoencoder, Logistic
+from wardsum.learning.models.tables import MLP, RDBN, Autoencoder, Linear, Logistic
 from wardsum.learning.models.vae import VAEForest
 from wardsum.learning.models.vision import EfficientNetB0, MobileNetV2, ResNet50
 
@@ -14,6 +14,7 @@ __all__ = [
     "Autoencoder",
     "EfficientNetB0",
     "Inputs",
+    "Linear",
     "Logistic",
     "MobileNetV2",
     "PooledLogistic",

@@ -10,8 +10,8 @@ from wardsum.learning.models.rbm import contrastive_divergence
 from wardsum.learning.models.unlabelled import minimise
 
 
-class Logistic(nn.Linear):
-    """Multinomial logistic regression."""
+class Linear(nn.Linear):
+    """One linear layer: a linear, logistic or Cox model, as the outcome's loss makes it."""
 
     learning_rate, anneal = 0.02, True
 
@@ -23,6 +23,10 @@ class Logistic(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input.flatten(1))
+
+
+class Logistic(Linear):
+    """`Linear` under its name for classes: multinomial logistic regression."""
 
 
 class MLP(nn.Sequential):

@@ -41,7 +41,8 @@ class Classes(Outcome):
 
     @classmethod
     def of(cls, column: Column, comparison: Comparison | None) -> Self | None:
-        if _is_quantity(column) and not comparison:
+        is_measured = column.bounds and column.unit
+        if (is_measured or _is_quantity(column)) and not comparison:
             return None
         return cls(column=column, comparison=comparison)
 
@@ -106,6 +107,11 @@ class Classes(Outcome):
         from torch.nn.functional import cross_entropy
 
         return cross_entropy(outputs, y, weight=class_weights)
+
+    def row_loss(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
+        from torch.nn.functional import cross_entropy
+
+        return cross_entropy(outputs, y)
 
     def scorer(self, bins: int) -> Tally:
         return Tally(len(self.classes), bins, self.threshold or 0.5)

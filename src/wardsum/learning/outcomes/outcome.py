@@ -63,6 +63,14 @@ class Outcome(Record, ABC):
         """The sets of patients that its figures rest on, such as its classes."""
         return None
 
+    def scarcity(self, small: Flags) -> str:
+        """What too few patients do, when these of its `groups` are small."""
+        return "have another outcome than the usual one"
+
+    def example(self, rows: int) -> NDArray[Any]:
+        """Made-up values of `y`, as a model is given them."""
+        return np.arange(rows) % self.outputs
+
     def shaped(self, outputs: "Tensor") -> "Tensor":
         """A model's own outputs as `loss` and `scorer` take them."""
         return outputs.float().reshape(-1, 1) if outputs.ndim < 2 else outputs.float()
@@ -70,6 +78,10 @@ class Outcome(Record, ABC):
     @abstractmethod
     def loss(self, outputs: "Tensor", y: "Tensor", class_weights: "Tensor") -> "Tensor":
         """The mean over a batch, which `ws.fit` minimises."""
+
+    def row_loss(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
+        """Of one row alone, which DP-SGD minimises."""
+        return self.loss(outputs, y, y.new_empty(0))
 
     @abstractmethod
     def scorer(self, bins: int) -> Scorer: ...

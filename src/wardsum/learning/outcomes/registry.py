@@ -11,6 +11,7 @@ OUTCOMES = Registry[Outcome](
     "wardsum.learning.outcomes",
     {
         "classes": "classes:Classes",
+        "number": "number:Number",
     },
 )
 

@@ -65,7 +65,8 @@ class Graph(Record):
 
     version: Literal[1] = 1
     input_shape: Dimensions
-    classes: Size
+    label_shape: Dimensions = Field(default=(), exclude_if=lambda shape: not shape)
+    classes: Size  # how many outputs
     state: Tensors
     trainable: Tensors
     training: Form
@@ -117,7 +118,7 @@ def shapes(graph: Graph, form: Form) -> list[Shape]:
         try:
             match node:
                 case Source():
-                    shape = (1, *graph.input_shape) if node.kind == "x" else (1,)
+                    shape = (1, *(graph.input_shape if node.kind == "x" else graph.label_shape))
                 case Weight():
                     require(node.name in graph.state, f"{node.name} is not in the state")
                     shape = graph.state[node.name]

@@ -26,10 +26,12 @@ def trace(
     classes: int,
     loss: Loss | None = None,
     finish: Finish = lambda output: output,
+    label: Tensor | None = None,
 ) -> Graph:
     """Record `model` and `loss(logits, y)`, cross-entropy by default, on one made-up row.
 
     `finish` turns the model's output into logits; a given `loss` takes the output as it is.
+    `label` is one row's `y`, by default a class number.
     The model is left as it was. One error lists everything that stands in the way.
     """
     shape = (1, *input_shape)
@@ -40,14 +42,16 @@ def trace(
         if getattr(module, "track_running_stats", False)
     ]
     loss = loss or (lambda output, y: nn.functional.cross_entropy(finish(output), y))
-    training = _form(model, shape, classes, finish, loss, found)
-    prediction = _form(model, shape, classes, finish, None, found)
+    label = torch.zeros(1, dtype=torch.int64) if label is None else label
+    training = _form(model, shape, label, classes, finish, loss, found)
+    prediction = _form(model, shape, label, classes, finish, None, found)
     refuse_all(_HEADING, list(dict.fromkeys(found)), _REMEDY)
     trained = {node.name for node in training if isinstance(node, Weight)}
     read = trained | {node.name for node in prediction if isinstance(node, Weight)}
     with explained("The model's graph", "Use a smaller model."):
         graph = Graph(
             input_shape=shape[1:],
+            label_shape=label.shape[1:],
             classes=classes,
             state={name: tuple(t.shape) for name, t in _state(model).items() if name in read},
             trainable={
@@ -65,6 +69,7 @@ def trace(
 def _form(
     model: nn.Module,
     shape: Shape,
+    label: Tensor,
     classes: int,
     finish: Finish,
     loss: Loss | None,
@@ -72,9 +77,9 @@ def _form(
 ) -> tuple[Node, ...]:
     """The training form if there is a loss, else the prediction form. Adds to `found`."""
     builder = Builder()
-    x, y = torch.zeros(shape), torch.zeros(1, dtype=torch.int64)
+    x, y = torch.zeros(shape), torch.zeros_like(label)
     builder.bind(x, builder.append(Source(kind="x"), shape))
-    builder.bind(y, builder.append(Source(kind="y"), (1,)))
+    builder.bind(y, builder.append(Source(kind="y"), tuple(y.shape)))
     for name, tensor in _state(model).items():
         builder.bind(tensor, builder.append(Weight(name=name), tuple(tensor.shape)))
     tensors = [*model.named_parameters(), *model.named_buffers()]

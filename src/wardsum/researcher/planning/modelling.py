@@ -13,7 +13,7 @@ import torch
 from wardsum.data.rows.frames import frame_to_bytes
 from wardsum.errors import WardsumError, refuse_all
 from wardsum.learning.hooks import Hooks
-from wardsum.learning.methods.chain import CLASS_WEIGHTS
+from wardsum.learning.methods.chain import CLASS_WEIGHTS, as_targets
 from wardsum.learning.task import Task
 from wardsum.learning.tensors import Tensors, TensorSpec, digest_of, unpack
 from wardsum.learning.training import fit
@@ -51,6 +51,8 @@ class BuiltModel:
     def of(cls, study: Study, task: Task) -> "BuiltModel":
         if study.model is None:
             raise WardsumError("The study has nothing to run.", "Give it model= or analysis=.")
+        if study.class_weights is not None and not task.classes:
+            raise WardsumError("This outcome has no classes to weight.", "Remove class_weights=.")
         dp_sgd = study.privacy if isinstance(study.privacy, DPSGD) else None
         loss = study.loss or (dp_sgd.loss if dp_sgd else None)
         if dp_sgd and study.train:
@@ -127,12 +129,11 @@ class BuiltModel:
         It is timed on as many made-up rows as `frame` has. The first of two runs only warms up.
         """
         assert self.code
-        outputs = task.outcome.outputs
         job = Job(
             action="train", code=self.code, input_shape=task.input_shape, outcome=task.outcome
         )
-        x, y = torch.randn(len(frame), *task.input_shape), torch.arange(len(frame)) % outputs
-        rows = {"x": x, "y": y, CLASS_WEIGHTS: torch.ones(outputs)}
+        x, y = torch.randn(len(frame), *task.input_shape), _example(task, len(frame))
+        rows = {"x": x, "y": y, CLASS_WEIGHTS: torch.ones(len(task.classes))}
         for _ in range(2):
             start = time.perf_counter()
             with suppress(Exception):  # The rehearsal reports it, with any other problem.
@@ -160,7 +161,13 @@ def _built(study: Study, task: Task, code: Code | None) -> torch.nn.Module:
 
 
 def _traced(module: torch.nn.Module, task: Task, loss: Loss | None = None) -> Graph:
-    return trace(module, task.input_shape, task.outcome.outputs, loss, task.outcome.shaped)
+    outcome = task.outcome
+    loss = loss or (lambda outputs, y: outcome.row_loss(outcome.shaped(outputs), y))
+    return trace(module, task.input_shape, outcome.outputs, loss, outcome.shaped, _example(task, 1))
+
+
+def _example(task: Task, rows: int) -> torch.Tensor:
+    return torch.from_numpy(as_targets(task.outcome.example(rows)))
 
 
 def _weighted(study: Study, task: Task) -> Loss | None:

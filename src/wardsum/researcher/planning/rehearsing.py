@@ -10,7 +10,7 @@ import numpy as np
 from wardsum.data.rows.frames import frame_to_bytes
 from wardsum.data.schema.mock import mock_table
 from wardsum.learning.encoding import encode_features
-from wardsum.learning.methods.chain import CLASS_WEIGHTS, for_model
+from wardsum.learning.methods.chain import CLASS_WEIGHTS, as_targets, for_model
 from wardsum.learning.methods.train.local import LocalTraining
 from wardsum.learning.methods.train.pretraining import Pretraining
 from wardsum.learning.tensors import Tensors, pack
@@ -71,7 +71,8 @@ def _mock_parts(manifest: Manifest, weights: Tensors, offer: Offer) -> dict[str,
     if not task.image:
         x = (x - x.mean(0)) / np.maximum(x.std(0), 1e-6)
     class_weights = manifest.chain.start(weights)[CLASS_WEIGHTS]
+    y = as_targets(task.outcome.encode(table.frame))
     return {
-        "rows": pack({"x": x, "y": task.outcome.encode(table.frame), CLASS_WEIGHTS: class_weights}),
+        "rows": pack({"x": x, "y": y, CLASS_WEIGHTS: class_weights}),
         "frame": frame_to_bytes(table.frame[list(task.columns)]),
     }

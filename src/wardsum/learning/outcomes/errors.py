@@ -1,0 +1,170 @@
+"""How far a predicted number is from the true one, as sums that sites can add up."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardsum.learning.findings import Metrics, figure
+from wardsum.learning.methods.releases import EXACT_UNIT
+from wardsum.learning.methods.wide_sums import DIGITS, from_digits, to_digits
+from wardsum.learning.outcomes.scorer import Scorer, three_digits
+from wardsum.learning.tensors import Floats, Integers
+
+# In widths of the bounds. The fourth powers of anything larger could not be summed.
+_FARTHEST = 2.0**50
+# Of a sum of powers, the share that rounding may leave when the mean's part is taken off.
+_ROUNDING = 1e-13
+# With noise, a sum of squares must be this many times its noise to be divided by.
+_NOISE_MARGIN = 3
+
+
+class NumberMetrics(Metrics):
+    titles = {"r2": "R²", "rmse": "RMSE", "mae": "MAE"}
+
+    kind: Literal["number"] = "number"
+    r2: float | None = None
+    rmse: float | None = None
+    mae: float | None = None
+
+    def text(self, name: str) -> str:
+        if name == "r2" or (value := getattr(self, name)) is None:
+            return super().text(name)
+        return f"{'≈ ' if name in self.rough else ''}{figure(value)}"
+
+
+@dataclass(frozen=True)
+class Errors(Scorer):
+    """Exact sums of the first, second and fourth powers of errors, and of the outcome's first four.
+
+    The fourth powers tell when one patient makes up most of a sum of squares.
+    """
+
+    low: float
+    high: float
+
+    @property
+    def size(self) -> int:
+        return 1 + 7 * DIGITS
+
+    def sensitivity(self, norm: int) -> float:
+        return math.inf
+
+    def count(self, outputs: NDArray[Any], y: NDArray[Any], weights: Integers) -> Integers:
+        true, predicted = self._scaled(y), self._scaled(outputs[:, 0])
+        errors = np.abs(predicted - true)
+        terms = np.stack([errors, errors**2, errors**4, true, true**2, true**3, true**4])
+        return np.append(weights.sum(), to_digits((terms * (weights / EXACT_UNIT)).sum(axis=1)))
+
+    def _scaled(self, values: NDArray[Any]) -> Floats:
+        """From the allowed value nearest to zero, so that wide bounds cost no digits."""
+        origin = min(max(self.low, 0), self.high)
+        with np.errstate(over="ignore"):
+            scaled = (values.astype(np.float64) - origin) / (self.high - self.low)
+        return np.asarray(np.nan_to_num(scaled, nan=_FARTHEST).clip(-_FARTHEST, _FARTHEST))
+
+    def metrics(self, sums: Floats) -> NumberMetrics:
+        if not (rows := sums[0]):
+            return NumberMetrics(rows=0, sums=tuple(sums.tolist()))
+        absolute, squared, _, mean, second, *_ = from_digits(sums[1:]) / rows
+        variance, width = second - mean * mean, self.high - self.low
+        return NumberMetrics(
+            rows=rows,
+            sums=tuple(sums.tolist()),
+            r2=1 - squared / variance if variance > _ROUNDING * second else None,
+            rmse=math.sqrt(max(squared, 0)) * width,
+            mae=absolute * width,
+        )
+
+    def disclose(self, sums: Floats, patients: Floats, least: int) -> NumberMetrics:
+        """Where one patient makes up most of a figure, a single digit of it is shown."""
+        whole = self.metrics(sums)
+        figures: dict[str, Any] = {k: three_digits(v) for k, v in whole.figures().items()}
+        rough = self._dominated(sums, sums[0] / patients[0]) if least else ()
+        figures |= {k: float(f"{figures[k]:.1g}") for k in rough if figures[k] is not None}
+        return NumberMetrics(rows=whole.rows, rough=rough, **figures)
+
+    def _dominated(self, sums: Floats, rows_a_patient: float) -> tuple[str, ...]:
+        """n equal terms give (Σx)² = n Σx², so that ratio counts the terms that matter."""
+        _, squared, fourth, mean, second, third, last = from_digits(sums[1:]) / sums[0]
+        enough = 2 * rows_a_patient / sums[0]
+        if squared * squared < enough * fourth:
+            return tuple(NumberMetrics.titles)
+        variance = second - mean * mean
+        tails = last - mean * (4 * third - mean * (6 * second - 3 * mean * mean))
+        return ("r2",) if variance * variance < enough * (tails - _ROUNDING * last) else ()
+
+
+@dataclass(frozen=True)
+class BoundedErrors(Scorer):
+    """For noise: histograms of the error's size and of the outcome, within the bounds.
+
+    Most of the range is often empty. A sum over all of it would drown in its noise, while bins
+    that hold nothing but noise can be left out. A row is shared between the two nearest knots.
+    """
+
+    low: float
+    high: float
+
+    @property
+    def size(self) -> int:
+        return len(_ERROR_KNOTS) + len(_VALUE_KNOTS)
+
+    def sensitivity(self, norm: int) -> float:
+        return float(2 ** (1 / norm))
+
+    def count(self, outputs: NDArray[Any], y: NDArray[Any], weights: Integers) -> Integers:
+        true, predicted = self._scaled(y), self._scaled(outputs[:, 0])
+        errors = _shared(np.abs(predicted - true), _ERROR_KNOTS, weights)
+        return np.append(errors, _shared(true, _VALUE_KNOTS, weights))
+
+    def _scaled(self, values: NDArray[Any]) -> Floats:
+        within = np.nan_to_num(values.astype(np.float64), nan=self.high).clip(self.low, self.high)
+        return np.asarray((within - self.low) / (self.high - self.low))
+
+    def metrics(self, sums: Floats) -> NumberMetrics:
+        return self.estimate(sums, 0)
+
+    def estimate(self, sums: Floats, noise: float) -> NumberMetrics:
+        errors, values = (_occupied(own, noise) for own in np.split(sums, [len(_ERROR_KNOTS)]))
+        rows, width = max(errors.sum(), 0), self.high - self.low
+        if min(rows, values.sum()) <= _NOISE_MARGIN * noise:
+            return NumberMetrics(rows=rows)
+        errors, values = errors / rows, values / values.sum()
+        squared = max(errors @ _squares(_ERROR_KNOTS), 0)
+        variance = values @ _squares(_VALUE_KNOTS) - (values @ _VALUE_KNOTS) ** 2
+        return NumberMetrics(
+            rows=rows,
+            r2=1 - squared / variance if variance > 0 else None,
+            rmse=math.sqrt(squared) * width,
+            mae=max(errors @ _ERROR_KNOTS, 0) * width,
+        )
+
+
+# Errors in steps of two; values closer together near the lower bound, as costs and stays are.
+_ERROR_KNOTS = np.append(0, np.ldexp(1.0, np.arange(-10, 1)))
+_VALUE_KNOTS = np.append([0, 1 / 256, 1 / 128, 1 / 64, 1 / 32], np.arange(1, 17) / 16)
+
+
+def _shared(values: Floats, knots: Floats, weights: Integers) -> Integers:
+    below = np.searchsorted(knots[1:-1], values)
+    upper = ((values - knots[below]) / np.diff(knots)[below] * weights).astype(np.int64)
+    sums = np.zeros(len(knots), np.int64)
+    np.add.at(sums, np.append(below, below + 1), np.append(weights - upper, upper))
+    return sums
+
+
+def _squares(knots: Floats) -> Floats:
+    """Sharing a value between two knots adds a sixth of their distance squared, on average."""
+    gaps = np.pad(np.diff(knots), 1)
+    return np.asarray(knots**2 - (gaps[:-1] ** 3 + gaps[1:] ** 3) / (gaps[:-1] + gaps[1:]) / 6)
+
+
+def _occupied(counts: Floats, noise: float) -> Floats:
+    """Zero outside the run of bins around the fullest that stand out from the noise."""
+    fullest, excess = int(counts.argmax()), counts - 1.5 * noise
+    first = fullest - int(excess[fullest::-1].cumsum().argmax())
+    last = fullest + int(excess[fullest:].cumsum().argmax())
+    return np.pad(counts[first : last + 1], (first, len(counts) - last - 1))
