@@ -17,8 +17,11 @@ from wardsum.learning.tensors import Floats, Integers
 _FARTHEST = 2.0**50
 # Of a sum of powers, the share that rounding may leave when the mean's part is taken off.
 _ROUNDING = 1e-13
-# With noise, a sum of squares must be this many times its noise to be divided by.
+# With noise, there are no figures for fewer patients than this many times the noise on a sum.
 _NOISE_MARGIN = 3
+# As shares of the bounds. They are closer together near zero, as errors, costs and stays are.
+_ERROR_KNOTS = np.arange(21) ** 3 / 20**3
+_VALUE_KNOTS = np.arange(25) ** 2 / 24**2
 
 
 class NumberMetrics(Metrics):
@@ -133,7 +136,7 @@ class BoundedErrors(Scorer):
         if min(rows, values.sum()) <= _NOISE_MARGIN * noise:
             return NumberMetrics(rows=rows)
         errors, values = errors / rows, values / values.sum()
-        squared = max(errors @ _squares(_ERROR_KNOTS), 0)
+        squared = max(float(errors @ _squares(_ERROR_KNOTS)), 0)
         variance = values @ _squares(_VALUE_KNOTS) - (values @ _VALUE_KNOTS) ** 2
         return NumberMetrics(
             rows=rows,
@@ -141,11 +144,6 @@ class BoundedErrors(Scorer):
             rmse=math.sqrt(squared) * width,
             mae=max(errors @ _ERROR_KNOTS, 0) * width,
         )
-
-
-# Errors in steps of two; values closer together near the lower bound, as costs and stays are.
-_ERROR_KNOTS = np.append(0, np.ldexp(1.0, np.arange(-10, 1)))
-_VALUE_KNOTS = np.append([0, 1 / 256, 1 / 128, 1 / 64, 1 / 32], np.arange(1, 17) / 16)
 
 
 def _shared(values: Floats, knots: Floats, weights: Integers) -> Integers:
