@@ -7,6 +7,7 @@ import numpy as np
 from wardsum.data.rows.values import numbers
 from wardsum.learning.findings import Metrics
 from wardsum.learning.outcomes.outcome import Outcome
+from wardsum.learning.outcomes.scorer import Scorer
 
 _LARGEST_MISS = 10
 
@@ -18,7 +19,7 @@ class VisitMetrics(Metrics):
     miss: float
 
 
-class Misses:
+class Misses(Scorer):
     """The rows' weight, and their errors as a share of the largest that counts."""
 
     size = 2

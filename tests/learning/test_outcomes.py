@@ -84,8 +84,10 @@ def test_errors_under_noise_are_near_the_truth_even_with_wide_bounds(centre, spr
     predicted = random.normal(centre, spread, 2000)
     y = predicted + random.normal(0, spread, 2000)
     scorer = Number(column=COST).noised_scorer(8)
-    noised = summed(scorer, predicted[:, None], y) + random.normal(0, 6, scorer.size)
-    assert scorer.estimate(noised, 6).figures() == pytest.approx(reference(y, predicted), 0.15)
+    draws = summed(scorer, predicted[:, None], y) + random.normal(0, 6, (50, scorer.size))
+    found = pd.DataFrame(scorer.estimate(noised, 6).figures() for noised in draws)
+    assert dict(found.mean()) == pytest.approx(reference(y, predicted), 0.08)
+    assert found.r2.std() < 0.06
 
 
 def test_one_patient_moves_noised_errors_by_no_more_than_declared():
@@ -108,7 +110,7 @@ def simulated(folder, frame, **settings):
     frame.to_csv(folder / "rows.csv", index=False)
     usual = {"model": ws.models.Linear, "encryption": ws.Masks(), "evaluations": 1}
     study = ws.Study(name="test", dataset="data", **usual | settings)
-    ws.simulate(folder / "rows.csv", study=study, sites=3, quiet=True, save=folder / "model")
+    ws.simulate(study, data=folder / "rows.csv", sites=3, quiet=True, save=folder / "model")
     return ws.TrainedModel.load(folder / "model").predict(folder / "rows.csv")
 
 

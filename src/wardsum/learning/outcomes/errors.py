@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from wardsum.learning.findings import Metrics, figure
 from wardsum.learning.methods.releases import EXACT_UNIT
 from wardsum.learning.methods.wide_sums import DIGITS, from_digits, to_digits
+from wardsum.learning.outcomes.knots import ERRORS, VALUES
 from wardsum.learning.outcomes.scorer import Scorer, three_digits
 from wardsum.learning.tensors import Floats, Integers
 
@@ -19,9 +20,6 @@ _FARTHEST = 2.0**50
 _ROUNDING = 1e-13
 # With noise, there are no figures for fewer patients than this many times the noise on a sum.
 _NOISE_MARGIN = 3
-# As shares of the bounds. They are closer together near zero, as errors, costs and stays are.
-_ERROR_KNOTS = np.arange(21) ** 3 / 20**3
-_VALUE_KNOTS = np.arange(25) ** 2 / 24**2
 
 
 class NumberMetrics(Metrics):
@@ -102,26 +100,22 @@ class Errors(Scorer):
 
 @dataclass(frozen=True)
 class BoundedErrors(Scorer):
-    """For noise: histograms of the error's size and of the outcome, within the bounds.
-
-    Most of the range is often empty. A sum over all of it would drown in its noise, while bins
-    that hold nothing but noise can be left out. A row is shared between the two nearest knots.
-    """
+    """For noise: histograms of the error's size and of the outcome, within the bounds."""
 
     low: float
     high: float
 
     @property
     def size(self) -> int:
-        return len(_ERROR_KNOTS) + len(_VALUE_KNOTS)
+        return ERRORS.size + VALUES.size
 
     def sensitivity(self, norm: int) -> float:
         return float(2 ** (1 / norm))
 
     def count(self, outputs: NDArray[Any], y: NDArray[Any], weights: Integers) -> Integers:
         true, predicted = self._scaled(y), self._scaled(outputs[:, 0])
-        errors = _shared(np.abs(predicted - true), _ERROR_KNOTS, weights)
-        return np.append(errors, _shared(true, _VALUE_KNOTS, weights))
+        errors = ERRORS.count(np.abs(predicted - true), weights)
+        return np.append(errors, VALUES.count(true, weights))
 
     def _scaled(self, values: NDArray[Any]) -> Floats:
         within = np.nan_to_num(values.astype(np.float64), nan=self.high).clip(self.low, self.high)
@@ -131,38 +125,14 @@ class BoundedErrors(Scorer):
         return self.estimate(sums, 0)
 
     def estimate(self, sums: Floats, noise: float) -> NumberMetrics:
-        errors, values = (_occupied(own, noise) for own in np.split(sums, [len(_ERROR_KNOTS)]))
-        rows, width = max(errors.sum(), 0), self.high - self.low
-        if min(rows, values.sum()) <= _NOISE_MARGIN * noise:
+        rows, absolute, squared = ERRORS.powers(sums[: ERRORS.size], noise)
+        count, first, second = VALUES.powers(sums[ERRORS.size :], noise)
+        if min(rows, count) <= _NOISE_MARGIN * noise:
             return NumberMetrics(rows=rows)
-        errors, values = errors / rows, values / values.sum()
-        squared = max(float(errors @ _squares(_ERROR_KNOTS)), 0)
-        variance = values @ _squares(_VALUE_KNOTS) - (values @ _VALUE_KNOTS) ** 2
+        variance, width = (second - first * first / count) / count, self.high - self.low
         return NumberMetrics(
             rows=rows,
-            r2=1 - squared / variance if variance > 0 else None,
-            rmse=math.sqrt(squared) * width,
-            mae=max(errors @ _ERROR_KNOTS, 0) * width,
+            r2=1 - squared / rows / variance if variance > 0 else None,
+            rmse=math.sqrt(squared / rows) * width,
+            mae=absolute / rows * width,
         )
-
-
-def _shared(values: Floats, knots: Floats, weights: Integers) -> Integers:
-    below = np.searchsorted(knots[1:-1], values)
-    upper = ((values - knots[below]) / np.diff(knots)[below] * weights).astype(np.int64)
-    sums = np.zeros(len(knots), np.int64)
-    np.add.at(sums, np.append(below, below + 1), np.append(weights - upper, upper))
-    return sums
-
-
-def _squares(knots: Floats) -> Floats:
-    """Sharing a value between two knots adds a sixth of their distance squared, on average."""
-    gaps = np.pad(np.diff(knots), 1)
-    return np.asarray(knots**2 - (gaps[:-1] ** 3 + gaps[1:] ** 3) / (gaps[:-1] + gaps[1:]) / 6)
-
-
-def _occupied(counts: Floats, noise: float) -> Floats:
-    """Zero outside the run of bins around the fullest that stand out from the noise."""
-    fullest, excess = int(counts.argmax()), counts - 1.5 * noise
-    first = fullest - int(excess[fullest::-1].cumsum().argmax())
-    last = fullest + int(excess[fullest:].cumsum().argmax())
-    return np.pad(counts[first : last + 1], (first, len(counts) - last - 1))

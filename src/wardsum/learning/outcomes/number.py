@@ -65,6 +65,10 @@ class Number(Outcome):
     def loss(self, outputs: "Tensor", y: "Tensor", class_weights: "Tensor") -> "Tensor":
         return ((outputs[:, 0] - y) ** 2).mean() / 2
 
+    def row_loss(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
+        """As curved as a logistic loss at most, for which DP-SGD's steps are sized."""
+        return super().row_loss(outputs, y) / 4
+
     def scorer(self, bins: int) -> Errors:
         return Errors(*self.bounds)
 

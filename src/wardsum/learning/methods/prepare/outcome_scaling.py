@@ -9,6 +9,7 @@ from wardsum.learning.methods.arithmetic import coarsened, power_of_two
 from wardsum.learning.methods.method import Method, Runner, State
 from wardsum.learning.methods.releases import RowSums, Total, in_cells
 from wardsum.learning.methods.wide_sums import DIGITS, from_digits, to_digits
+from wardsum.learning.outcomes.knots import VALUES
 from wardsum.learning.outcomes.number import Number
 from wardsum.learning.tensors import Floats, Integers, Tensors
 
@@ -33,7 +34,7 @@ class OutcomeScaling(Method):
         return "the outcome's rough mean and spread, for scaling"
 
     def release(self) -> RowSums:
-        return RowSums(3, in_cells(3)) if self.setup.noised else RowSums(3 * DIGITS)
+        return RowSums(VALUES.size, in_cells(1)) if self.setup.noised else RowSums(3 * DIGITS)
 
     @property
     def _bounds(self) -> tuple[float, float]:
@@ -43,20 +44,22 @@ class OutcomeScaling(Method):
     def measure(self, rows: "Rows", state: State, runner: Runner) -> Integers:
         low, high = self._bounds
         values = (rows.y.clip(low, high) - low) / (high - low)
-        terms = values ** np.arange(3)[:, None] * rows.patient_weights
         if self.setup.noised:
-            return np.asarray(terms.astype(np.int64).sum(axis=1))
+            return VALUES.count(values, rows.patient_weights)
+        terms = values ** np.arange(3)[:, None] * rows.patient_weights
         return to_digits(terms.sum(axis=1) / rows.unit)
 
     def start(self) -> Tensors:
         return {"centre": np.zeros(1), "scale": np.ones(1)}
 
     def absorb(self, total: Total, state: State) -> Tensors:
-        sums = total.values if self.setup.noised else from_digits(total.values)
-        patients = max(sums[0], total.noise, 1)
+        noised = self.setup.noised
+        sums = VALUES.powers(total.values, total.noise) if noised else from_digits(total.values)
+        patients = max(sums[0], 1)
         mean, second = (sums[1:] / patients).clip(0, 1)
-        variance = max(second - mean * mean, 2 * total.noise / patients, 1e-12 * second)
-        spread = np.sqrt([min(variance, 0.25) or 1])
+        # Knots cannot tell a spread that is much narrower than their own distance.
+        variance = max(second - mean * mean, (mean / VALUES.size**2 if noised else 1e-12 * second))
+        spread = np.sqrt([min(variance, 0.25) or 0.25])
         if self.setup.rules.min_cell:
             spread = power_of_two(spread * 0.7)
             mean = coarsened(mean, spread * max(self.setup.rules.min_cell / patients, 1 / 8))

@@ -1,0 +1,54 @@
+"""The mean and spread of values from 0 to 1, from sums that get noise.
+
+Most of a declared range is often empty. A sum of squares over all of it would drown in its noise,
+while a histogram's empty bins can be left out. A row is shared between its two nearest knots.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wardsum.learning.tensors import Floats, Integers
+
+# A knot counts as occupied where it holds this many times its noise.
+_MARGIN = 2
+
+
+@dataclass(frozen=True)
+class Knots:
+    """They are closer together near zero, as errors, costs and stays are."""
+
+    size: int
+    power: int
+
+    @property
+    def _places(self) -> Floats:
+        return np.asarray(np.arange(self.size) ** self.power / (self.size - 1) ** self.power)
+
+    def count(self, values: Floats, weights: Integers) -> Integers:
+        """A row adds its weight in all."""
+        places = self._places
+        below = np.searchsorted(places[1:-1], values)
+        upper = ((values - places[below]) / np.diff(places)[below] * weights).astype(np.int64)
+        sums = np.zeros(self.size, np.int64)
+        np.add.at(sums, np.append(below, below + 1), np.append(weights - upper, upper))
+        return sums
+
+    def powers(self, counts: Floats, noise: float) -> Floats:
+        """The sums of the values' powers 0, 1 and 2."""
+        places, gaps = self._places, np.pad(np.diff(self._places), 1)
+        # Sharing a value between two knots adds a sixth of their distance squared, on average.
+        added = (gaps[:-1] * gaps[:-1] + gaps[1:] * gaps[1:]) / 12
+        terms = np.stack([np.ones(self.size), places, places * places - added])
+        return np.asarray((terms * _occupied(counts, noise)).cumsum(axis=1)[:, -1].clip(0))
+
+
+ERRORS, VALUES = Knots(21, 3), Knots(25, 2)
+
+
+def _occupied(counts: Floats, noise: float) -> Floats:
+    """Zero outside the run of knots around the fullest that stand out from the noise."""
+    fullest, excess = int(counts.argmax()), counts - _MARGIN * noise
+    first = fullest - int(excess[fullest::-1].cumsum().argmax())
+    last = fullest + int(excess[fullest:].cumsum().argmax())
+    return np.pad(counts[first : last + 1], (first, len(counts) - last - 1))
