@@ -47,8 +47,8 @@ ERRORS, VALUES = Knots(21, 3), Knots(25, 2)
 
 
 def _occupied(counts: Floats, noise: float) -> Floats:
-    """Zero outside the run of knots around the fullest that stand out from the noise."""
+    """Only the run of knots that stand out from the noise, and one more on each side."""
     fullest, excess = int(counts.argmax()), counts - _MARGIN * noise
-    first = fullest - int(excess[fullest::-1].cumsum().argmax())
-    last = fullest + int(excess[fullest:].cumsum().argmax())
+    first = max(fullest - int(excess[fullest::-1].cumsum().argmax()) - 1, 0)
+    last = min(fullest + int(excess[fullest:].cumsum().argmax()) + 1, len(counts) - 1)
     return np.pad(counts[first : last + 1], (first, len(counts) - last - 1))
