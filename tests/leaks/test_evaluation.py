@@ -67,6 +67,11 @@ def evaluate(*folds, alone=(), apart=(), rules=USUAL_RULES, **settings):
     return method.result(seen[-1]), seen
 
 
+def by_marker(model, data, round):
+    model.weight.data.zero_()
+    model.weight.data[1, 1] = 10
+
+
 def assert_alike(*frames):
     first, *others = (evaluate([frame])[1] for frame in frames)
     for other in others:
@@ -79,7 +84,7 @@ def test_a_hold_out_of_a_few_patients_stops_the_study(ward):
 
 
 def test_the_sites_open_the_sums_and_the_review_says_what_leaves(ward):
-    study = ward.approved(holdout=0.5, rounds=3)
+    study = ward.approved(holdout=0.5, rounds=3, train=by_marker)
     result = study.run()
     opened = [
         sums for stage, sums in study.seen if stage.hidden and stage.method.reads == "held-out"
@@ -87,7 +92,7 @@ def test_the_sites_open_the_sums_and_the_review_says_what_leaves(ward):
     assert len(opened) == 3
     assert all(np.median(np.abs(sums)) > EXACT_UNIT for sums in opened)
     assert result.metrics.sums == ()
-    assert result.metrics.auc > 0.6
+    assert result.metrics.auc > 0.85
     counts = np.array(result.metrics.histograms)
     assert not ((counts > 0) & (counts < 5)).any()
     assert "by predicted score in groups of at least 5" in ward.site.review(study.id).text()
@@ -217,8 +222,8 @@ def test_a_hospital_that_protects_its_own_cells_can_train(ward):
     for seed, site in enumerate(ward.sites):
         add_patients(site, patients(150, seed), "larger")
     ward.site.set_policy(ward.site.policy().changed(small_cells="site"))
-    result = ward.approved(dataset="larger", holdout=0.4, rounds=3).run()
-    assert result.metrics.auc > 0.6
+    result = ward.approved(dataset="larger", holdout=0.4, rounds=1, train=by_marker).run()
+    assert result.metrics.auc > 0.85
     assert "protects its small cells alone" in result.notes[-1]
 
 

@@ -1,35 +1,26 @@
-from collections import defaultdict
-from itertools import product
-
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
-from tests.learning.test_analyses_common import analyse, cohort, sample_of, task_of
-from wardsum.data.schema import Column
-from wardsum.learning.methods.statistics.suppression import least_cell, lower_bounds
+from tests.learning.test_analyses_common import cohort, task_of
+from tests.methods import NO_RULES, analyse, bound, rows_of
+from wardsum.data.schema import Column, Mapping, Schema
+from wardsum.data.table import load_tables
+from wardsum.learning.methods.statistics import wide_sums
 from wardsum.learning.methods.statistics.table_one import TableOne
+from wardsum.learning.task import resolve_task
 
 
-def describe(task, frames, by=None, min_cell=5, noise=0.0):
-    return analyse(TableOne(task, by), [sample_of(task, f, min_cell) for f in frames], noise)
+def describe(task, frames, by=None, **options):
+    return analyse(TableOne(by=by), task, frames, **options)
 
 
-def released(task, frame, by=None):
-    method = TableOne(task, by)
-    return method.count(sample_of(task, frame, 5), method.start()).tolist()
-
-
-def text(result):
-    return {row[0].strip(): row[1:] for row in result.tables()[1][2]}
-
-
-def patients(**cells):
-    """`yes_a=3` is three who died in arm a."""
-    rows = [name.split("_") for name, count in cells.items() for _ in range(count)]
-    return pd.DataFrame(rows, columns=["died", "arm"]).astype("category")
+def counts(result):
+    summaries = [summary for variable in result.variables for summary in variable.groups]
+    return [count for summary in summaries for count in (summary.missing, *summary.levels)]
 
 
 @pytest.mark.parametrize(
@@ -38,7 +29,7 @@ def patients(**cells):
 def test_figures_equal_those_of_the_pooled_rows(by, label):
     task = task_of(["age", "arm", "days"], where="grade < 3")
     frames = [cohort(300, 1), cohort(200, 2)]
-    result, frame = describe(task, frames, by, min_cell=0), pd.concat(frames)
+    result, frame = describe(task, frames, by, rules=NO_RULES), pd.concat(frames)
     passing = frame[(frame.grade < 3).fillna(False)]
     rows = passing.dropna(subset="died")
     assert result.filtered_out.value == len(frame) - len(passing)
@@ -52,125 +43,123 @@ def test_figures_equal_those_of_the_pooled_rows(by, label):
             if variable.levels:
                 expected = [(values == level).sum() for level in variable.levels]
                 assert [count.value for count in found.levels] == expected
-            else:
-                assert (found.mean, found.sd) == pytest.approx((values.mean(), values.std()))
-    assert "≥" not in str(result.tables())
+                continue
+            assert (found.mean, found.sd) == pytest.approx((values.mean(), values.std()))
+            expected = values.astype(float).quantile([0.5, 0.25, 0.75]).tolist()
+            assert [found.median, *found.quartiles] == pytest.approx(expected, abs=0.056)
+    assert not any(count.at_least for count in counts(result))
 
 
-@pytest.mark.parametrize(
-    ("cells", "min_cell", "total"),
-    [(2, m, total) for m in (2, 3, 5) for total in range(m + 1, 24)]
-    + [(3, 5, total) for total in range(5, 42)]
-    + [(4, 3, 20), (4, 4, 27)],
-)
-def test_bounds_and_total_never_pin_a_small_count(cells, min_cell, total):
-    """The researcher knows the algorithm and the total, and tries every possible table."""
-    least, candidates = least_cell(min_cell), defaultdict(list)
-    for head in product(range(total + 1), repeat=cells - 1):
-        if sum(head) <= total:
-            counts = np.array([*head, total - sum(head)])
-            bounds, flags = lower_bounds(counts, least)
-            assert (np.where(flags, bounds <= counts, bounds == counts)).all()
-            assert ((bounds == 0) | (bounds >= least)).all()
-            candidates[tuple(bounds), tuple(flags)].append(counts)
-    for (bounds, _), tables in candidates.items():
-        for values in map(set, np.transpose(tables)):
-            if small := values & set(range(1, min_cell)):
-                assert len(values) > 1
-                assert small == set(range(1, min_cell)) or not any(bounds)
+@pytest.mark.parametrize("by", ["died", "arm"])
+def test_comparisons_are_scipys_even_beside_withheld_missing_counts(by):
+    frames = [cohort(300, seed, missing=0) for seed in (1, 2)]
+    result = describe(task_of(["age", "marker", "days", "arm", "grade"]), frames, by)
+    pooled = pd.concat(frames, ignore_index=True)
+    for variable in result.variables:
+        groups = [own[variable.name] for _, own in pooled.groupby(by, observed=True)]
+        if variable.levels:
+            table = pd.crosstab(pooled[by], pooled[variable.name])
+            assert variable.p == pytest.approx(stats.chi2_contingency(table, False).pvalue)
+            continue
+        groups = [own.astype(float) for own in groups]
+        assert variable.p == pytest.approx(stats.f_oneway(*groups, equal_var=False).pvalue)
+        statistic = stats.chi2.isf(variable.rank_p, len(groups) - 1)
+        assert statistic == pytest.approx(stats.kruskal(*groups).statistic, rel=0.02, abs=0.02)
+        if by == "died":
+            spread = np.sqrt((groups[0].var() + groups[1].var()) / 2)
+            assert variable.smd == pytest.approx(abs(groups[0].mean() - groups[1].mean()) / spread)
+    if by == "arm":
+        shares = (pooled.died == "yes").groupby(pooled.arm, observed=True).mean().to_numpy()
+        a, b = shares, np.roll(shares, 1)
+        each = abs(a - b) / np.sqrt((a * (1 - a) + b * (1 - b)) / 2)
+        assert result.variables[-1].smd == pytest.approx(each.mean())
 
 
-def test_the_whole_release_is_the_same_whatever_the_small_count():
-    task = task_of(["arm"])
-
-    def site(few):
-        return patients(yes_a=few, yes_b=40 - few, yes_c=9, no_a=20, no_b=30, no_c=7)
-
-    assert all(
-        released(task, site(k), "died") == released(task, site(1), "died") for k in (2, 3, 4)
-    )
-    table = text(describe(task, [site(2)], "died"))
-    assert table["Rows"] == ["106", "57", "49"]
-    assert table["a"] == ["≥ 20 (≈ 19.6%)", "20 (35.1%)", "withheld"]
-    assert table["b"] == ["≥ 66 (≈ 64.7%)", "30 (52.6%)", "≥ 36 (≈ 80.0%)"]
-    assert table["c"] == ["16 (≈ 15.7%)", "7 (12.3%)", "9 (≈ 20.0%)"]
+@pytest.mark.parametrize(("shift", "scale"), [(0, 4), (0, 1e9), (0, 1e-3), (1e5, 1)])
+def test_values_beyond_their_bounds_or_tiny_within_them_are_true(shift, scale):
+    frame = cohort(200, missing=0)
+    frame["marker"] = shift + scale * np.exp(frame.marker)
+    found = describe(task_of(["marker"]), [frame[:90], frame[90:]]).variables[0].groups[0]
+    assert (found.mean, found.sd) == pytest.approx((frame.marker.mean(), frame.marker.std()), 1e-5)
+    assert found.median - shift == pytest.approx(frame.marker.median() - shift, rel=0.01)
 
 
-def test_a_small_group_and_small_exclusions_leave_only_flags():
-    task, frame = task_of(["age", "arm"], where="grade < 3"), cohort(60, missing=0)
-    frame.loc[:, ["grade", "arm"]] = 1, "a"
-
-    def site(few):
-        extra = cohort(3 * few, few, missing=0)
-        extra.loc[:, ["grade", "arm"]] = 1, "b"
-        extra.loc[: few - 1, "grade"] = 3
-        extra.loc[2 * few :, "died"] = None
-        return pd.concat([frame, extra], ignore_index=True)
-
-    assert released(task, site(1), "arm") == released(task, site(4), "arm")
-    result = describe(task, [site(4)], "arm")
-    assert [row[1] for row in result.tables()[0][2]] == ["withheld", "withheld", "≥ 60"]
-    assert text(result)["mean (SD)"][2] == "withheld"
-    assert any("lower bound" in note for note in result.notes)
-    assert text(describe(task, [site(5)], "arm"))["Rows"] == ["65", "60", "5", "0"]
+def test_values_too_large_to_sum_are_withheld_and_never_wrap():
+    frame = cohort(50, missing=0)
+    found = describe(task_of(["age"]), [frame, frame.assign(age=frame.age * 1e200)])
+    assert found.variables[0].groups[0].mean_and_sd() == "withheld"
 
 
-def test_a_few_missing_or_known_values_are_hidden():
-    task, frame = task_of(["age"]), cohort(50, missing=0)
-
-    def age(values):
-        return describe(task, [frame.assign(age=values)]).variables[0].groups[0]
-
-    few_missing = [age(np.where(np.arange(50) < few, np.nan, 30.0)) for few in (1, 4)]
-    assert few_missing[0] == few_missing[1]
-    assert (str(few_missing[0].known), few_missing[0].mean) == ("≥ 46", pytest.approx(30))
-    few_known = [age(frame.age.where(np.arange(50) < few)) for few in (1, 4)]
-    assert few_known[0] == few_known[1]
-    assert few_known[0].mean_and_sd() == "withheld"
+@settings(max_examples=50, derandomize=True)
+@given(st.lists(st.floats(-1e40, 1e40), min_size=1, max_size=5))
+def test_limbs_add_up_as_their_values_do(values):
+    limbs = sum(wide_sums.to_limbs(np.array([value])) for value in values)
+    margin = 1e-15 * sum(map(abs, values)) + 1e-25
+    assert wide_sums.from_limbs(limbs / 2**30) == pytest.approx([sum(values)], abs=margin)
 
 
-def test_sums_do_not_give_away_the_few_who_differ():
-    task, frame = task_of(["age"]), cohort(50, missing=0)
-    one, four, five = ([*range(71, 71 + few)] + [0.0] * (50 - few) for few in (1, 4, 5))
-    assert released(task, frame.assign(age=one)) == released(task, frame.assign(age=four))
-    assert text(describe(task, [frame.assign(age=one)]))["mean (SD)"][0].startswith("≈")
-    assert text(describe(task, [frame.assign(age=five)]))["mean (SD)"] == ["7.3 (22.1)"]
+def test_a_patient_counts_once():
+    frame = cohort(60, missing=0).assign(mrn=[f"P{number}" for number in range(60)])
+    once = describe(task_of(["age", "arm"]), [frame])
+    often = describe(task_of(["age", "arm"]), [pd.concat([frame, *[frame[:20]] * 2])])
+    assert often.tables() == once.tables()
 
 
-@settings(max_examples=25)
-@given(st.integers(0, 2**32), st.integers(0, 150))
-def test_unflagged_counts_are_exact_and_flagged_ones_are_lower_bounds(seed, rows):
-    task, frames = task_of(["age", "arm", "grade"]), [cohort(rows, seed)]
-    shown, true = (describe(task, frames, "died", min_cell) for min_cell in (5, 0))
-
-    def counts(result):
-        summaries = [summary for variable in result.variables for summary in variable.groups]
-        return [*result.sizes, *(c for s in summaries for c in (s.known, s.missing, *s.levels))]
-
+@settings(max_examples=20, derandomize=True, deadline=None)
+@given(st.integers(0, 2**32), st.integers(40, 150), st.sampled_from([(), (0,), (0, 1)]))
+def test_every_range_holds_the_true_count(seed, rows, alone):
+    task, frames = task_of(["age", "arm", "grade"]), [cohort(rows, seed), cohort(rows, seed + 1)]
+    shown = describe(task, frames, "died", alone=alone)
+    true = describe(task, frames, "died", rules=NO_RULES)
     for count, truth in zip(counts(shown), counts(true), strict=True):
-        assert count.value <= truth.value if count.at_least else count == truth
+        assert count.value <= truth.value <= (count.at_most or count.value)
         assert not 0 < count.value < 5
 
 
-def test_noise_is_stated_and_never_read_as_a_flag():
+def test_hearts_table_is_exact_but_for_small_and_complementary_cells(public_data):
+    names = ["cleveland", "hungarian", "switzerland", "va"]
+    schema = Schema.load("domains/datasets/heart.schema.toml")
+    tables = load_tables(
+        [public_data / f"heart-disease/processed.{name}.data" for name in names],
+        schema=schema,
+        mapping=Mapping.load("domains/datasets/heart.mapping.toml"),
+    )
+    task, frames = resolve_task({"all": schema}, "num > 0"), [table.frame for table in tables]
+    shown, true = describe(task, frames, "num"), describe(task, frames, "num", rules=NO_RULES)
+    for variable, whole in zip(shown.variables, true.variables, strict=True):
+        for own, truth in zip(variable.groups[1:], whole.groups[1:], strict=True):
+            small = sum(count.value < 5 for count in (truth.missing, *truth.levels))
+            withheld = sum(count.at_least for count in (own.missing, *own.levels))
+            assert withheld == small + (1 if small and variable.levels else 0)
+            assert variable.levels or own.mean == pytest.approx(truth.mean, rel=1e-4)
+    assert (sum(not count.at_least for count in counts(shown)), len(counts(shown))) == (83, 108)
+
+
+def test_noise_is_stated_with_what_it_clips():
     task, frame = task_of(["age", "arm"]), cohort(5000, missing=0)
-    result = describe(task, [frame], "died", min_cell=0, noise=5.0)
+    result = describe(task, [frame], "died", noise=2.0)
     age = result.variables[0].groups[0]
     assert (age.mean, age.sd) == pytest.approx((frame.age.mean(), frame.age.std()), abs=0.5)
-    assert "≥" not in str(result.tables())
-    assert any("privacy noise" in note for note in result.notes)
-    assert describe(task, [frame[:3]], min_cell=0, noise=50.0).variables[0].groups[0].mean is None
+    assert result.tables()[1][1][-1] == "SMD"
+    assert "privacy noise" in result.notes[-2]
+    assert "clipped to them, which can narrow an SD: age from 0 to 120" in result.notes[-1]
+    assert describe(task, [frame[:3]], noise=50.0).variables[0].groups[0].mean is None
 
 
-def test_an_sd_that_the_grid_blurs_gets_a_note():
-    task = task_of(["age", "dose"], extra=(Column(name="dose", kind="number", bounds=(0, 1e6)),))
-    frame = cohort(100)
-    assert "The SD of 'dose' is" in describe(task, [frame.assign(dose=frame.age)]).notes[-1]
+@pytest.mark.parametrize("norm", [1, 2])
+def test_one_patient_stays_within_the_sensitivity(norm):
+    task = task_of(["age", "marker", "arm", "grade"])
+    method = bound(TableOne(by="arm"), task, noised=True)
+    visits = cohort(3, missing=0).assign(mrn="P", age=1e9, marker=-1e9, arm=cohort(1).arm[0])
+    rows = rows_of(task, visits.astype({"arm": "category"}), noised=True)
+    moved = np.linalg.norm(method.measure(rows, {}, None) / rows.unit, norm)
+    assert moved <= method.release().sensitivity(norm)
 
 
 def test_names_cannot_drive_the_terminal():
     ward = Column(name="ward\x1b[2J", kind="category", levels=("a\x07", "b"))
     frame = cohort(20).assign(**{ward.name: pd.Categorical(["b"] * 20)})
     for by in None, ward.name:
-        _, headings, rows = describe(task_of([ward.name], extra=(ward,)), [frame], by).tables()[1]
-        assert all(cell.isprintable() for row in [headings, *rows] for cell in row)
+        result = describe(task_of([ward.name], extra=(ward,)), [frame], by)
+        _, headings, rows = result.tables()[1]
+        assert all(cell.isprintable() for row in [headings, *rows, result.notes] for cell in row)

@@ -6,6 +6,7 @@ from typing import Self
 from pydantic import ConfigDict
 
 from wardsum.learning.findings import Findings
+from wardsum.learning.methods.statistics.table_one import TableOne
 from wardsum.learning.tensors import Tensors, pack
 from wardsum.record import Record
 from wardsum.researcher.running.checkpoint import Checkpoint
@@ -13,6 +14,7 @@ from wardsum.researcher.running.progress import Progress, Step
 from wardsum.study.request import OutdatedRequest
 from wardsum.study.upgrade.findings import first_evaluation
 from wardsum.study.upgrade.state import converted_state, final_model
+from wardsum.study.upgrade.table_one import first_table_one
 
 _FIGURES = {"accuracy", "balanced_accuracy", "auc"}
 
@@ -52,8 +54,11 @@ class OutdatedCheckpoint(Checkpoint):
     def findings(self) -> tuple[Findings, ...]:
         """0.1 disclosed sums where today's methods disclose figures."""
         assert isinstance(self.request, OutdatedRequest)
-        judged = first_evaluation(self.request.first, self.request.manifest, self.first_tensors)
-        return (*super().findings(), *filter(None, [judged]))
+        first, manifest, kept = self.request.first, self.request.manifest, self.first_tensors
+        if isinstance(table := manifest.main, TableOne):
+            noise = float(kept["analysis/noise"][0])
+            return (first_table_one(manifest.task, table.by, kept["analysis/sums"], noise),)
+        return (*super().findings(), *filter(None, [first_evaluation(first, manifest, kept)]))
 
     def closing(self) -> bytes:
         """As 0.1 sent it, so that sites read one form whichever version posted it."""

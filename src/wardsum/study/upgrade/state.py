@@ -19,7 +19,9 @@ _RESEARCHERS_OWN = ("start/", "counts/", "moments/")
 def converted_state(manifest: Manifest, tensors: Tensors) -> Tensors:
     """The public state. `tensors` are untrusted: a saved model's, a closing's or a checkpoint's."""
     chain = manifest.chain
-    state = {name: tensor for name, tensor in chain.start({}).items() if name.startswith(_ADDED)}
+    # A Table 1 is shown from its old sums, by `first_table_one`.
+    added = (*_ADDED, *(f"{m.name}/" for m in manifest.methods if m.kind == "table-one"))
+    state = {name: tensor for name, tensor in chain.start({}).items() if name.startswith(added)}
     state |= {_RENAMED.get(name, name): tensor for name, tensor in tensors.items()}
     return unpack(pack({k: v for k, v in state.items() if k in chain.specs}), chain.specs)
 

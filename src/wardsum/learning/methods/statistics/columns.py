@@ -41,10 +41,11 @@ def levels_of(column: Column, most_integers: int) -> tuple[str, ...]:
 
 
 def places(column: Column, levels: Sequence[str], frame: "pd.DataFrame") -> Integers:
-    """Each row's place in `levels`. A missing value comes after the last."""
+    """Each row's place in `levels`. A missing or unlisted value comes after the last."""
     if column.bounds:
-        offsets = np.rint(numbers(column, frame) - float(levels[0])).clip(0, len(levels) - 1)
-        return np.asarray(np.nan_to_num(offsets, nan=len(levels)), dtype=np.int64)
+        offsets = np.rint(numbers(column, frame) - float(levels[0]))
+        is_listed = (offsets >= 0) & (offsets < len(levels))
+        return np.where(is_listed, offsets, len(levels)).astype(np.int64)
     # By name, since a site may list fewer levels than the task, or in another order.
     codes = frame[column.name].cat.set_categories(levels).cat.codes.to_numpy(dtype=np.int64)
     return np.where(codes < 0, len(levels), codes)
