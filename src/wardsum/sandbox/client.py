@@ -13,7 +13,7 @@ from wardsum.errors import WardsumError
 from wardsum.sandbox.kernel import why_no_landlock
 from wardsum.sandbox.launcher import ForkServer
 from wardsum.sandbox.limits import Limits, Outcome, SandboxFault
-from wardsum.sandbox.supervisor import supervise
+from wardsum.sandbox.supervisor import raise_if_set, supervise
 
 IDLE_SECONDS = 60
 
@@ -67,6 +67,11 @@ class Sandbox:
         stoppable = copy.copy(self)
         stoppable._stop = stop
         return stoppable
+
+    def sleep(self, seconds: float) -> None:
+        """Wait between runs. A stop ends this just as it ends a run."""
+        self._stop.wait(seconds)
+        raise_if_set(self._stop)
 
     def run(
         self,

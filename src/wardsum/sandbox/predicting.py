@@ -30,7 +30,7 @@ def confined(sandbox: Sandbox, own_code: bool = False) -> Run:
     """Another's code could write the rows into its error, in a form that nobody would recognise."""
 
     def run(parts: Mapping[str, bytes], limit: int) -> bytes:
-        outcome = sandbox.run(parts, Limits(_SECONDS, _MEMORY_BYTES, limit))
+        outcome = sandbox.run(parts, Limits(_SECONDS, _MEMORY_BYTES, limit, threads=0))
         if outcome.output is not None:
             return outcome.output
         if own_code:

@@ -40,7 +40,7 @@ def supervise(
     sealed_after: Sequence[str] | None,
     stop: threading.Event,
 ) -> Outcome:
-    _raise_if_set(stop)
+    raise_if_set(stop)
     deadline = time.monotonic() + limits.seconds
     pieces = pack(parts)
     with contextlib.ExitStack() as cleanup:
@@ -68,7 +68,7 @@ def supervise(
         return _Run(server, child, job, limits, selector, stop).outcome(input_file, output_file)
 
 
-def _raise_if_set(stop: threading.Event) -> None:
+def raise_if_set(stop: threading.Event) -> None:
     if stop.is_set():
         raise Stopped("The run was stopped.", "Start another if it is still wanted.")
 
@@ -156,7 +156,7 @@ class _Run:
 
     def _receive(self) -> bytes:
         while True:
-            _raise_if_set(self._stop)
+            raise_if_set(self._stop)
             wait = min(self._job.deadline, self._next_check) - time.monotonic()
             ready = [key.fileobj for key, _ in self._selector.select(wait)]
             if self._child.log in ready and not self._read_log():

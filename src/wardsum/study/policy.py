@@ -31,6 +31,7 @@ class Policy(Record):
     max_days: float = Field(default=365, gt=0, le=36_500)
     run_seconds: float = Field(default=3600, gt=0)
     run_memory_mb: int = Field(default=4096, ge=64)
+    threads: int = Field(default=0, ge=0, le=4096)
     use_gpu: bool = False
 
     @classmethod

@@ -38,7 +38,7 @@ def open_gate(site: Datasite, study: str, sandbox: Sandbox, clock: Clock | None 
             raise Held("")
 
     permit()
-    rows, pacer = _load(site, manifest, clock or Clock())
+    rows, pacer = _load(site, manifest, clock or Clock(sandbox.sleep))
     policy, write = partial(records.policy, manifest.dataset), site.journal(study).write
     return Gate(
         member=_membership(site, request),

@@ -3,6 +3,7 @@
 import logging
 import sqlite3
 import threading
+import time
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -19,13 +20,13 @@ from wardsum.errors import WardsumError
 from wardsum.protocol.board import Board, Gone, Unreachable
 from wardsum.protocol.identity import Card
 from wardsum.protocol.wire import NotAdmitted
-from wardsum.sandbox import Sandbox
+from wardsum.sandbox import Sandbox, Stopped
 from wardsum.study.adding import Aggregators
 from wardsum.study.messages import Call, Unanswered
 
 log = logging.getLogger("wardsum.site")
 
-_RETRY_SECONDS, _FAULT_SECONDS = 0.25, 2
+_RETRY_SECONDS, _FAULT_SECONDS, _CLEARING_SECONDS = 0.25, 2, 1
 _TELLING = Part("telling the owner", slack=0.25)
 
 
@@ -41,10 +42,11 @@ class Serving(threading.Thread, ABC):
     ) -> None:
         super().__init__(name=study, daemon=True)
         self._site, self._study, self._board = site, study, board
-        self._sandbox, self._anchor, self._changed = sandbox, anchor, changed
+        self._anchor, self._changed = anchor, changed
         self._request = site.inbox.request(study)
         self.researcher = self._request.terms.researcher.email
         self._wake, self._ended = threading.Event(), threading.Event()
+        self._sandbox, self._cleared_up_by = sandbox.until(self._ended), 0.0
         self._version = self._answered = self._fault = ""
         self._gates: dict[int, Gate] = {}
 
@@ -54,6 +56,8 @@ class Serving(threading.Thread, ABC):
             self._wake.set()
 
     def end(self) -> None:
+        """Any code that it is running is killed."""
+        self._cleared_up_by = time.monotonic() + _CLEARING_SECONDS
         self._ended.set()
         self._wake.set()
 
@@ -62,6 +66,8 @@ class Serving(threading.Thread, ABC):
             self._wake.clear()
             try:
                 self._work()
+            except Stopped:
+                return
             except Unreachable:
                 self._ended.wait(_RETRY_SECONDS)
             except Held as held:
@@ -157,7 +163,11 @@ class StudyServing(Serving):
     def _release(self, body: bytes) -> bytes:
         gate = self._gate()
         with self._site.turn:
-            payload = gate.release(body)
+            try:
+                payload = gate.release(body)
+            finally:
+                # Or the next study's turn would show whether the code was still running at the end.
+                time.sleep(max(self._cleared_up_by - time.monotonic(), 0))
         jobs = self._site.records.syft_jobs
         with self._site.records.database.transaction():
             if jobs.decision(self.researcher, self._study).stage == "approved":

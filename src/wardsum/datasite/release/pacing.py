@@ -32,14 +32,14 @@ _MACHINE_FAULTS = (OSError, sqlite3.Error, MemoryError, SandboxFault, Stopped, U
 class Clock:
     """It is monotonic, so setting the machine's time changes nothing."""
 
-    def __init__(self) -> None:
-        self._in_sandbox = 0.0
+    def __init__(self, sleep: Callable[[float], None] = time.sleep) -> None:
+        self._sleep, self._in_sandbox = sleep, 0.0
 
     def now(self) -> float:
         return time.monotonic()
 
     def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
+        self._sleep(seconds)
 
     def worked(self) -> float:
         """Seconds of processor time: this thread's, and its runs' in the sandbox."""

@@ -178,7 +178,8 @@ class RoundRunner:
         if job.state_bytes and STATE in self.memory:
             parts[STATE] = self.memory.pop(STATE).tobytes()
         most = byte_limit(expected) + job.state_bytes
-        limits = Limits(seconds, policy.run_memory_mb << 20, most, gpu=job.gpu)
+        threads = 1 if privacy else policy.threads
+        limits = Limits(seconds, policy.run_memory_mb << 20, most, gpu=job.gpu, threads=threads)
         parts |= {"frame": frame} if frame else {}
         if job.code and runs.blank:
             outcome = Outcome(_any_answer(expected), None, "")

@@ -24,7 +24,7 @@ OpenSandbox = Callable[[], AbstractContextManager[Sandbox]]
 
 # Each leaves one row over, with the usual sizes of a batch.
 _ROWS, _IMAGES = 129, 9
-_LIMITS = Limits(60, 8 << 30, 1 << 20)
+_LIMITS = Limits(60, 8 << 30, 1 << 20, threads=0)
 
 
 def code_problems(
