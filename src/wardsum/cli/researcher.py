@@ -145,14 +145,27 @@ def submit(study_file: StudyFile, home: Home = HOME, as_json: Json = False) -> N
 
 
 @app.command()
-def resubmit(study: Id, study_file: StudyFile, home: Home = HOME, as_json: Json = False) -> None:
+def resubmit(
+    study: Id,
+    study_file: StudyFile,
+    without: Annotated[
+        list[str] | None, typer.Option(metavar="EMAIL", help="Leave this site out; repeatable.")
+    ] = None,
+    keep_weights: Annotated[
+        bool, typer.Option("--keep-weights", help="Start from the weights reached so far.")
+    ] = False,
+    home: Home = HOME,
+    as_json: Json = False,
+) -> None:
     """Cancel a study and submit its successor. Owners are shown what changed.
 
     \b
     Example: wardsum researcher resubmit 3fa8c21b study.py
     """
     with stdout_kept_clear():
-        successor = connect(home).resubmit(study, _load(study_file))
+        successor = connect(home).resubmit(
+            study, _load(study_file), without=without or (), keep_weights=keep_weights
+        )
     _submitted(successor, as_json)
 
 
@@ -261,8 +274,44 @@ def _show(overview: "Overview", as_json: bool) -> None:
         f"after {overview.releases} of {counted(overview.planned, 'release')}.",
         *(f"  {site} {visible(standing.words)}" for site, standing in overview.sites.items()),
         *([f"Waiting for: {', '.join(awaited)}"] if awaited else []),
+        *_ways_on(overview),
     ]
     answer(as_json, overview.model_dump() | {"waiting_for": awaited}, "\n".join(lines))
+
+
+def _ways_on(overview: "Overview") -> list[str]:
+    sites, study = overview.sites.items(), overview.id
+    silent = [email for email, site in sites if site.awaited and site.state == "accepted"]
+    left = [email for email, site in sites if site.state in ("denied", "revoked", "ended")]
+    if overview.kind != "study" or overview.state in ("done", "cancelled"):
+        return []
+    if not (silent or overview.releases):
+        return []
+    without = "".join(f" --without {email}" for email in silent + left)
+    return [
+        "If it cannot finish, a model that has begun to train need not be lost:",
+        f"  wardsum researcher save {study} DIR",
+        f"  wardsum researcher report {study}",
+        f"  wardsum researcher resubmit {study} STUDY.py --keep-weights{without}",
+    ]
+
+
+@app.command()
+def save(
+    study: Id,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The model and its card go here.")],
+    home: Home = HOME,
+    as_json: Json = False,
+) -> None:
+    """Save a study's model as far as it has got. It needs no site.
+
+    \b
+    Example: wardsum researcher save 3fa8c21b heart-model
+    """
+    result = connect(home).so_far(study)
+    result.save(folder)
+    lines = [*map(visible, result.notes), f"Saved the model in {folder}."]
+    answer(as_json, {"model": folder, "notes": result.notes}, "\n".join(lines))
 
 
 @app.command()
@@ -286,7 +335,7 @@ def report(
     home: Home = HOME,
     as_json: Json = False,
 ) -> None:
-    """Write a finished study's figures, curves and methods as one HTML file.
+    """Write a study's figures, curves and methods so far as one HTML file.
 
     \b
     Example: wardsum researcher report 3fa8c21b -o heart.html

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
 from wardsum.errors import WardsumError
 from wardsum.files import locked, write_durably
+from wardsum.learning.findings import Findings
+from wardsum.learning.tensors import pack
 from wardsum.protocol.board import Board, Unreachable
 from wardsum.protocol.identity import Card
 from wardsum.protocol.party import Party
@@ -17,7 +19,7 @@ from wardsum.researcher.planning import plan as planning
 from wardsum.researcher.reporting.overview import Overview, overview
 from wardsum.researcher.reporting.results import Result
 from wardsum.researcher.running.checkpoint import Checkpoint
-from wardsum.researcher.running.link import NetworkLink
+from wardsum.researcher.running.link import OLDER_COPY, NetworkLink, closed_elsewhere, last_seen
 from wardsum.researcher.running.rounds import RoundLoop
 from wardsum.researcher.running.store import Stored
 from wardsum.researcher.running.watching import Bar, Watcher
@@ -113,9 +115,25 @@ class Researcher:
         """Ask the owners to approve it, and return its id."""
         return self._submit(self.plan(study))
 
-    def resubmit(self, earlier: str, study: Study) -> str:
-        """Cancel a study and submit its successor. The owners are shown what changed."""
+    def resubmit(
+        self,
+        earlier: str,
+        study: Study,
+        *,
+        without: Sequence[str] = (),
+        keep_weights: bool = False,
+    ) -> str:
+        """Cancel a study and submit its successor. The owners are shown what changed.
+
+        Args:
+            without: Sites of the earlier study to leave out.
+            keep_weights: Start from the weights that the earlier study reached.
+        """
         stored = self._stored(earlier)
+        if without:
+            study = study.changed(sites=_remaining(stored, study, without))
+        if keep_weights:
+            study = study.changed(starting_weights=self._weights_reached(stored, study))
         plan = self.plan(study, replaces=stored.id)
         if not stored.standing().outcome:
             self.cancel(stored.id)
@@ -152,6 +170,8 @@ class Researcher:
     def outputs(self, request: str, folder: Path | str) -> dict[str, list[Path]]:
         """Save the files that owners have released from a one-off request, site by site."""
         stored = self._stored(request)
+        if (standing := stored.standing()).unsent and not standing.outcome:
+            self._post_request(stored)
         for site, card in self._cohort(stored).items():
             kept = stored.folder / f"outputs-{site}.json"
             if not kept.exists() and (
@@ -187,7 +207,7 @@ class Researcher:
                 own = (one for one in listing().sums if one.name.startswith(stored.id))
                 missing = {site for one in own for site in one.missing}
                 self._tidy(stored)
-            yield overview(stored, missing)
+            yield _with_own_knowledge(overview(stored, missing), stored)
 
     def run(
         self, study: str, save: Path | str | None = None, watcher: Watcher | None = None
@@ -215,14 +235,34 @@ class Researcher:
         """The study as far as it has got."""
         return Result.of(self._stored(study).checkpoint())
 
+    def so_far(self, study: str) -> Result:
+        """A finished study's result, or else the model so far, with a note that says so."""
+        stored = self._stored(study)
+        if stored.standing().outcome == "done":
+            return self.result(study)
+        request, progress = stored.request.study, stored.progress()
+        fitting = {
+            stage.method.name for stage in request.stages if stage.method.reads == "training"
+        }
+        begun = {step.kind for step in progress.history if step.fit == progress.history[-1].fit}
+        if not (request.manifest.model and fitting <= begun):
+            raise WardsumError(
+                f"{stored.id} has not finished, and has no usable model so far.",
+                f"See `wardsum researcher status {stored.id}`.",
+            )
+        note = (
+            f"This study has not finished: it made {progress.place} of {request.planned_releases} "
+            "releases. Any figures are from its latest evaluation, which may be of earlier weights."
+        )
+        result = self.result(study)
+        return replace(result, findings=(*result.findings, Findings(notes=(note,))))
+
     def report(self, study: str, path: Path | str | None = None) -> Path:
         from wardsum.researcher.reporting.report import render
 
-        stored = self._stored(study)
-        if stored.standing().outcome != "done":
-            raise WardsumError(f"{stored.id} has not finished.", "`run` it first.")
-        path = Path(path or f"report-{stored.id}.html")
-        write_durably(path, render(self.result(study)).encode())
+        result = self.so_far(study)
+        path = Path(path or f"report-{result.id}.html")
+        write_durably(path, render(result).encode())
         return path
 
     def cancel(self, study: str) -> None:
@@ -241,7 +281,36 @@ class Researcher:
         return loop.checkpoint
 
     def _stored(self, study: str) -> Stored:
-        return Stored.find(self.party.home, study)
+        try:
+            return Stored.find(self.party.home, study)
+        except WardsumError:
+            if lost := self._known_only_to_sites(study):
+                raise WardsumError(
+                    f"Sites know {lost}, but this folder is from before it was submitted.",
+                    "Use the newest copy of the folder. If that is lost, so are the study's keys: "
+                    "ask each owner to deny or revoke it, and submit it again.",
+                ) from None
+            raise
+
+    def _known_only_to_sites(self, study: str) -> str | None:
+        with suppress(WardsumError):
+            for notice in self.board.listing().notices:
+                kind, _, known = notice.slot.partition("/")
+                named = kind == "status" and len(study) >= 4 and known.startswith(study)
+                if named and not (self.party.home / "studies" / known).exists():
+                    return known
+        return None
+
+    def _weights_reached(self, stored: Stored, successor: Study) -> Path:
+        result = self.so_far(stored.id)
+        if not result.manifest.model or result.manifest.split.fits > 1 or successor.folds:
+            raise WardsumError(
+                "An analysis has no weights, and a fold would be judged on patients that kept "
+                "weights have learned from.",
+                "Resubmit without --keep-weights.",
+            )
+        write_durably(path := stored.folder / "reached.safetensors", pack(result.model.weights))
+        return path
 
     def _cohort(self, stored: Stored) -> dict[str, Card]:
         cards = self.party.roster.cards()
@@ -268,13 +337,14 @@ class Researcher:
             self._post_request(stored)
         except Unreachable as error:
             # It may have arrived all the same, so its keys are kept.
-            remedy = f"{error.remedy} Then `wardsum researcher run {stored.id}` sends it again."
+            remedy = f"{error.remedy} Then {_sending_again(stored)}."
             raise Unreachable(error.cause, remedy) from None
         return stored.id
 
     def _post_request(self, stored: Stored) -> None:
         cards = list(self._cohort(stored).values())
         self.board.post(f"request/{stored.id}", cards, stored.request.signed.to_bytes())
+        stored.note(unsent=False)
 
     def _close(self, stored: Stored, outcome: Literal["done", "cancelled"]) -> None:
         stored.note(outcome=outcome)
@@ -300,3 +370,37 @@ class Researcher:
             for slot in ("model", "closing"):
                 self.board.withdraw(f"{slot}/{stored.id}")
             stored.note(tidied=True)
+
+
+def _sending_again(stored: Stored) -> str:
+    command = "run {}" if stored.request.is_study else "outputs {} --save DIR"
+    return f"`wardsum researcher {command.format(stored.id)}` sends it again"
+
+
+def _with_own_knowledge(seen: Overview, stored: Stored) -> Overview:
+    """Where a site's silence or last word is down to this folder, or has lasted."""
+    standing, sites = stored.standing(), {}
+    behind = stored.request.is_study and closed_elsewhere(standing)
+    for email, site in seen.sites.items():
+        words = site.words
+        if site.state == "not received" and standing.unsent and not standing.outcome:
+            words = (
+                f"may not have been sent it, as `submit` was cut short; {_sending_again(stored)}"
+            )
+        elif behind and site.state in ("done", "cancelled"):
+            words += f"; {OLDER_COPY}"
+        elif site.awaited and site.state == "accepted":
+            words += last_seen(standing, email)
+        sites[email] = site.changed(words=words)
+    return seen.changed(sites=sites, state="stopped" if behind else seen.state)
+
+
+def _remaining(stored: Stored, successor: Study, without: Sequence[str]) -> list[str]:
+    cohort, gone = stored.request.terms.members, {site.lower() for site in without}
+    sites = [site for site in successor.sites or cohort if site.lower() not in gone]
+    if gone - set(cohort) or not sites:
+        raise WardsumError(
+            f"Only some of the sites of {stored.id} can be left out.",
+            f"Its sites are {', '.join(cohort)}.",
+        )
+    return sites

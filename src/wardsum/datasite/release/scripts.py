@@ -28,7 +28,9 @@ def run_script(
 
     terms = request.terms
     job = Job(action="script", script=terms.source, dataset=terms.dataset, site=site)
-    limits = Limits(policy.run_seconds, policy.run_memory_mb << 20, MAX_OUTPUT_BYTES, threads=policy.threads)
+    limits = Limits(
+        policy.run_seconds, policy.run_memory_mb << 20, MAX_OUTPUT_BYTES, threads=policy.threads
+    )
     outcome = sandbox.run({"job": job.to_bytes(), "frame": frame_to_bytes(table.frame)}, limits)
     log(f"[script] {outcome.failure or 'output'}\n{outcome.log}")
     try:

@@ -11,7 +11,7 @@ from wardsum.protocol.board import Gone, Listing, Unreachable
 from wardsum.protocol.identity import Card, Signed
 from wardsum.record import explained
 from wardsum.researcher.running.rounds import SiteFailed, SitesLost
-from wardsum.researcher.running.store import Stored
+from wardsum.researcher.running.store import Standing, Stored
 from wardsum.study.acceptance import Acceptance
 from wardsum.study.adding import Aggregators
 from wardsum.study.messages import MAX_STATUS_BYTES, OPEN, Call, Status
@@ -21,6 +21,9 @@ T = TypeVar("T")
 _POLL_SECONDS, _WORTH_MENTIONING = 2, 15
 _SECONDS_A_SITE = 0.01
 _NOT_RECEIVED = "has not picked up the request; is its agent running?"
+# What a site's refusals say when it has gone further than the call.
+_AHEAD_OF_THE_CALL = ("was already answered", "does not carry the sum of this site's latest")
+OLDER_COPY = "this folder is an older copy of the one that last ran the study"
 
 
 def explain(status: Status | None) -> str:
@@ -30,6 +33,19 @@ def explain(status: Status | None) -> str:
     words = {"pending": "awaits its owner's review", "accepted": "has approved"}
     said = words.get(status.state, f"reports it as {status.state}")
     return f"{said}: {status.reason}" if status.reason else said
+
+
+def last_seen(standing: Standing, site: str) -> str:
+    """As the end of a sentence about that site."""
+    return (
+        f", last seen {standing.heard[site]:%Y-%m-%d %H:%M} UTC" if site in standing.heard else ""
+    )
+
+
+def closed_elsewhere(standing: Standing) -> bool:
+    """Whether sites have had the researcher's last word on a study that is still open here."""
+    closed = any(status.state in ("done", "cancelled") for status in standing.sites.values())
+    return closed and not standing.outcome
 
 
 class NetworkLink:
@@ -46,7 +62,8 @@ class NetworkLink:
         self._versions: dict[str, str] = {}
         self._listing: Listing | None = None
         self._began = time.monotonic()
-        self.sites = stored.standing().sites
+        standing = stored.standing()
+        self.sites, self._heard = standing.sites, standing.heard
 
     def look(self, wait: float = 0) -> Listing:
         """Fetch the listing, and any status that has changed."""
@@ -65,7 +82,14 @@ class NetworkLink:
                         fresh[site] = Status.model_validate_json(body)
                 self._versions[site] = notice.version
         if fresh:
+            self._hear_from([site for site in fresh if fresh[site] != self.sites.get(site)])
             self.sites = self._stored.note(fresh).sites
+
+    def _hear_from(self, sites: Collection[str]) -> None:
+        """Only the minute is kept, so that most rounds write nothing."""
+        minute = datetime.now(UTC).replace(second=0, microsecond=0)
+        if heard := {site: minute for site in sites if self._heard.get(site) != minute}:
+            self._heard = self._stored.note(heard=heard).heard
 
     def acceptances(self) -> dict[str, Signed]:
         manifest = self._stored.request.manifest
@@ -93,9 +117,12 @@ class NetworkLink:
             self._board.post(f"round/{self._id}", cards, body)
 
         self.keep_trying(send)
+        awaited = set(sites)
         while True:
             listing = self.keep_trying(self.look, _POLL_SECONDS)
             sums = {state.name: state.missing for state in listing.sums}
+            self._hear_from(answered := awaited.difference(sums.get(name, sites)))
+            awaited -= answered
             for stale in sums.keys() - {name}:
                 if stale.startswith(f"{self._id}/"):
                     self.keep_trying(self._sums.close, stale)
@@ -122,6 +149,11 @@ class NetworkLink:
         for site in missing:
             failed = self.sites[site].failed if site in self.sites else None
             if failed and failed.release == call.release:
+                if any(words in failed.reason for words in _AHEAD_OF_THE_CALL):
+                    raise WardsumError(
+                        f"{site} is already past round {call.release.round}: {OLDER_COPY}.",
+                        f"Run it from the newest copy. If that is lost, {self._way_on()}",
+                    )
                 raise SiteFailed(
                     f"{site} did not answer round {call.release.round}: {failed.reason}",
                     "Try the code with `wardsum researcher try`; the site's owner has the log. "
@@ -136,8 +168,16 @@ class NetworkLink:
                 raise SitesLost(missing)
         site = min(missing)
         reason = self.sites[site].reason if site in self.sites else ""
-        if reason or waited > _WORTH_MENTIONING:
-            self._waiting(f"{site} is held: {reason}" if reason else f"waiting for {site}")
+        if reason:
+            self._waiting(f"{site} is held: {reason}")
+        elif waited > _WORTH_MENTIONING:
+            self._waiting(
+                f"waiting for {site}{last_seen(self._stored.standing(), site)}; if it is gone for "
+                f"good, see `wardsum researcher status {self._id}`"
+            )
+
+    def _way_on(self) -> str:
+        return f"`wardsum researcher status {self._id}` says how to go on from what is here."
 
     def _accepted(self) -> dict[str, Signed]:
         digest = self._stored.request.digest
@@ -158,8 +198,14 @@ class NetworkLink:
     def _require_enough_sites(self) -> None:
         manifest = self._stored.request.manifest
         remedy = "Change the study and run `wardsum researcher resubmit`."
-        if self._stored.standing().outcome == "cancelled":
+        if (standing := self._stored.standing()).outcome == "cancelled":
             raise WardsumError("The study was cancelled.", remedy)
+        if closed_elsewhere(standing):
+            raise WardsumError(
+                f"The sites have been told that the study is over: {OLDER_COPY}.",
+                "Any result is in the newest copy, and a finished model is at each site too. "
+                f"Otherwise {self._way_on()}",
+            )
         if datetime.now(UTC) > manifest.expires:
             raise WardsumError("The study has expired.", remedy)
         left = [site for site in manifest.members if self._has_left(site)]
@@ -168,7 +214,7 @@ class NetworkLink:
                 f"{site} {explain(self.sites[site]) if site in self._cards else 'is not pinned'}"
                 for site in left
             ]
-            refuse_all("The study cannot go on:", reasons, remedy)
+            refuse_all("The study cannot go on:", reasons, f"{remedy} {self._way_on()}")
 
     def keep_trying(self, action: Callable[..., T], *arguments: object) -> T:
         pause = 0.1

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import AbstractContextManager
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
@@ -26,6 +27,10 @@ class Standing(Record):
     announced: bool = False
     tidied: bool = False
     sites: dict[str, Status] = {}
+    # When each site's latest answer or change of status was seen here, to the minute.
+    heard: dict[str, datetime] = {}
+    # Until the aggregator is known to have the request.
+    unsent: bool = False
 
 
 class Stored:
@@ -40,6 +45,7 @@ class Stored:
         if keys and start:
             write_durably(stored.folder / "keys.json", keys.to_bytes())
             stored.keep(start)
+        stored.note(unsent=True)
         write_durably(stored.folder / "request.json", request.signed.to_bytes())
         return stored
 
@@ -91,10 +97,16 @@ class Stored:
         with self._reading():
             return Standing.model_validate_json(self._read("standing.json"))
 
-    def note(self, sites: dict[str, Status] | None = None, **changes: object) -> Standing:
+    def note(
+        self,
+        sites: dict[str, Status] | None = None,
+        heard: dict[str, datetime] | None = None,
+        **changes: object,
+    ) -> Standing:
         with locked(self.folder / "standing.lock"):
             before = self.standing()
-            after = before.model_copy(update={**changes, "sites": before.sites | (sites or {})})
+            merged = {"sites": before.sites | (sites or {}), "heard": before.heard | (heard or {})}
+            after = before.model_copy(update=changes | merged)
             if after != before:
                 write_durably(self.folder / "standing.json", after.to_bytes())
         if after.outcome:
