@@ -4,6 +4,7 @@ import ast
 import json
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,7 +25,7 @@ OpenSandbox = Callable[[], AbstractContextManager[Sandbox]]
 
 # Each leaves one row over, with the usual sizes of a batch.
 _ROWS, _IMAGES = 129, 9
-_LIMITS = Limits(60, 8 << 30, 1 << 20, threads=0)
+_LIMITS = Limits(60, 8 << 30, 1 << 20)
 
 
 def code_problems(
@@ -34,10 +35,10 @@ def code_problems(
     if not (manifest.model and manifest.model.code and _defines_anything(manifest.model.code)):
         return []
     parts = {"weights": pack(weights), **_mock_parts(manifest, weights, offer)}
-    problems = []
+    problems, limits = [], replace(_LIMITS, threads=1 if manifest.privacy else 0)
     with open_sandbox() as sandbox:
         for job in _jobs(manifest):
-            outcome = sandbox.run(parts | {"job": job.to_bytes()}, _LIMITS)
+            outcome = sandbox.run(parts | {"job": job.to_bytes()}, limits)
             if outcome.output is not None:
                 problems += json.loads(outcome.output)
             elif outcome.failure == "crashed":

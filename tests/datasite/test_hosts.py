@@ -1,0 +1,32 @@
+"""Whole studies on machines of different kinds."""
+
+import numpy as np
+import pytest
+
+import wardsum as ws
+from tests.hosts import without_landlock
+from wardsum.sandbox import Sandbox
+
+
+@pytest.fixture(scope="module")
+def seccomp_alone():
+    with without_landlock(Sandbox) as sandbox:
+        without_landlock(sandbox.ready)
+        yield sandbox
+
+
+@pytest.mark.slow
+def test_a_site_without_landlock_trains_the_same_model(ward, seccomp_alone):
+    usual = ward.approved(model=ws.models.MLP).run().model.weights
+    ward.sandbox = seccomp_alone
+    for name, weights in ward.approved(model=ws.models.MLP).run().model.weights.items():
+        np.testing.assert_array_equal(weights, usual[name])
+
+
+@pytest.mark.slow
+def test_a_site_without_landlock_trains_with_noise(ward, seccomp_alone):
+    ward.sandbox = seccomp_alone
+    for privacy in (ws.DPSGD(epsilon=1), ws.UpdateNoise(epsilon=1, shards=1)):
+        study = ward.approved(privacy=privacy, rounds=1)
+        assert study.run().epsilon <= 1
+        assert "crashed" not in ward.site.journal(study.id).read()
