@@ -1,11 +1,14 @@
 """Whole studies on machines of different kinds."""
 
+import threading
+
 import numpy as np
 import pytest
 
 import wardsum as ws
 from tests.hosts import without_landlock
-from wardsum.sandbox import Sandbox
+from wardsum.datasite.agent.opening import open_gate
+from wardsum.sandbox import Sandbox, Stopped
 
 
 @pytest.fixture(scope="module")
@@ -30,3 +33,13 @@ def test_a_site_without_landlock_trains_with_noise(ward, seccomp_alone):
         study = ward.approved(privacy=privacy, rounds=1)
         assert study.run().epsilon <= 1
         assert "crashed" not in ward.site.journal(study.id).read()
+
+
+def test_an_end_cuts_a_noised_release_short_and_nothing_is_recorded(ward):
+    study = ward.approved(privacy=ws.UpdateNoise(epsilon=1, shards=1, shard_seconds=600)).ready()
+    ended, released = threading.Event(), ward.site.audit.head()
+    gate = open_gate(ward.site, study.id, ward.sandbox.until(ended))
+    threading.Timer(1, ended.set).start()
+    with pytest.raises(Stopped):
+        gate.release(study.call())
+    assert ward.site.audit.head() == released
