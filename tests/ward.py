@@ -64,6 +64,10 @@ def add_patients(site, rows, name="clinic", **options):
 
 def study(**changes):
     usual = {"model": ws.models.Logistic, "rounds": 2, "encryption": ws.Masks(), "scale": False}
+    if changes.get("analysis"):
+        usual = {"encryption": ws.Masks()}
+    elif changes.get("label") == "label":  # a set of images
+        del usual["scale"]
     return ws.Study(**{"name": "test", "dataset": "clinic", "label": "ill", **usual, **changes})
 
 

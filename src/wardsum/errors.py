@@ -2,7 +2,18 @@
 
 
 class WardsumError(Exception):
-    """A failure with its cause and what to do about it."""
+    """What Wardsum raises when it refuses something or cannot go on. It prints as two parts.
+
+    Example:
+        >>> try:
+        ...     researcher.submit(study)
+        ... except ws.WardsumError as error:
+        ...     print(error.remedy)
+
+    Args:
+        cause: What went wrong, with every problem if there are several. It stays as `.cause`.
+        remedy: What to do about it. It stays as `.remedy`.
+    """
 
     def __init__(self, cause: str, remedy: str) -> None:
         super().__init__(cause, remedy)

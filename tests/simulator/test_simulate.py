@@ -73,9 +73,9 @@ def test_folds_judge_every_patient_once_and_baselines_compare(clinic, tmp_path):
 
 def test_the_papers_network_is_pretrained_layer_by_layer_within_its_upload():
     run = simulate(data="breast-cancer", model="rdbn", rounds=1, encryption="masks")
-    assert [step.kind for step in run.result.history] == [
-        "statistics",
-        *["pretrain"] * 5,
+    assert [step.kind for step in run.result.history if step.part == "sums"][-8:] == [
+        "scaling",
+        *(f"pretrain-{layer}" for layer in range(1, 6)),
         "train",
         "evaluate",
     ]
@@ -117,7 +117,11 @@ def test_images_train_a_forest_on_latent_features(tmp_path):
     np.savez(tmp_path / "scans.npz", images=images, labels=labels)
     wanted = study(model=ws.models.VAEForest, label="label", labelled=0.5, rounds=1)
     run = simulate(wanted, data=tmp_path / "scans.npz")
-    assert {step.kind for step in run.result.history} == {"pretrain", "forest", "evaluate"}
+    assert {step.kind for step in run.result.history} == {
+        "pretrain-1",
+        "forest",
+        "evaluate",
+    }
     assert run.summary["accuracy"] > 0.9
 
 
@@ -186,9 +190,7 @@ def test_the_audit_catches_a_model_without_noise_and_not_one_with(tmp_path):
 
 def test_patients_stay_whole_however_sites_are_made(clinic):
     pd.concat([pd.read_csv(clinic)] * 3).to_csv(clinic, index=False)
-    tables = load(
-        [clinic], schema=None, mapping=None, patient_id="mrn", drop=(), keep=(), labels=None
-    )
+    tables, _ = load([clinic], patient_id="mrn")
     task = resolve_task({"all": tables[0].schema}, "ill")
     everyone, shares = Population.of(tables).drawn(task, 0), {}
     for split in ("even", "skewed"):

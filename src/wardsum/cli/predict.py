@@ -15,39 +15,32 @@ def predict(
     patients: Annotated[
         Path, typer.Argument(metavar="FILE", help="A table, an image or a folder of images.")
     ],
+    id_column: Annotated[
+        str | None,
+        typer.Option("--id", metavar="COLUMN", help="Put these ids beside the answers."),
+    ] = None,
     mapping: MappingFile = None,
     as_json: Json = False,
 ) -> None:
-    """Print each row's class and probability, as CSV. For research only.
+    """Print each row's answer, or why it has none, as CSV. For research only.
 
     \b
-    Example: wardsum predict heart-model patients.csv > predictions.csv
+    Example: wardsum predict heart-model patients.csv --id mrn > predictions.csv
     """
     from wardsum.sandbox.choosing import own_sandbox
 
     with own_sandbox() as sandbox:
         from wardsum.data.schema import Mapping
-        from wardsum.learning.encoding import load_for_prediction
-        from wardsum.sandbox import predicting
+        from wardsum.learning.answers import remarks_on, to_csv
+        from wardsum.sandbox.predicting import confined
         from wardsum.study.trained import TrainedModel
-        from wardsum.text import inert
 
-        trained = TrainedModel.load(model)
-        table = load_for_prediction(
-            trained.manifest.task, patients, Mapping.load(mapping) if mapping else None
-        )
-        frame = predicting.predict(trained, table, sandbox, None)
-    for note in table.notes:
-        say(note)
-    task = trained.manifest.task
-    if outside := int(frame["class"].isna().sum()):
-        say(f"{outside} rows get no prediction: the study covers {task.describe_rows()}.")
+        trained, layout = TrainedModel.load(model), Mapping.load(mapping) if mapping else None
+        answers = trained.predict(patients, layout, confined(sandbox), id=id_column)
+    for remark in remarks_on(answers):
+        say(remark)
     if as_json:
-        predictions = frame.to_json(orient="records")
-        print(f'{{"classes": {json.dumps(task.classes)}, "predictions": {predictions}}}')
-        return
-    for column in ("row", "class"):
-        frame[column] = frame[column].map(
-            {v: inert(str(v)) for v in frame[column].dropna().unique()}
-        )
-    frame.rename(columns=inert).to_csv(sys.stdout, index=False, float_format="%.6g")
+        classes = json.dumps(trained.manifest.task.classes)
+        print(f'{{"classes": {classes}, "predictions": {answers.to_json(orient="records")}}}')
+    else:
+        sys.stdout.write(to_csv(answers))

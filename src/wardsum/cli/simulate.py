@@ -38,6 +38,10 @@ def simulate(
         str | None, typer.Option(help="The column that names each row's site.")
     ] = None,
     drop: options.Drop = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMNS", help="Each site's draft keeps these, with every level."),
+    ] = None,
     sites: Annotated[
         int | None, typer.Option(min=1, help="Deal the patients to this many; 3 by default.")
     ] = None,
@@ -94,6 +98,7 @@ def simulate(
             independent_rows=independent_rows,
             site_column=site_column,
             drop=names(drop),
+            keep=names(keep),
             sites=sites,
             split="skewed" if split is Split.skewed else "even",
             model=model,

@@ -13,8 +13,9 @@ from wardsum.data.readers.conform import MisfitError, is_beyond_bounds
 from wardsum.data.readers.sheet import Sheet
 from wardsum.data.readers.sources import Source, read_source
 from wardsum.data.schema import Column, Mapping, Schema, listed
+from wardsum.data.schema.identifiers import holds_patient_ids
 from wardsum.data.table import Table, table_of
-from wardsum.errors import refuse_all
+from wardsum.errors import WardsumError, refuse_all
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,6 +29,25 @@ class Cases:
     missing: pd.DataFrame  # True where a cell is empty or holds a missing code
     beyond_bounds: pd.DataFrame  # True where a number, kept as it is, lies beyond the bounds
     row_faults: NDArray[np.object_]  # why a whole row is unreadable, or ""
+    id_column: str | None = None
+
+    @classmethod
+    def of(cls, table: Table, columns: Collection[Column]) -> "Cases":
+        """These columns of rows that have already been read."""
+        if absent := [column.name for column in columns if column.name not in table.frame]:
+            raise WardsumError(f"The table has no {listed(absent)}.", "The model reads it.")
+        frame = table.frame[[column.name for column in columns]]
+        beyond = {c.name: is_beyond_bounds(frame[c.name], c) for c in columns}
+        return cls(
+            table=table,
+            ids=table.patient_ids,
+            typed=frame,
+            faults=pd.DataFrame("", frame.index, frame.columns),
+            missing=frame.isna(),
+            beyond_bounds=pd.DataFrame(beyond, frame.index),
+            row_faults=np.full(len(table), "", object),
+            id_column=None if table.patient_ids is None else "id",
+        )
 
 
 def load_cases(
@@ -43,12 +63,16 @@ def load_cases(
 
     The `optional` columns, such as the outcome, are missing if the source lacks them. Any other
     absent column, or one in another unit than the schema's, is refused.
+
+    Without `id_column`, the ids are those of a column that is named like a patient's id.
     """
     mapping = mapping or Mapping()
     expected = [*expected_names(schema, mapping), *filter(None, [id_column])]
     sheet = read_source(
         source, mapping, expected, image=schema.image, labels=labels, every_row=True
     )
+    id_column = id_column or _likely_id(sheet, schema)
+    id_cells = sheet.column(id_column, "for the id") if id_column else None
     sheet.patient_id = None  # a row without its id still gets its line
     schema = Schema(columns=tuple(map(_accepting_fractions, schema.columns)), image=schema.image)
     assembly = Assembly(sheet, _in_file(schema, sheet, optional), mapping)
@@ -67,6 +91,9 @@ def load_cases(
         typed[column.name] = texts = assembly.typed(column.name)
         for cells, complaint in reversed(conformed.faults):
             faults[column.name][cells] = [f"{listed([t[:60]])} {complaint}" for t in texts[cells]]
+        # In a file without a header, an outcome that never fits shows another order of columns.
+        if column.name in optional and not sheet.named and (faults[column.name] != "").all():
+            problems.append(f"{listed([column.name])} is not in its place, and there is no header")
     refuse_all(
         f"{sheet.origin} does not fit the model:",
         problems,
@@ -75,21 +102,26 @@ def load_cases(
     frame, fault_frame = pd.DataFrame(values, index), pd.DataFrame(faults, index)
     beyond = {c.name: is_beyond_bounds(values[c.name], c) for c in schema.columns}
     lines = sheet.lines if sheet.ragged and sheet.lines is not None else [None] * sheet.length
-    ids = sheet.column(id_column, "for the id").text if id_column else None
     return Cases(
         table=table_of(assembly, schema, frame),
-        ids=None if ids is None else np.array(ids.to_pylist(), dtype=object),
+        ids=np.array(id_cells.text.to_pylist(), dtype=object) if id_cells else None,
         typed=pd.DataFrame(typed, index),
         faults=fault_frame,
         missing=frame.isna() & (fault_frame == ""),
         beyond_bounds=pd.DataFrame(beyond, index),
         row_faults=np.array([sheet.ragged.get(line, "") for line in lines], dtype=object),
+        id_column=id_cells.name if id_cells else None,
     )
+
+
+def _likely_id(sheet: Sheet, schema: Schema) -> str | None:
+    others = [name for name in sheet.columns if name not in schema.names]
+    return sheet.patient_id or next(filter(holds_patient_ids, others), None)
 
 
 def _accepting_fractions(column: Column) -> Column:
     """A model that was fitted on whole years can take an age of 61.5."""
-    return column.model_copy(update={"kind": "number"}) if column.bounds else column
+    return column.model_copy(update={"kind": "number", "values": ()}) if column.bounds else column
 
 
 def _in_file(schema: Schema, sheet: Sheet, optional: Collection[str]) -> Schema:

@@ -150,33 +150,56 @@ def load_tables(
     outcome: str | None = None,
 ) -> list[Table]:
     """One table for each source, all with the same schema."""
+    assemblies = read_assemblies(
+        sources,
+        schema=schema,
+        mapping=mapping or Mapping(),
+        patient_id=patient_id,
+        independent_rows=independent_rows,
+        drop=drop,
+        keep=keep,
+        labels=labels,
+        query=query,
+        recipe=recipe,
+        cohort=cohort,
+        outcome=outcome,
+    )
+    return tables_of(assemblies, keep)
+
+
+def read_assemblies(
+    sources: Sequence[Source],
+    *,
+    schema: Schema | None,
+    mapping: Mapping,
+    patient_id: str | None,
+    independent_rows: bool,
+    drop: Collection[str],
+    keep: Collection[str],
+    **reading: Any,
+) -> list[Assembly]:
+    """`reading` holds further arguments of `read_source`."""
     if not sources:
         raise WardsumError("No data was given.", "Name at least one file or folder.")
-    mapping = mapping or Mapping()
     expected = [*expected_names(schema, mapping), *drop, *keep, *filter(None, [patient_id])]
     if schema:
         schema, drop = narrowed(schema, mapping, drop)
     image = schema.image if schema else None
     assemblies = []
     for source in sources:
-        sheet = read_source(
-            source,
-            mapping,
-            expected,
-            image=image,
-            labels=labels,
-            query=query,
-            recipe=recipe,
-            cohort=cohort,
-            outcome=outcome,
-        )
+        sheet = read_source(source, mapping, expected, image=image, **reading)
         assemblies.append(Assembly(sheet, schema, mapping, patient_id, drop))
         if not independent_rows:
             refuse_repeating_ids(assemblies[-1], schema.names if schema else keep)
         image = image or assemblies[-1].image
-    agreed = schema or draft_schema(assemblies, keep)
+    return assemblies
+
+
+def tables_of(assemblies: list[Assembly], keep: Collection[str]) -> list[Table]:
+    declared = assemblies[0].schema
+    agreed = declared or draft_schema(assemblies, keep)
     refuse_published_ids(agreed)
-    return [assembled(assembly, agreed, declared=bool(schema)) for assembly in assemblies]
+    return [assembled(assembly, agreed, declared=bool(declared)) for assembly in assemblies]
 
 
 def assembled(assembly: Assembly, schema: Schema, *, declared: bool) -> Table:

@@ -29,6 +29,8 @@ from wardsum.study.trained import TrainedModel
 if TYPE_CHECKING:
     import pandas as pd
 
+    from wardsum.data.cases import Cases
+    from wardsum.data.readers.sources import Source
     from wardsum.data.table import Table
     from wardsum.datasite.approval.trial import Trial
     from wardsum.sandbox import Sandbox
@@ -385,19 +387,23 @@ class Site(Datasite):
         """
         return TrainedModel.load(self.home / "models" / self.inbox.entry(study).id)
 
-    def diagnose(self, study: str, source: "PathLike | Table") -> "pd.DataFrame":
-        """A finished study's prediction for each row or image. Nothing of them leaves.
+    def diagnose(
+        self, study: str, source: "Source | Table | Cases", *, id: str | None = None
+    ) -> "pd.DataFrame":
+        """A finished study's answers, as `ws.TrainedModel.predict` gives them. Nothing leaves.
 
         Args:
             study: The request's id, or enough of its start.
-            source: A file or folder with the dataset's columns, or a table.
+            source: A DataFrame, file or folder, laid out like the dataset's own.
+            id: The column of patients' ids. By default, one that is named like it.
         """
-        from wardsum.sandbox.predicting import predict
+        from wardsum.sandbox.predicting import confined
 
         model = self.model(study)
         dataset = self.datasets.find(model.manifest.dataset)
         with self.sandbox() as sandbox:
-            return predict(model, source, sandbox, dataset.reading.mapping if dataset else None)
+            mapping = dataset.reading.mapping if dataset else None
+            return model.predict(source, mapping, confined(sandbox), id=id)
 
     def sandbox(self) -> "AbstractContextManager[Sandbox]":
         """The agent's while it serves; otherwise one that lasts for the block."""

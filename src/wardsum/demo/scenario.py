@@ -30,7 +30,7 @@ class Scenario:
     def tables(self) -> list[Table]:
         """One for each hospital. The held-out patients are the same in every demo."""
         public = public_set(self.data)
-        everyone = Population.of(natural := load([self.data]))
+        everyone = Population.of(natural := load([self.data])[0])
         task = resolve_task({self.data: everyone.table.schema}, public.label)
         everyone = everyone.drawn(task, 0, HOLDOUT)
         if self.sites not in (None, len(natural)) or len(natural) == 1:

@@ -91,9 +91,14 @@ class Task(Record):
                 problems.append(conflict)
             elif column.bounds and wanted.bounds and not _covers(wanted.bounds, column.bounds):
                 problems.append(f"the study's bounds for {listed([column.name])} are too narrow")
-            elif extra := sorted(set(column.levels) - set(wanted.levels)):
+            elif extra := sorted(self._levels_to_list(column) - set(wanted.levels)):
                 problems.append(f"{listed([column.name])} has {listed(extra)}; the study does not")
         return problems
+
+    def _levels_to_list(self, column: Column) -> set[str]:
+        """An outcome need not make a class of `other`."""
+        is_outcome = column.name == self.outcome.column.name
+        return {level for level in column.levels if not (is_outcome and level == column.other)}
 
 
 def _covers(outer: tuple[float, float], inner: tuple[float, float]) -> bool:
@@ -147,12 +152,15 @@ def resolve_task(
     def merged(name: str) -> Column:
         return _union([columns[name] for columns in held.values()])
 
+    label_column = merged(outcome)
+    if not comparison:
+        label_column = _without_empty_other(label_column, [own[outcome] for own in held.values()])
     with explained("The study", "Correct its label, features or row filter."):
         return Task.model_validate(
             {
                 "features": [merged(name) for name in inputs],
                 "image": image,
-                "outcome": _outcome_of(merged(outcome), comparison),
+                "outcome": _outcome_of(label_column, comparison),
                 "where": condition,
                 "where_columns": [merged(name) for name in filtered],
             }
@@ -205,12 +213,41 @@ def _spelling_conflict(column: Column, wanted: Column) -> str | None:
     return None
 
 
+def _shared_values(columns: list[Column]) -> tuple[int, ...]:
+    """The whole numbers that some site may hold, if that leaves a gap between the bounds."""
+    if not any(column.values for column in columns) or not all(
+        column.kind == "integer" and column.bounds and column.bounds[1] - column.bounds[0] < 100
+        for column in columns
+    ):
+        return ()
+    held = sorted({value for column in columns for value in column.whole_numbers})
+    return tuple(held) if len(held) <= min(100, held[-1] - held[0]) else ()
+
+
+def _without_empty_other(merged: Column, columns: list[Column]) -> Column:
+    """A site's draft puts a rare level under `other`. Another site may publish that level.
+
+    If a site lists all of its levels, and each site's `other` can stand for one that is published,
+    `other` would be a class with nobody in it. A value that no site lists is then not known.
+    """
+    levels = tuple(level for level in merged.levels if level != merged.other)
+    hiding = [column for column in columns if merged.other in column.levels]
+    if (
+        merged.other == "other"
+        and len(hiding) < len(columns)
+        and all(column.other and {*levels} - {*column.levels} for column in hiding)
+    ):
+        return merged.changed(levels=levels, other=None)
+    return merged
+
+
 def _union(columns: list[Column]) -> Column:
     bounds = [bound for column in columns for bound in column.bounds or ()]
     return Column(
         name=columns[0].name,
         kind="number" if any(column.kind == "number" for column in columns) else columns[0].kind,
         bounds=(min(bounds), max(bounds)) if bounds else None,
+        values=_shared_values(columns),
         levels=tuple(dict.fromkeys(level for column in columns for level in column.levels)),
         other=next((column.other for column in columns if column.other), None),
         unit=next((column.unit for column in columns if column.unit), ""),

@@ -45,6 +45,13 @@ class Researcher:
 
     @classmethod
     def create(cls, home: Path | str, *, name: str, email: str) -> Self:
+        """Make a researcher's folder and keys.
+
+        Args:
+            home: A new folder. It will hold private keys.
+            name: Your group's name, as owners see it.
+            email: The address by which the consortium knows you.
+        """
         return cls(Party.create(Path(home), name=name, email=email, role="researcher"))
 
     def __enter__(self) -> Self:
@@ -54,6 +61,7 @@ class Researcher:
         self.close()
 
     def close(self) -> None:
+        """Close the connection to the aggregator. Studies go on waiting."""
         if board := vars(self).pop("board", None):
             board.close()
 
@@ -75,6 +83,12 @@ class Researcher:
         return found
 
     def offers(self, dataset: str, sites: Sequence[str] | None = None) -> dict[str, Offer]:
+        """What each site has published of one dataset: its schema, declared size and policy.
+
+        Args:
+            dataset: The name under which the sites have published it.
+            sites: Their addresses. By default, all that offer it.
+        """
         published = self.datasets()
         offers = published.get(dataset, {})
         wanted = [site.lower() for site in sites] if sites else list(offers)
@@ -88,7 +102,13 @@ class Researcher:
         return {site: offers[site] for site in wanted}
 
     def mock(self, dataset: str, site: str | None = None, rows: int = 200) -> "pd.DataFrame":
-        """Made-up rows that follow a site's schema."""
+        """Made-up rows that follow a site's schema.
+
+        Args:
+            dataset: The name under which the sites have published it.
+            site: The address of the site whose schema it is. By default, the first that offers it.
+            rows: How many to make.
+        """
         from wardsum.data.schema.mock import mock_table
 
         offer, *_ = self.offers(dataset, [site] if site else None).values()
@@ -97,7 +117,13 @@ class Researcher:
     def plan(
         self, study: Study, replaces: str | None = None, sandbox: "Sandbox | None" = None
     ) -> planning.Plan:
-        """A study's own code is rehearsed on mock rows, in `sandbox` or else in a new one."""
+        """The signed request that `submit` would send. Nothing is sent.
+
+        Args:
+            study: The `ws.Study`.
+            replaces: The id of a study that it succeeds.
+            sandbox: Where its code is rehearsed on mock rows. By default, in a new one.
+        """
         from wardsum.sandbox.choosing import own_sandbox
 
         offers, cards = self.offers(study.dataset, study.sites), self.party.roster.cards()
@@ -112,7 +138,11 @@ class Researcher:
         )
 
     def submit(self, study: Study) -> str:
-        """Ask the owners to approve it, and return its id."""
+        """Ask the owners to approve a study, and return its id. `run` then waits for them.
+
+        Args:
+            study: The `ws.Study`. It is refused here if it cannot run, or a policy forbids it.
+        """
         return self._submit(self.plan(study))
 
     def resubmit(
@@ -123,9 +153,11 @@ class Researcher:
         without: Sequence[str] = (),
         keep_weights: bool = False,
     ) -> str:
-        """Cancel a study and submit its successor. The owners are shown what changed.
+        """Cancel a study, submit its successor and return the new id. Owners see what changed.
 
         Args:
+            earlier: The earlier study's id, or enough of its start.
+            study: The `ws.Study` that takes its place.
             without: Sites of the earlier study to leave out.
             keep_weights: Start from the weights that the earlier study reached.
         """
@@ -140,7 +172,12 @@ class Researcher:
         return self._submit(plan)
 
     def describe(self, study: Study, by: str | None = None) -> str:
-        """Submit a Table 1 of the study's cohort. `run` then gives it."""
+        """Submit a Table 1 of a study's cohort, and return its id. `run` then gives it.
+
+        Args:
+            study: The `ws.Study` whose patients, columns and protection it takes.
+            by: The column whose groups are compared. By default, the outcome.
+        """
         return self.submit(study.described(by))
 
     def submit_script(
@@ -153,7 +190,16 @@ class Researcher:
         sites: Sequence[str] | None = None,
         days: float = 30,
     ) -> str:
-        """Ask each owner to run a plain PySyft script once, and to release what it writes."""
+        """Ask each owner to run a plain PySyft script once, and return the request's id.
+
+        Args:
+            script: The Python file. Owners read what it writes before they release it.
+            dataset: The name under which the sites have published it.
+            purpose: Why you ask, in your own words.
+            ethics_ref: Your ethics approval.
+            sites: Their addresses. By default, all that offer the dataset.
+            days: Until the request expires.
+        """
         try:
             source = Path(script).read_text(encoding="utf-8-sig")
             compile(source, script, "exec", dont_inherit=True)
@@ -168,7 +214,12 @@ class Researcher:
         return self._send(Stored.create(self.party.home, request))
 
     def outputs(self, request: str, folder: Path | str) -> dict[str, list[Path]]:
-        """Save the files that owners have released from a one-off request, site by site."""
+        """Save the files that owners have released from a script, and return their paths by site.
+
+        Args:
+            request: The id that `submit_script` gave, or enough of its start.
+            folder: Where they go, in a folder for each site.
+        """
         stored = self._stored(request)
         if (standing := stored.standing()).unsent and not standing.outcome:
             self._post_request(stored)
@@ -196,9 +247,19 @@ class Researcher:
         return list(self.overviews(Stored.all(self.party.home)))
 
     def status(self, study: str) -> Overview:
+        """Where a study stands, and which site is awaited and why.
+
+        Args:
+            study: The study's id, or enough of its start.
+        """
         return next(self.overviews([self._stored(study)]))
 
     def overviews(self, studies: Iterable[Stored]) -> Iterator[Overview]:
+        """The `status` of several studies, from one look at the aggregator.
+
+        Args:
+            studies: As this researcher's folder stores them.
+        """
         listing = cache(self.board.listing)
         for stored in studies:
             missing: set[str] = set()
@@ -212,7 +273,16 @@ class Researcher:
     def run(
         self, study: str, save: Path | str | None = None, watcher: Watcher | None = None
     ) -> Result:
-        """Wait for the approvals, then train. After any interruption it carries on."""
+        """Wait for the approvals, then run the study. After any interruption it carries on.
+
+        Args:
+            study: The study's id, or enough of its start.
+            save: A folder for the model and its card.
+            watcher: What is told of the progress. By default, a bar.
+
+        Returns:
+            Its `model`, `metrics`, `analysis`, `history` and `summary()`.
+        """
         stored = self._stored(study)
         name = stored.request.manifest.name
         busy = WardsumError(f"{stored.id} is already being run.", "`status` shows how far it is.")
@@ -232,11 +302,19 @@ class Researcher:
         return result
 
     def result(self, study: str) -> Result:
-        """The study as far as it has got."""
+        """What `run` returns, as far as the study has got.
+
+        Args:
+            study: The study's id, or enough of its start.
+        """
         return Result.of(self._stored(study).checkpoint())
 
     def so_far(self, study: str) -> Result:
-        """A finished study's result, or else the model so far, with a note that says so."""
+        """A finished study's result, or else the model so far, with a note that says so.
+
+        Args:
+            study: The study's id, or enough of its start.
+        """
         stored = self._stored(study)
         if stored.standing().outcome == "done":
             return self.result(study)
@@ -258,6 +336,12 @@ class Researcher:
         return replace(result, findings=(*result.findings, Findings(notes=(note,))))
 
     def report(self, study: str, path: Path | str | None = None) -> Path:
+        """Write a study's report, as far as it has got, and return its path.
+
+        Args:
+            study: The study's id, or enough of its start.
+            path: The HTML file. By default, `report-ID.html` in the working folder.
+        """
         from wardsum.researcher.reporting.report import render
 
         result = self.so_far(study)
@@ -266,6 +350,11 @@ class Researcher:
         return path
 
     def cancel(self, study: str) -> None:
+        """End a study. Sites that released nothing refund its ε.
+
+        Args:
+            study: The study's id, or enough of its start.
+        """
         stored = self._stored(study)
         if stored.standing().outcome == "done":
             raise WardsumError(f"{stored.id} has finished.", "There is nothing to cancel.")

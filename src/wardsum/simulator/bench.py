@@ -32,12 +32,15 @@ class Bench:
     watcher: Callable[[str], Watcher]
     policy: Policy
 
-    def run(self, study: Study, everyone: Population, title: str, *, rehearse: bool = False) -> Run:
-        rehearse_in = (lambda: nullcontext(self.sandbox)) if rehearse else None
-        parts = everyone.by_site()
-        named = dict(zip(site_names(len(parts)), parts, strict=True))
+    def run(
+        self, study: Study, everyone: Population, title: str, *, as_written: bool = False
+    ) -> Run:
+        """A study `as_written` is checked as `submit` checks it, unlike a variation of it."""
+        rehearse_in = (lambda: nullcontext(self.sandbox)) if as_written else None
+        parts = everyone.as_registered()
+        named = dict(zip(study.sites or site_names(len(parts)), parts, strict=True))
         with self.watcher(title) as watcher:
-            run = run_study(study, named, self.host, watcher, self.policy, rehearse_in)
+            run = run_study(study, named, self.host, watcher, self.policy, rehearse_in, as_written)
         if run.failed_shards and "Traceback" in run.log:
             raise WardsumError(
                 f"The code failed on a shard:\n{run.log}", "It must accept any rows, even none."
@@ -49,7 +52,7 @@ class Bench:
 
     def baselines(self, study: Study, everyone: Population) -> dict[str, Any]:
         """The same model with no noise: on all rows pooled, and at each site alone."""
-        alone = dict.fromkeys(("privacy", "loss", "min_sites", "sites_per_round", "kept_out"))
+        alone = dict.fromkeys(("privacy", "loss", "sites", "min_sites", "sites_per_round"))
         study = study.changed(encryption=Masks(), evaluations=1, site_figures=False, **alone)
         bench = replace(self, policy=open_policy())
 

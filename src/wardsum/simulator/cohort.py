@@ -134,6 +134,7 @@ def run_study(
     watcher: Watcher,
     policy: Policy,
     rehearse_in: OpenSandbox | None = None,
+    as_written: bool = False,
 ) -> Run:
     researcher = Identity.generate("researcher@simulation.example", "Researcher", "researcher")
     holdings = {
@@ -148,6 +149,7 @@ def run_study(
         cards_of(holdings),
         auxiliaries=_AUXILIARIES,
         rehearse_in=rehearse_in,
+        as_written=as_written,
     )
     link, evaluated = DirectLink(host(plan.request, holdings)), {}
 

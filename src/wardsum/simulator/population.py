@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from wardsum.data.public import PUBLIC_SETS, PublicSet, public_set
 from wardsum.data.readers.sources import Source
-from wardsum.data.recipes.cohort import Cohort
-from wardsum.data.schema import Mapping, Schema, find_name
-from wardsum.data.table import Table, concatenated, load_tables
+from wardsum.data.schema import Column, Mapping, Schema, find_name
+from wardsum.data.table import Table, concatenated, read_assemblies, tables_of
 from wardsum.errors import WardsumError
 from wardsum.learning.task import Task
+from wardsum.simulator.extracts import Extracts
 
 Integers = NDArray[np.int64]
 Split = Literal["even", "skewed"]
@@ -41,29 +41,32 @@ def load(
     independent_rows: bool = False,
     drop: Collection[str] = (),
     keep: Collection[str] = (),
-    labels: Path | None = None,
-    recipe: str | None = None,
-    cohort: Path | str | None = None,
-    outcome: str | None = None,
-) -> list[Table]:
+    named: Collection[str] = (),
+    **reading: Any,
+) -> tuple[list[Table], Extracts | None]:
+    """A table for each source under one schema; and, if that is a draft, what sites draft from.
+
+    The `named` columns are kept whole in these tables, though not in the sites' own drafts.
+    """
     if public := named_set(sources):
         sources, patient_id = public.files(), patient_id or public.patient_id
         schema, mapping = schema or public.schema_file, mapping or public.mapping_file
-        if public.follow_up and public.follow_up not in keep:  # It would give the outcome away.
+        if public.follow_up and public.follow_up not in named:  # It would give the outcome away.
             drop = [*drop, public.follow_up]
-    return load_tables(
+    if keep and schema:
+        raise WardsumError("--keep would be ignored: it is for a drafted schema.", "Leave it out.")
+    assemblies = read_assemblies(
         sources,
         schema=Schema.load(schema) if schema else None,
-        mapping=Mapping.load(mapping) if mapping else None,
+        mapping=Mapping.load(mapping) if mapping else Mapping(),
         patient_id=patient_id,
         independent_rows=independent_rows,
         drop=drop,
-        keep=keep,
-        labels=labels,
-        recipe=recipe,
-        cohort=Cohort.load(cohort) if cohort else None,
-        outcome=outcome,
+        keep=[*keep, *named],
+        **reading,
     )
+    extracts = None if schema else Extracts(assemblies, patient_id, drop, keep)
+    return tables_of(assemblies, [*keep, *named]), extracts
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,8 @@ class Population:
     table: Table
     sites: Integers
     split_points: NDArray[np.float64]
+    # Each site's rows under its own draft. Without them, all sites declare the schema of `table`.
+    own_tables: tuple[Table, ...] = ()
 
     @classmethod
     def of(cls, tables: Sequence[Table]) -> Self:
@@ -139,10 +144,22 @@ class Population:
         return type(self)(self.of([self.table, other.table]).table, sites, split_points)
 
     def pooled(self) -> Self:
-        return replace(self, sites=np.zeros_like(self.sites))
+        return replace(self, sites=np.zeros_like(self.sites), own_tables=())
 
     def by_site(self) -> list[Self]:
         return [self.take(self.sites == site) for site in np.unique(self.sites)]
+
+    def registered(
+        self, extracts: Extracts, agreed: Collection[Column], without: str | None
+    ) -> Self:
+        own = (extracts.registered(self.sites == n, agreed, without) for n in np.unique(self.sites))
+        return replace(self, own_tables=tuple(own))
+
+    def as_registered(self) -> list[Self]:
+        """What each site holds."""
+        parts = self.by_site()
+        tables = self.own_tables or [part.table for part in parts]
+        return [replace(part, table=table) for part, table in zip(parts, tables, strict=True)]
 
     def _patients(self, task: Task) -> tuple[Integers, Integers]:
         """Each row's patient, and each patient's highest outcome."""

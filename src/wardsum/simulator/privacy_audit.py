@@ -8,7 +8,6 @@ import numpy as np
 
 from wardsum.charts import chart
 from wardsum.data.schema.mock import mock_table
-from wardsum.errors import WardsumError
 from wardsum.files import write_durably
 from wardsum.learning.encoding import select_rows
 from wardsum.learning.findings import Plot
@@ -29,14 +28,13 @@ def audit(bench: Bench, study: Study, everyone: Population, task: Task) -> dict[
 
     It knows everyone else, so it discounts what a model trained without any canary predicts.
     """
-    if study.analysis or not task.classes:
-        raise WardsumError("The audit attacks a trained classifier.", "Give a study with model=.")
+    everyone = replace(everyone, own_tables=())  # Canaries must not move a site's draft.
     canaries = _canaries(everyone, task, study.seed)
     included = np.random.default_rng().random(len(canaries.table)) < 0.5
     joined = everyone.joined(canaries.take(included))
     labels, margins = task.outcome.encode(canaries.table.frame), []
     for rows, title in [(everyone, "without canaries"), (joined, "with canaries")]:
-        result = bench.run(study.changed(holdout=0, folds=None), rows, title).result
+        result = bench.run(study.changed(holdout=0), rows, title).result
         scores = probabilities(bench.outputs(result.model, canaries))
         scores = scores[np.arange(len(labels)), labels].clip(1e-12, 1 - 1e-12)
         margins.append(np.log(scores / (1 - scores)))
@@ -63,8 +61,6 @@ def _canaries(everyone: Population, task: Task, seed: int) -> Population:
 def plot(
     bench: Bench, study: Study, everyone: Population, path: Path
 ) -> list[dict[str, float | None]]:
-    if path.suffix.lower() != ".svg":
-        raise WardsumError(f"The plot is an SVG file, and {path} is not.", "End its name in .svg.")
     points: list[dict[str, float | None]] = []
     for epsilon in _EPSILONS:
         run = bench.run(with_epsilon(study, epsilon), everyone, f"ε = {epsilon}")

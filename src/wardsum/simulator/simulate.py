@@ -5,12 +5,16 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from wardsum.data.readers.sources import Source
+from wardsum.data.recipes.cohort import Cohort
+from wardsum.data.schema import Column, find_name
+from wardsum.data.table import Table
 from wardsum.errors import WardsumError
+from wardsum.learning.answers import needed_columns
 from wardsum.learning.encoding import select_rows
 from wardsum.learning.task import Task, resolve_task
 from wardsum.researcher.reporting.results import Result
@@ -19,11 +23,13 @@ from wardsum.sandbox.choosing import own_sandbox
 from wardsum.simulator import population, privacy_audit
 from wardsum.simulator.bench import Bench
 from wardsum.simulator.cohort import Host, LocalSites
+from wardsum.simulator.options import check_extras, refuse_unused
 from wardsum.simulator.population import Population, Split
 from wardsum.simulator.site import usual_policy
 from wardsum.study.choices import with_choices
 from wardsum.study.definition import Study
 from wardsum.study.policy import Policy
+from wardsum.text import counted
 
 _SITES = 3
 
@@ -53,6 +59,7 @@ def simulate(
     independent_rows: bool = False,
     site_column: str | None = None,
     drop: Collection[str] = (),
+    keep: Collection[str] = (),
     sites: int | None = None,
     split: Split = "even",
     model: str | None = None,
@@ -70,26 +77,78 @@ def simulate(
     save: Path | str | None = None,
     quiet: bool = False,
 ) -> Simulation:
-    """The arguments are the options of `wardsum simulate`."""
+    """Run the study that `submit` would send, on data that you hold, through the sites' own code.
+
+    Example:
+        >>> ws.simulate(data=patients, label="died", sites=5, epsilon=1).summary["auc"]
+
+    Args:
+        study: What to run. Without one, a ready model is trained.
+        data: A DataFrame, a file, a folder or the name of a public set. Several are a site each.
+        label: The outcome, in place of the study's: a column, or a comparison such as "num > 0".
+        schema: A TOML file of the columns that all sites declare. Without it, each drafts its own.
+        mapping: A TOML file of the data's own names, units and codes.
+        labels: For images, the table that gives each file's label.
+        recipe: The name of a built-in recipe that makes one table from an export.
+        cohort: A cohort file, which says which patients and columns a recipe takes.
+        patient_id: The column that tells which rows are one patient's.
+        independent_rows: Each row is a patient of its own, though an id seems to repeat.
+        site_column: The column that names each row's site.
+        drop: Columns that no site registers.
+        keep: Columns that each site's draft keeps with every level, however rare.
+        sites: Deal the patients to this many. One source is dealt to the study's sites, or to 3.
+        split: Deal the outcomes "even", or "skewed" by a Dirichlet(0.5) draw.
+        model: A ready model's name, such as "mlp". By default "logistic", or "cnn" for images.
+        rounds: Of training, in place of the study's.
+        encryption: "paillier", "masks", "ckks" or "shares", in place of the study's.
+        epsilon: The budget of the study's own kind of noise, or else of DP-SGD.
+        folds: Cross-validate with this many folds, and then fit on everyone.
+        holdout: Hold out this share at random. By default the study's, or a set's own test split.
+        seed: Fixes splits and starting weights, never noise.
+        policy: The sites' policy, by file or by name. By default, the usual rules on small groups.
+        baselines: Also train without noise on the pooled rows, and at each site alone.
+        audit: Attack the study, to bound its ε from below.
+        plot: An SVG file for the held-out figures at six values of ε.
+        ray: The HOST:PORT of a Ray cluster to run the sites on. Their rows go to its nodes.
+        save: A folder for the model.
+        quiet: Show no progress bar.
+
+    Returns:
+        Its `result`, as `run` gives one, and its `summary`, as `--json` prints it.
+
+    Raises:
+        WardsumError: If the data or the study is refused, or an argument would be ignored.
+    """
     sources = [data] if isinstance(data, Source) else list(data)
     public = population.named_set(sources) if sources else None
     if not (label := label or (study.label if study else public.label if public else None)):
         raise WardsumError("The outcome is not named.", "Give --label COLUMN, or a study file.")
+    refuse_unused(
+        {
+            "--patient-id": independent_rows and patient_id and "--independent-rows says otherwise",
+            "--site-column": site_column and len(sources) > 1 and "each --data is a site",
+            "--sites": site_column and sites is not None and "--site-column names the sites",
+            "--split": site_column and split != "even" and "--site-column names the sites",
+        }
+    )
+    if split not in get_args(Split):
+        raise WardsumError(f"There is no split {split!r}.", 'Choose "even" or "skewed".')
     rules = Policy.load(policy) if policy else usual_policy()
     with ExitStack() as stack:
         sandbox = stack.enter_context(own_sandbox())
         kept = [label, *filter(None, [site_column]), *(study.named_columns if study else ())]
-        tables = population.load(
+        tables, extracts = population.load(
             sources,
             schema=schema,
             mapping=mapping,
             patient_id=patient_id,
             independent_rows=independent_rows,
             drop=drop,
-            keep=kept,
+            keep=keep,
+            named=kept,
             labels=labels,
             recipe=recipe,
-            cohort=cohort,
+            cohort=Cohort.load(cohort) if cohort else None,
             outcome=label,
         )
         everyone = Population.of(tables)
@@ -106,9 +165,15 @@ def simulate(
         )
         task = resolve_task({"the data": everyone.table.schema}, label, study.features, study.where)
         own_split = study.holdout if holdout is None and not study.folds else None
-        everyone = _arranged(
-            everyone.drawn(task, study.seed, own_split), task, sites, split, study.seed
-        )
+        check_extras(study, task, baselines, audit, plot)
+        study = study if sites is None else _for_sites(study, sites)
+        natural = everyone.drawn(task, study.seed, own_split)
+        everyone = _arranged(natural, task, sites, split, study)
+        if extracts:
+            # Sites that exist only by dealing have no owners, so they agree on the outcome.
+            agreed = [] if everyone is natural else _outcome_columns(task, everyone)
+            site_name = find_name(site_column, tables[0].schema.names) if site_column else None
+            everyone = everyone.registered(extracts, agreed, site_name)
         host: Host = partial(LocalSites, sandbox=sandbox)
         if ray:
             from wardsum.simulator.cluster import cluster
@@ -118,7 +183,7 @@ def simulate(
         result, summary = _measure(bench, study, everyone)
         summary |= {
             "sites": len(np.unique(everyone.sites)),
-            "notes": [*(note for table in tables for note in table.notes), *result.notes],
+            "notes": [*_notes([*tables, *everyone.own_tables]), *result.notes],
         }
         if baselines:
             summary["baselines"] = bench.baselines(study, everyone)
@@ -131,20 +196,41 @@ def simulate(
     return Simulation(result, summary)
 
 
+def _for_sites(study: Study, count: int) -> Study:
+    """--sites takes the place of another number of sites that the study names."""
+    return study if len(study.sites or ()) == count else study.changed(sites=None)
+
+
+def _outcome_columns(task: Task, everyone: Population) -> list[Column]:
+    needed = {column.name for column in needed_columns(task)}
+    names = {column.name for column in task.definitions} - needed
+    return [column for column in everyone.table.schema.columns if column.name in names]
+
+
+def _notes(tables: Sequence[Table]) -> list[str]:
+    return list(dict.fromkeys(note for table in tables for note in table.notes))
+
+
 def _arranged(
-    everyone: Population, task: Task, sites: int | None, split: Split, seed: int
+    everyone: Population, task: Task, sites: int | None, split: Split, study: Study
 ) -> Population:
     if not select_rows(task, everyone.table).any():
         raise WardsumError(
             "No row passes the filter with a known outcome.", "Check the label and `where`."
         )
-    if everyone.sites.any() and sites in (None, everyone.sites.max() + 1) and split == "even":
+    natural, named = len(np.unique(everyone.sites)), len(study.sites or ())
+    if sites is None and natural > 1 and named not in (0, natural):
+        raise WardsumError(
+            f"The study names {counted(named, 'site')}, and the data has {natural}.",
+            "Give the data of each, or deal the patients anew with --sites.",
+        )
+    if natural > 1 and sites in (None, natural) and split == "even":
         return everyone
-    return everyone.dealt(task, _SITES if sites is None else sites, split, seed)
+    return everyone.dealt(task, (named or _SITES) if sites is None else sites, split, study.seed)
 
 
 def _measure(bench: Bench, study: Study, everyone: Population) -> tuple[Result, dict[str, Any]]:
-    run = bench.run(study, everyone, study.name, rehearse=True)
+    run = bench.run(study, everyone, study.name, as_written=True)
     if run.exact is None:
         return run.result, run.result.summary()
     exact = replace(run.result, metrics=run.exact)

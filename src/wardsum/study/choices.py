@@ -37,6 +37,8 @@ def with_choices(
 
         model = model or ("cnn" if images else "logistic")
         changes["model"] = getattr(models, _chosen(MODELS, model, "model"))
+    if study and "rounds" in changes and (study.evaluations or 0) > changes["rounds"] > 0:
+        changes["evaluations"] = changes["rounds"]
     if encryption:
         changes["encryption"] = _chosen(ENCRYPTIONS, encryption, "encryption")()
     study = study.changed(**changes) if study else Study(name=str(model), dataset="data", **changes)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, SerializeAsAny
 
@@ -13,13 +13,41 @@ from wardsum.errors import WardsumError
 from wardsum.learning.methods.method import Method
 from wardsum.learning.methods.train.strategies import FedAvg, Strategy
 from wardsum.record import Setting
-from wardsum.study.settings import DPSGD, Encryption, Paillier, UpdateNoise
+from wardsum.study.settings import CKKS, DPSGD, Encryption, Paillier, UpdateNoise
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# What an analysis can use. Every other setting is for training a model.
+_OF_ANY_STUDY = {
+    *("name", "purpose", "ethics_ref", "days", "seed", "analysis"),
+    *("dataset", "label", "features", "where", "derived"),
+    *("sites", "min_sites", "sites_per_round", "patience"),
+    *("encryption", "privacy"),
+    *("privacy.epsilon", "privacy.delta", "privacy.noise", "privacy.mechanism"),
+}
+# Written out, these defaults still ask for something to be done.
+_ACTIVE_DEFAULTS = {"scale", "impute", "holdout"}
+
 
 def training_function(function: Function) -> Function:
-    """Mark `function(model, data, round)`, which changes `model` in place, and check its form."""
+    """Mark a study's `train=` function, and check its form. Owners read its source.
+
+    Example:
+        >>> @ws.training_function
+        ... def train(model, data, round):
+        ...     ws.fit(model, data, round, epochs=2)
+
+    Args:
+        function: It takes `(model, data, round)` and changes `model` in place. `model` is the
+            `torch.nn.Module` with the round's weights, `data` is a `ws.Data` of one site's
+            training rows, and `round` is a `ws.Round`.
+
+    Returns:
+        The same function.
+
+    Raises:
+        WardsumError: If it takes other arguments.
+    """
     import inspect
 
     try:
@@ -36,6 +64,7 @@ class Study(Setting):
     """What to compute, on which patients, and how the sites protect it.
 
     Give either `model`, to train one, or `analysis`. `study.changed(rounds=50)` gives a copy.
+    A setting that the study would not use is refused when it is tried, simulated or submitted.
 
     Example:
         >>> ws.Study(name="risk", dataset="heart", label="num > 0", model=ws.models.Logistic)
@@ -120,11 +149,49 @@ class Study(Setting):
         read = self.analysis.named_columns() if self.analysis else []
         return list(dict.fromkeys([*(self.features or ()), *read]))
 
+    def changed(self, **fields: Any) -> Self:
+        """A copy with other settings.
+
+        `analysis=` takes the place of a model and of all its training settings. `folds=`,
+        `kept_out=` and `holdout=` each take the place of the others.
+        """
+        kept = {name: getattr(self, name) for name in self.model_fields_set}
+        if fields.get("analysis"):
+            for name in self.training_settings():
+                owner, _, option = name.partition(".")
+                if option:
+                    default = type(kept[owner]).model_fields[option].default
+                    kept[owner] = kept[owner].changed(**{option: default})
+                else:
+                    del kept[name]
+        if fields.get("folds") or fields.get("kept_out") or "holdout" in fields:
+            kept = {k: v for k, v in kept.items() if k not in ("folds", "kept_out", "holdout")}
+        return type(self)(**kept | fields)
+
+    def given(self) -> list[str]:
+        """The settings that ask for something, with a part's own as in "privacy.clip"."""
+        written = self.model_fields_set & _ACTIVE_DEFAULTS
+        names = [name for name in type(self).model_fields if name in {*written, *_unusual(self)}]
+        if self.privacy:
+            names += [f"privacy.{name}" for name in _unusual(self.privacy)]
+        if isinstance(self.encryption, CKKS):
+            names += [f"encryption.{name}" for name in _unusual(self.encryption)]
+        return names
+
+    def training_settings(self) -> list[str]:
+        """Those that are given, and that only a study with a model can use."""
+        return [name for name in self.given() if name not in _OF_ANY_STUDY]
+
     def described(self, by: str | None = None) -> "Study":
         """A Table 1 of the same patients and columns."""
         from wardsum.learning.methods.statistics.table_one import TableOne
 
-        return self.changed(name=f"{self.name[:90]}-table-1", analysis=TableOne(by=by), folds=None)
+        return self.changed(name=f"{self.name[:90]}-table-1", analysis=TableOne(by=by))
+
+
+def _unusual(setting: Setting) -> list[str]:
+    fields = type(setting).model_fields.items()
+    return [name for name, field in fields if getattr(setting, name) != field.default]
 
 
 def load_study(path: Path) -> Study:

@@ -22,6 +22,8 @@ from wardsum.study.upgrade.state import converted_state
 if TYPE_CHECKING:
     import pandas as pd
 
+    from wardsum.data.cases import Cases
+    from wardsum.data.readers.sources import Source
     from wardsum.data.schema import Mapping as FileMapping
     from wardsum.data.table import Table
 
@@ -85,33 +87,31 @@ class TrainedModel:
 
     def predict(
         self,
-        source: "Path | str | Table",
+        source: "Source | Table | Cases",
         mapping: "FileMapping | None" = None,
         run: Run = _in_this_process,
+        *,
+        id: str | None = None,
     ) -> "pd.DataFrame":
-        """An answer for each row. A row outside the study's filter gets none.
+        """One row for each of the source's, with its answer or the `reason` why it has none.
+
+        A row gets none if it is empty, unreadable, implausible or outside the study's filter.
+        Beside the answer stand the patient's id, the file's `line`, the number of `missing`
+        values, and a `note` of any beyond the bounds. A DataFrame's answers have its index.
 
         Args:
-            source: A table, an image or a folder of images.
-            mapping: How the file's columns and units map onto the study's.
+            source: A DataFrame, a table's file, an image or a folder of images.
+            mapping: How the source's columns and units map onto the study's.
             run: Where the study's code runs. By default that is in this process.
+            id: The column of patients' ids. By default, one that is named like it, such as `mrn`.
         """
-        import pandas as pd
+        from wardsum.learning.answers import answers
 
-        from wardsum.learning.encoding import load_for_prediction, passes_filter
-
-        task = self.manifest.task
         if not self.manifest.model:
             raise WardsumError("This study is an analysis.", "Only a trained model can predict.")
-        is_file = isinstance(source, Path | str)
-        table = load_for_prediction(task, source, mapping) if is_file else source  # type: ignore[arg-type]
-        assert not isinstance(table, Path | str)
-        chosen = np.flatnonzero(passes_filter(task, table))
-        columns = task.outcome.predictions(self.outputs(table.take(chosen), run))
-        answers = pd.DataFrame(columns, index=chosen).reindex(range(len(table)))
-        names = np.arange(1, len(table) + 1) if table.row_names is None else table.row_names
-        answers.insert(0, "row", names)
-        return answers
+        return answers(
+            self.manifest.task, source, lambda rows: self.outputs(rows, run), mapping, id
+        )
 
     def outputs(self, table: "Table", run: Run = _in_this_process) -> NDArray[Any]:
         """The model's numbers for each row, such as logits, whatever the study's filter."""

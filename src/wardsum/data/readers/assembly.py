@@ -57,7 +57,7 @@ class Assembly:
         patient_id: str | None = None,
         drop: Collection[str] = (),
     ) -> None:
-        self.sheet, self.mapping = sheet, mapping
+        self.sheet, self.schema, self.mapping = sheet, schema, mapping
         self.optional: Collection[str] = ()  # read as missing if absent or unreadable
         if not sheet.named:
             _name_by_place(sheet, schema)

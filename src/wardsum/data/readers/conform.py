@@ -52,6 +52,9 @@ def conform(cells: Cells, column: Column, rule: ColumnMapping) -> Conformed:
         values = values.round() if rule.converts else values
         broken = (values % 1 > 0) | (np.abs(values) > 2**53)
         faults.append(Fault(broken, 'is not a whole number; declare it a "number"'))
+    if column.values:
+        unlisted = ~np.isin(values, column.values) & ~np.isnan(values)
+        faults.append(Fault(unlisted, f"is not among the schema's values, {list(column.values)}"))
     if rule.years:
         faults.append(Fault(values < 0, "years is less than none; check the order and centuries"))
     faults = [fault for fault in faults if fault.cells.any()]

@@ -1,6 +1,8 @@
 """What a dataset declares in public."""
 
+import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -26,6 +28,8 @@ class Column(Record):
     bounds: tuple[Bound, Bound] | None = None
     levels: tuple[Level, ...] = Field(default=(), max_length=MAX_LEVELS)
     other: Level | None = None  # the level that takes every value not listed
+    # The only whole numbers that occur, where some within the bounds never do.
+    values: tuple[int, ...] = Field(default=(), max_length=100, exclude_if=lambda held: not held)
     unit: str = Field(default="", max_length=40)
     description: str = Field(default="", max_length=500)
     # It is known only later, so it is no feature unless a study lists it.
@@ -38,14 +42,29 @@ class Column(Record):
                 raise ValueError(f"{self.name!r} needs bounds = [low, high] and no levels")
         elif self.bounds or not self.levels:
             raise ValueError(f"{self.name!r} is a category, so it needs levels and no bounds")
+        if self.values and not (
+            self.kind == "integer"
+            and list(self.values) == sorted(set(self.values))
+            and self.bounds
+            and self.bounds[0] <= self.values[0] < self.values[-1] <= self.bounds[1]
+        ):
+            raise ValueError(f"`values` of {self.name!r} must be rising integers within its bounds")
         if twice := repeated(self.levels):
             raise ValueError(f"{self.name!r} lists {listed(twice)} twice")
         if self.other is not None and self.other not in self.levels:
             raise ValueError(f"`other` of {self.name!r} must be one of its levels")
         return self
 
+    @property
+    def whole_numbers(self) -> Sequence[int]:
+        """Those that a column with bounds may hold."""
+        assert self.bounds
+        return self.values or range(math.ceil(self.bounds[0]), math.floor(self.bounds[1]) + 1)
+
     def describe(self) -> str:
-        if self.bounds:
+        if self.values:
+            values = f"one of {', '.join(map(str, self.values))} {visible(self.unit)}".rstrip()
+        elif self.bounds:
             low, high = map(spelled, self.bounds)
             values = f"{self.kind} from {low} to {high} {visible(self.unit)}".rstrip()
         else:

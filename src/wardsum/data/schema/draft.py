@@ -76,6 +76,8 @@ def _reason_to_drop(name: str, parts: list[Cells], numeric: bool) -> str | None:
 
 def _quantity(name: str, values: Floats, patients: Patients, keep: bool) -> Column:
     whole = bool((values == values.round()).all()) and np.abs(values).max() < 2**53
+    if whole and np.ptp(values) <= FEW_VALUES and (coded := _coded(name, values, patients, keep)):
+        return coded
     lowest: NDArray[Any] = values
     highest: NDArray[Any] = values
     if patients is not None:
@@ -98,6 +100,19 @@ def _quantity(name: str, values: Floats, patients: Patients, keep: bool) -> Colu
     return Column.model_validate(
         {"name": name, "kind": kind, "bounds": (low, high if high > low else low + step)}
     )
+
+
+def _coded(name: str, values: Floats, patients: Patients, keep: bool) -> Column | None:
+    """0 and 1, of which anyone can guess the rarer; or common codes with gaps, such as 2 and 4."""
+    codes = np.unique(values).astype(int).tolist()
+    if {*codes} <= {0, 1}:
+        return Column(name=name, kind="integer", bounds=(0, 1))
+    owners = np.arange(len(values)) if patients is None else patients
+    if codes[-1] - codes[0] < len(codes) or not (
+        keep or all(len(pd.unique(owners[values == code])) >= COMMON for code in codes)
+    ):
+        return None
+    return Column(name=name, kind="integer", bounds=(codes[0], codes[-1]), values=tuple(codes))
 
 
 def _round_step(size: float) -> float:

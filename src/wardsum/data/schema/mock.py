@@ -19,7 +19,9 @@ def mock_table(schema: Schema, rows: int, seed: int = 0) -> Table:
             columns[column.name] = typed(column.levels, places)
             continue
         low, high = column.bounds
-        if column.kind == "integer":
+        if column.values:
+            values = random.choice(np.array(column.values, float), rows)
+        elif column.kind == "integer":
             low, high = np.clip([np.ceil(low), np.floor(high)], -(2.0**53), 2.0**53)
             values = np.floor(random.uniform(low, high + 1, rows))
         else:

@@ -1,6 +1,5 @@
 """An outcome that is one of several classes."""
 
-import math
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
@@ -71,8 +70,8 @@ class Classes(Outcome):
     def classes(self) -> tuple[str, ...]:
         if self.comparison:
             return str(self.comparison.negated()), str(self.comparison)
-        if bounds := self.column.bounds:
-            return tuple(map(str, range(math.ceil(bounds[0]), math.floor(bounds[1]) + 1)))
+        if self.column.bounds:
+            return tuple(map(str, self.column.whole_numbers))
         return self.column.levels
 
     @property
@@ -86,9 +85,8 @@ class Classes(Outcome):
             return np.where(true, 1, np.where(false, 0, -1)).astype(np.int64)
         if self.column.levels:
             return level_places(self.column, frame)
-        places = numbers(self.column, frame) - int(self.classes[0])
-        known = (places >= 0) & (places < len(self.classes)) & (places == places.round())
-        return np.where(known, places, -1).astype(np.int64)
+        codes, values = np.array(self.column.whole_numbers), numbers(self.column, frame)
+        return np.where(np.isin(values, codes), np.searchsorted(codes, values), -1)
 
     def known(self, frame: "pd.DataFrame") -> Flags:
         return self.encode(frame) >= 0
@@ -216,6 +214,6 @@ class Classes(Outcome):
 
 
 def _is_quantity(column: Column) -> bool:
-    if not column.bounds:
+    if column.values or not column.bounds:
         return False
     return column.kind == "number" or column.bounds[1] - column.bounds[0] >= _MAX_INTEGER_CLASSES

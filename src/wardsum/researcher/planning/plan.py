@@ -22,6 +22,7 @@ from wardsum.study.messages import Offer
 from wardsum.study.request import Request, StudyRequest
 from wardsum.study.splits import Folds, Holdout, KeptOut, Split
 from wardsum.study.terms import Member, Party, Terms
+from wardsum.study.unused import unused_settings
 
 if TYPE_CHECKING:
     from wardsum.researcher.planning.rehearsing import OpenSandbox
@@ -102,7 +103,9 @@ def plan(
     replaces: str | None = None,
     auxiliaries: Collection[str] = (),
     rehearse_in: "OpenSandbox | None" = None,
+    as_written: bool = True,
 ) -> Plan:
+    """A study that is not `as_written` is a variation, which may have settings left over."""
     said = study.model_dump(include={"name", "purpose", "ethics_ref", "dataset"})
     terms = terms_of(researcher.card, sites, offers, study.days, replaces=replaces, **said)
     terms = terms.changed(cohort=noise.with_shards(study, terms.cohort))
@@ -145,7 +148,7 @@ def plan(
         if study.privacy:
             manifest = calibration.calibrated(manifest, study.privacy.epsilon)
     request = Request.sign(researcher, manifest).study
-    problems = request.plan_problems()
+    problems = [*(unused_settings(study, manifest) if as_written else ()), *request.plan_problems()]
     if built and rehearse_in:
         from wardsum.researcher.planning.rehearsing import code_problems
 

@@ -1,0 +1,202 @@
+"""An answer for each patient, beside their id and line, or else the reason why there is none."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from wardsum.data.cases import Cases, load_cases
+from wardsum.data.readers.sources import Source
+from wardsum.data.rows.values import numbers
+from wardsum.data.schema import Column, Mapping, Schema, find_name, spelled
+from wardsum.data.table import Table
+from wardsum.learning.encoding import passes_filter
+from wardsum.learning.task import Task
+from wardsum.learning.tensors import Flags, Floats
+from wardsum.text import counted, inert, visible
+
+Texts = NDArray[np.object_]
+
+_ENOUGH_TO_JUDGE_A_COLUMN = 20
+_BLANK_RANGE = 2  # of 255: what compression leaves in an image of one colour
+_FAULTS_A_ROW = 5
+
+
+def needed_columns(task: Task) -> tuple[Column, ...]:
+    """What must be known of a new patient."""
+    return (*task.features, *task.where_columns)
+
+
+def cases_of(
+    task: Task,
+    source: Source | Table | Cases,
+    mapping: Mapping | None = None,
+    id_column: str | None = None,
+) -> Cases:
+    if isinstance(source, Cases):
+        return source
+    schema = Schema(columns=task.definitions, image=task.image)
+    if isinstance(source, Table):
+        return Cases.of(source.with_levels(schema.columns), needed_columns(task))
+    return load_cases(
+        source,
+        schema,
+        mapping=mapping,
+        id_column=id_column,
+        optional={*schema.names} - {column.name for column in needed_columns(task)},
+    )
+
+
+def plausible_range(column: Column) -> tuple[float, float]:
+    """Bounds leave out a few real patients, so a value may pass them by half their width.
+
+    Below half of a positive bound, or below a bound of 0, it is in another unit or a code.
+    """
+    assert column.bounds
+    low, high = column.bounds
+    margin = (high - low) / 2
+    return low - (min(margin, low / 2) if low >= 0 else margin), high + margin
+
+
+def described_range(column: Column) -> str:
+    return f"{' to '.join(map(spelled, column.bounds or ()))} {visible(column.unit)}".rstrip()
+
+
+def answers(
+    task: Task,
+    source: Source | Table | Cases,
+    outputs: Callable[[Table], NDArray[Any]],
+    mapping: Mapping | None = None,
+    id_column: str | None = None,
+) -> pd.DataFrame:
+    """`outputs` sees only the rows that get an answer. `attrs["notes"]` are the reader's notes."""
+    frame = _answered(task, cases_of(task, source, mapping, id_column), outputs)
+    return _beside_frame(frame, source) if isinstance(source, pd.DataFrame) else frame
+
+
+def _answered(task: Task, cases: Cases, outputs: Callable[[Table], NDArray[Any]]) -> pd.DataFrame:
+    table, columns = cases.table, needed_columns(task)
+    reasons = _reasons(task, cases)
+    chosen = np.flatnonzero(reasons == "")
+    predicted = task.outcome.predictions(outputs(table.take(chosen)))
+    frame = pd.DataFrame(predicted, index=chosen).reindex(range(len(table)))
+    places = np.arange(1, len(table) + 1)
+    frame.insert(0, "row", places if table.row_names is None else table.row_names)
+    notes = _joined(len(table), (_beyond_bounds(column, cases) for column in columns))
+    beside = {
+        "line": None if table.lines is None or task.image else table.lines,
+        "missing": cases.missing[[column.name for column in columns]].sum(axis=1).astype(int),
+        "reason": reasons,
+        "note": np.where(reasons == "", notes, ""),
+    }
+    id_name = cases.id_column
+    if id_name:
+        id_name = "id" if id_name in (*frame, *beside) else id_name
+        frame[id_name] = cases.ids
+    frame = frame.assign(**beside)
+    frame.attrs = {"notes": list(table.notes), "id": id_name}
+    return frame
+
+
+def _beside_frame(answers: pd.DataFrame, source: pd.DataFrame) -> pd.DataFrame:
+    """Under a DataFrame's own index and with its own ids, so that either joins them."""
+    if not source.index.to_flat_index().equals(pd.Index(answers["line"], tupleize_cols=False)):
+        return answers  # Rows were merged, as a REDCap record's are.
+    answers = answers.set_axis(source.index)
+    names = {str(name): name for name in source.columns}
+    if (name := answers.attrs["id"]) and (found := find_name(name, names)):
+        answers[name] = source[names[found]].array
+    elif name in source.index.names:
+        return answers.drop(columns=name)
+    return answers
+
+
+def _reasons(task: Task, cases: Cases) -> Texts:
+    """Each row's first kind of trouble, or ""."""
+    table, columns = cases.table, needed_columns(task)
+    faults = _joined(len(table), (_faults(column, cases) for column in columns))
+    if table.images is None:
+        empty = np.where(_says_nothing(columns, cases), "the row has no value to go by", "")
+    else:
+        blank = (np.ptp(table.images, axis=(2, 3)) <= _BLANK_RANGE).all(axis=1)
+        empty = np.where(blank, "the image is blank", "")
+    outside = np.where(passes_filter(task, table), "", f"the study covers {task.describe_rows()}")
+    ragged = np.where(cases.row_faults == "", "", "the row " + cases.row_faults)
+    kinds = [kind.astype(object) for kind in (ragged, faults, empty, outside)]
+    return np.select([kind != "" for kind in kinds], kinds, "")
+
+
+def _says_nothing(columns: Iterable[Column], cases: Cases) -> Flags:
+    """A column with an `other` level takes any text for it, even a footer's."""
+    silent = np.ones(len(cases.table), bool)
+    for column in columns:
+        absent = cases.missing[column.name].to_numpy()
+        if column.other:
+            unlisted = cases.table.frame[column.name] == column.other
+            absent = absent | (unlisted & (cases.typed[column.name] != column.other)).to_numpy()
+        silent &= absent
+    return silent
+
+
+def _faults(column: Column, cases: Cases) -> dict[int, str]:
+    """By row: why its value in this column cannot be used."""
+    name, unread = visible(column.name), cases.faults[column.name].to_numpy()
+    faults = {row: f"{name}: {unread[row]}" for row in np.flatnonzero(unread != "").tolist()}
+    if not column.bounds:
+        return faults
+    values = numbers(column, cases.table.frame)
+    low, high = plausible_range(column)
+    expected = described_range(column)
+    present, beyond = ~np.isnan(values), cases.beyond_bounds[column.name].to_numpy()
+    if present.sum() >= _ENOUGH_TO_JUDGE_A_COLUMN and 2 * beyond.sum() > present.sum():
+        doubt = f"most values of {name} lie outside {expected}; is it in another unit?"
+        faults |= dict.fromkeys(np.flatnonzero(present).tolist(), doubt)
+    far = (values < low) | (values > high)
+    return faults | _stated(name, values, far, f"far outside {expected}; is it in another unit?")
+
+
+def _beyond_bounds(column: Column, cases: Cases) -> dict[int, str]:
+    if not column.bounds:
+        return {}
+    values, beyond = numbers(column, cases.table.frame), cases.beyond_bounds[column.name].to_numpy()
+    remark = f"outside the {described_range(column)} that the model knows"
+    return _stated(visible(column.name), values, beyond, remark)
+
+
+def _stated(name: str, values: Floats, chosen: Flags, remark: str) -> dict[int, str]:
+    return {row: f"{name} is {values[row]:g}, {remark}" for row in np.flatnonzero(chosen).tolist()}
+
+
+def _joined(length: int, by_column: Iterable[dict[int, str]]) -> Texts:
+    by_row: dict[int, list[str]] = {}
+    for remarks in by_column:
+        for row, remark in remarks.items():
+            by_row.setdefault(row, []).append(remark)
+    texts = np.full(length, "", object)
+    for row, found in by_row.items():
+        more = [f"and {len(found) - _FAULTS_A_ROW} more"] if len(found) > _FAULTS_A_ROW else []
+        texts[row] = " | ".join([*found[:_FAULTS_A_ROW], *more])
+    return texts
+
+
+def remarks_on(answers: pd.DataFrame) -> list[str]:
+    """What a reader should know of them all."""
+    answered = answers["reason"] == ""
+    counts = {
+        "with no answer, and the reason in its place": (~answered).sum(),
+        "answered with values missing": (answered & (answers["missing"] > 0)).sum(),
+        "answered with a value beyond the bounds": (answers["note"] != "").sum(),
+    }
+    found = [f"{counted(count, 'row')} {what}." for what, count in counts.items() if count]
+    return [*answers.attrs["notes"], *found]
+
+
+def to_csv(answers: pd.DataFrame) -> str:
+    """No cell is a formula in a spreadsheet, or a command to a terminal."""
+    safe = answers.copy()
+    for name in answers.select_dtypes(exclude="number"):
+        texts = {text: inert(text) for text in answers[name].unique() if isinstance(text, str)}
+        safe[name] = answers[name].map(texts).fillna(answers[name])
+    return safe.rename(columns=inert).to_csv(index=False, float_format="%.6g")
