@@ -224,6 +224,11 @@ def test_scratch_space_can_be_used_again_and_again(confined):
     confined.result(source, limits={"scratch_bytes": 8 * MIB})
 
 
+def test_touching_a_new_file_makes_it(either):
+    source = "import pathlib; pathlib.Path('flag').touch(); result = os.listdir()"
+    assert either.result(source) == "['flag']"
+
+
 def test_an_awkward_scratch_folder_is_removed(either):
     source = """
         print(os.getcwd())

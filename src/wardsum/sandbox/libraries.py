@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import inspect
+import os
 import pkgutil
 import sys
 from collections.abc import Mapping
@@ -50,6 +51,7 @@ _granted_threads = 1
 
 def prepare(files: bool) -> None:
     _load({name: parts for name, parts in _LOADED_ON_FIRST_USE.items() if name in sys.modules})
+    _miss_absent_files_in_utime()
     if not files:
         _load_all_that_code_may_import()
     if "numpy" in sys.modules:
@@ -83,6 +85,18 @@ def _load_all_that_code_may_import() -> None:
         for module in pkgutil.walk_packages(learning.__path__, "wardsum.learning."):
             with contextlib.suppress(ImportError):  # It needs an extra.
                 importlib.import_module(module.name)
+
+
+def _miss_absent_files_in_utime() -> None:
+    """The filter fakes its success, from which `Path.touch` would conclude that a file exists."""
+    utime = os.utime
+
+    def checked(path: Any, *arguments: Any, **options: Any) -> None:
+        place = {name: value for name, value in options.items() if name not in ("times", "ns")}
+        os.stat(path, **place)  # noqa: PTH116
+        utime(path, *arguments, **options)
+
+    vars(os)["utime"] = checked
 
 
 def _keep_within_grant(torch: Any) -> None:
