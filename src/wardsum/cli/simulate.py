@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, cast
 
 import typer
 
@@ -50,7 +50,9 @@ def simulate(
     rounds: options.Rounds = None,
     encryption: options.Encryption = None,
     epsilon: options.Epsilon = None,
-    folds: Annotated[int | None, typer.Option(help="Cross-validate, then fit on everyone.")] = None,
+    folds: Annotated[
+        str | None, typer.Option(help='Cross-validate with so many folds, or by "sites".')
+    ] = None,
     holdout: Annotated[
         float | None,
         typer.Option(help="Hold out this share at random; else 0.2 or the set's own split."),
@@ -105,7 +107,9 @@ def simulate(
             rounds=rounds,
             encryption=encryption,
             epsilon=epsilon,
-            folds=folds,
+            folds=int(folds)
+            if folds and folds.isdecimal()
+            else cast("Literal['sites'] | None", folds),
             holdout=holdout,
             seed=seed,
             policy=policy,

@@ -45,6 +45,16 @@ class Metrics(Record):
     def all_titles(cls) -> dict[str, str]:
         return cls.titles | cls.further_titles
 
+    @classmethod
+    def main_figure(cls) -> str:
+        """The headline figure by which models are ranked. Higher is better."""
+        return next(iter(cls.titles))
+
+    def loss(self) -> float | None:
+        """What early stopping waits to see fall."""
+        figure = self.figures()[self.main_figure()]
+        return None if figure is None else -figure
+
     def figures(self) -> dict[str, float | None]:
         """Each is None where it is undefined or withheld."""
         return {name: getattr(self, name) for name in self.all_titles()}

@@ -53,7 +53,8 @@ class Bench:
     def baselines(self, study: Study, everyone: Population) -> dict[str, Any]:
         """The same model with no noise: on all rows pooled, and at each site alone."""
         alone = dict.fromkeys(("privacy", "loss", "sites", "min_sites", "sites_per_round"))
-        study = study.changed(encryption=Masks(), evaluations=1, site_figures=False, **alone)
+        plain = {"evaluations": 1, "site_figures": False, "subgroups": (), "importance": False}
+        study = study.changed(encryption=Masks(), **plain, **alone)
         bench = replace(self, policy=open_policy())
 
         def trained_on(rows: Population, title: str) -> dict[str, float | None]:

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -66,7 +66,7 @@ def simulate(
     rounds: int | None = None,
     encryption: str | None = None,
     epsilon: float | None = None,
-    folds: int | None = None,
+    folds: int | Literal["sites"] | None = None,
     holdout: float | None = None,
     seed: int | None = None,
     policy: Path | str | None = None,
@@ -102,7 +102,7 @@ def simulate(
         rounds: Of training, in place of the study's.
         encryption: "paillier", "masks", "ckks" or "shares", in place of the study's.
         epsilon: The budget of the study's own kind of noise, or else of DP-SGD.
-        folds: Cross-validate with this many folds, and then fit on everyone.
+        folds: Cross-validate with this many folds or by "sites", and then fit on everyone.
         holdout: Hold out this share at random. By default the study's, or a set's own test split.
         seed: Fixes splits and starting weights, never noise.
         policy: The sites' policy, by file or by name. By default, the usual rules on small groups.

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from wardsum.errors import WardsumError
 from wardsum.learning.hooks import Hooks
 from wardsum.learning.methods.evaluate.evaluation import Evaluation
+from wardsum.learning.methods.evaluate.importance import Importance
+from wardsum.learning.methods.evaluate.stopping import EarlyStopping
 from wardsum.learning.methods.method import Method
 from wardsum.learning.methods.prepare.chained_equations import ChainedEquations
 from wardsum.learning.methods.prepare.class_balance import ClassBalance
@@ -52,7 +54,10 @@ class Composition:
     def methods(self) -> tuple[Method, ...]:
         main = self._forest() if self.has_forest else self._training()
         evaluation = [self._evaluation(main)] if self.evaluates else []
-        return (*self._preparation(), *self._pretraining(), main, *evaluation)
+        evaluation += [Importance()] if self.evaluates and self.study.importance else []
+        patience = self.study.early_stopping
+        stopping = [EarlyStopping(rounds=main.rounds, patience=patience)] if patience else []
+        return (*self._preparation(), *self._pretraining(), main, *stopping, *evaluation)
 
     @property
     def _clip(self) -> float:
@@ -115,10 +120,12 @@ class Composition:
         study = self.study
         usual = 1 if study.privacy or study.folds else _CURVE_POINTS
         points = 1 if self.has_forest else min(study.evaluations or usual, main.rounds)
-        evaluation = Evaluation(rounds=points, by_site=study.site_figures)
+        by_site = study.site_figures or study.folds == "sites"
+        evaluation = Evaluation(rounds=points, by_site=by_site, subgroups=tuple(study.subgroups))
         if not study.privacy:
             return evaluation
-        expected = self.shard_size * (1 / study.folds if study.folds else study.holdout)
+        share = 1 / study.folds if isinstance(study.folds, int) else study.holdout
+        expected = self.shard_size * share
         is_laplace = isinstance(study.privacy, UpdateNoise) and study.privacy.mechanism == "laplace"
         return evaluation.changed(
             bins=_NOISED_BINS * (2 if self.patients >= _ENOUGH_FOR_FINE_BINS else 1),

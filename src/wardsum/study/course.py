@@ -75,6 +75,8 @@ class Course:
         elif stage.part == "result":
             like = chain.placed(stage.method, stage.method.start())
             self.state = self.state | result_from_integers(sums[: stage.size], like)
+            concluded = stage.method.concluded(chain.view(stage.method, self.state))
+            self.state = self.state | chain.placed(stage.method, concluded)
             self._advance()
         elif stage.hidden and (finished := int(sums[stage.flags][0])):
             if finished != len(sites):
@@ -109,13 +111,27 @@ class Course:
     def _advance(self, past_stage: bool = False) -> None:
         done = self.request.schedule[self.place]
         self.place += 1
-        while past_stage and self.next and self.next[:2] == done[:2]:
+        ended = self._ended_methods()
+        while self.next and self.next.fit == done.fit:
+            if not (
+                (past_stage and self.next.stage == done.stage) or self.stage.method.name in ended
+            ):
+                break
             self.place += 1
         if self.next and self.next.fit != done.fit:
             self._start_next_fit()
 
+    def _ended_methods(self) -> set[str]:
+        """Only a disclosed state counts, so a site must first release what it has worked out."""
+        manifest = self.request.manifest
+        if self.next is None or self.stage.part == "result":
+            return set()
+        stopping = (method for method in manifest.steps if method.reads == "stopping")
+        ending = {m.name for m in stopping if m.ends_training(manifest.chain.view(m, self.state))}
+        return ending and ending | {manifest.main.name}
+
     def _start_next_fit(self) -> None:
         chain = self.request.manifest.chain
-        lasting = tuple(f"{m.name}/" for m in chain.methods if m.reads != "training")
+        lasting = tuple(f"{m.name}/" for m in chain.methods if m.reads in ("held-out", "everyone"))
         kept = {k: v for k, v in self.state.items() if k.startswith((f"{_START}/", *lasting))}
         self.state = chain.start(under(_START, self.state)) | kept

@@ -96,10 +96,15 @@ class Study(Setting):
         starting_weights: A safetensors file with some or all of the model's `state_dict`.
         seed: Fixes starting weights and local shuffling, never noise.
         holdout: The share of patients on whom the model is judged.
-        folds: Cross-validate instead. A last fit on everyone then gives the model.
+        folds: Cross-validate instead, or with "sites" hold out each site in turn. A last fit on
+            everyone then gives the model.
         evaluations: Points on the learning curve: 10, or 1 with noise or folds.
         site_figures: Also ask for each site's own figures, which its owner may refuse.
         kept_out: A site that does not train, and is the only one evaluated.
+        threshold: Of two classes, predict the second above this probability. By default, a half.
+        subgroups: Columns, for each level of which the model is also judged.
+        importance: Also measure how much the model loses when each feature is shuffled.
+        early_stopping: Stop after this many rounds without a gain, on patients kept apart for it.
         encryption: `ws.Paillier()`, `ws.Masks()`, `ws.CKKS()`, `ws.Shares()`, or None with
             local noise.
         privacy: `ws.DPSGD(epsilon=...)` or `ws.UpdateNoise(epsilon=...)`. By default, no noise.
@@ -134,10 +139,14 @@ class Study(Setting):
     seed: int = Field(default=0, ge=0, lt=2**32)
 
     holdout: float = Field(default=0.2, ge=0, lt=1)
-    folds: Annotated[int, Field(ge=2, le=10)] | None = None
+    folds: Annotated[int, Field(ge=2, le=10)] | Literal["sites"] | None = None
     evaluations: Annotated[int, Field(ge=1)] | None = None
     site_figures: bool = False
     kept_out: str | None = None
+    threshold: Annotated[float, Field(gt=0, lt=1)] | None = None
+    subgroups: Sequence[str] = ()
+    importance: bool = False
+    early_stopping: Annotated[int, Field(ge=1)] | None = None
 
     encryption: Encryption = Paillier()
     privacy: DPSGD | UpdateNoise | None = None

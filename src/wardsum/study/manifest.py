@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import pairwise
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -191,6 +192,12 @@ class Manifest(Terms):
             self.split.site in self.members and self.fixed_cohort and not self.privacy
         ):
             yield "a site is kept out of its own fixed cohort only, and without noise"
+        if self.split.kind == "site-folds" and self.split.sites != tuple(self.members):
+            yield "every site of the cohort is held out in turn, or none"
+        if self.split.kind == "site-folds" and (self.privacy or not self.fixed_cohort):
+            yield "sites are held out in turn only in a fixed cohort, and without noise"
+        if self.split.stopping and (self.privacy or not self.fixed_cohort):
+            yield "early stopping needs a fixed cohort, and no noise: each look would cost ε"
         if self.split.evaluated_fits and not model:
             yield "only a study with a model holds patients out"
         if model and len(model.class_weights) not in (0, len(self.task.classes)):
@@ -215,6 +222,17 @@ class Manifest(Terms):
             yield "a method that sums rows may not repeat, since two could be subtracted"
         if any(m.reads == "held-out" for m in self.steps) != bool(self.split.evaluated_fits):
             yield "patients are held out if, and only if, a method reads them"
+        stopping = [method for method in self.steps if method.reads == "stopping"]
+        if bool(stopping) != bool(self.split.stopping):
+            yield "patients are kept apart for stopping if, and only if, a method reads them"
+        if stopping and not (
+            isinstance(self.main.release(), Update)
+            and (self.main, stopping[0]) in pairwise(self.steps)
+            and stopping[0].rounds == self.main.rounds
+        ):
+            yield "early stopping follows each round of a model whose weights are trained"
+        if self.split.needs_consent and not self.asks_for_figures:
+            yield "a study that holds each site out in turn must ask for each site's figures"
         if self.asks_for_figures and not self.fixed_cohort:
             yield "figures for each site need a fixed cohort"
 

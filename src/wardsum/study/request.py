@@ -99,6 +99,11 @@ class Request(ABC):
     def asks_for_figures(self) -> bool:
         return False
 
+    @property
+    def needs_figures(self) -> bool:
+        """Whether an owner can approve it only by agreeing to that."""
+        return False
+
     # What it costs
 
     @property
@@ -246,6 +251,10 @@ class StudyRequest(Request):
     @property
     def asks_for_figures(self) -> bool:
         return self.terms.asks_for_figures
+
+    @property
+    def needs_figures(self) -> bool:
+        return self.terms.split.needs_consent
 
     @property
     def delta(self) -> float | None:

@@ -1,18 +1,25 @@
 """Which patients each fit of a study holds out."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 
+from wardsum.learning.methods.method import Part
 from wardsum.learning.tensors import Flags, Floats
 from wardsum.protocol.identity import Email
 from wardsum.record import Record
+
+if TYPE_CHECKING:
+    from wardsum.learning.rows import Rows
 
 Span = tuple[float, float]
 
 
 class _Split(Record):
+    # The share of each fit's other patients who are kept apart for early stopping.
+    stopping: float = Field(default=0, ge=0, le=0.5)
+
     def spans(self) -> list[Span]:
         """For each fit, the split points of the patients that it holds out at every site."""
         return [(0, 0)]
@@ -28,14 +35,35 @@ class _Split(Record):
 
     def training_share(self, fit: int) -> float:
         start, end = self.spans()[fit]
-        return 1 - (end - start)
+        return (1 - (end - start)) * (1 - self.stopping)
 
     def held_out(self, split_points: Floats, fit: int, site: str) -> Flags:
         start, end = self.spans()[fit]
         return (start <= split_points) & (split_points < end)
 
-    def trains(self, site: str) -> bool:
+    def part(self, part: Part, rows: "Rows", fit: int, site: str) -> Flags:
+        if part == "everyone":
+            return np.ones(len(rows), bool)
+        held_out = self.held_out(rows.split_points, fit, site)
+        stopping = (rows.random_bits >> 24 & 0xFF) < self.stopping * 256
+        return held_out if part == "held-out" else ~held_out & (stopping == (part == "stopping"))
+
+    def screened(self, part: Part, rows: "Rows", fit: int, site: str) -> Flags:
+        """The rows whose groups must be large enough for a method that reads this part."""
+        return self.part(part, rows, fit, site)
+
+    def trains(self, site: str, fit: int = 0) -> bool:
         return True
+
+    @property
+    def needs_consent(self) -> bool:
+        """Whether every owner must agree that the site's own figures are seen."""
+        return False
+
+    def describe_stopping(self) -> list[str]:
+        if not self.stopping:
+            return []
+        return [f"{100 * self.stopping:.3g}% of the rest are kept apart to decide when to stop."]
 
 
 class Holdout(_Split):
@@ -77,11 +105,45 @@ class KeptOut(_Split):
     def held_out(self, split_points: Floats, fit: int, site: str) -> Flags:
         return np.full(len(split_points), site == self.site)
 
-    def trains(self, site: str) -> bool:
+    def trains(self, site: str, fit: int = 0) -> bool:
         return site != self.site
 
     def describe(self) -> str:
         return f"{self.site} does not train; the model is judged on its patients alone."
 
 
-Split = Annotated[Holdout | Folds | KeptOut, Field(discriminator="kind")]
+class SiteFolds(_Split):
+    kind: Literal["site-folds"] = "site-folds"
+    sites: tuple[Email, ...]
+
+    def spans(self) -> list[Span]:
+        return [(0, 0)] * (len(self.sites) + 1)
+
+    @property
+    def evaluated_fits(self) -> int:
+        return len(self.sites)
+
+    def held_out(self, split_points: Floats, fit: int, site: str) -> Flags:
+        return np.full(len(split_points), not self.trains(site, fit))
+
+    def screened(self, part: Part, rows: "Rows", fit: int, site: str) -> Flags:
+        """The fits with and without a site differ by that site, so it must suffice by itself."""
+        if part != "training" or fit == len(self.sites):
+            return super().screened(part, rows, fit, site)
+        return self.part(part, rows, len(self.sites), site) & (not self.trains(site, fit))
+
+    def trains(self, site: str, fit: int = 0) -> bool:
+        return site not in self.sites[fit : fit + 1]
+
+    @property
+    def needs_consent(self) -> bool:
+        return True
+
+    def describe(self) -> str:
+        return (
+            "The model is fitted without each site in turn and judged on that site's patients, and "
+            "then fitted on everyone."
+        )
+
+
+Split = Annotated[Holdout | Folds | KeptOut | SiteFolds, Field(discriminator="kind")]

@@ -61,7 +61,7 @@ class Stage:
 
     @property
     def rounds(self) -> int:
-        return self.method.rounds if self.part == "sums" or self.method.reads == "held-out" else 1
+        return self.method.rounds if self.part == "sums" or self.method.judges else 1
 
     @property
     def retries(self) -> int:
@@ -73,8 +73,7 @@ class Stage:
     def fits(self) -> int:
         """It is part of the first so many fits."""
         split = self.manifest.split
-        counts = {"training": split.fits, "held-out": split.evaluated_fits, "everyone": 1}
-        return counts[self.method.reads]
+        return {"held-out": split.evaluated_fits, "everyone": 1}.get(self.method.reads, split.fits)
 
     # The vector
 
@@ -252,10 +251,10 @@ def schedule(stages: Sequence[Stage]) -> list[Position]:
     """Every release in order. Evaluations are spread evenly through an open stage before them."""
     timed, latest = [], 0
     for index, stage in enumerate(stages):
-        latest = latest if stage.method.reads == "held-out" else index
+        latest = latest if stage.method.judges else index
         # A result is released in one round, so whatever follows it waits for that.
         host = latest if stages[latest].part == "sums" else latest + 1
-        start = host if stage.method.reads == "held-out" else index
+        start = host if stage.method.judges else index
         timed += [
             (fit, start + number / stage.rounds, index, number)
             for fit in range(stage.fits)

@@ -18,6 +18,7 @@ def patients_and_columns(manifest: Manifest) -> list[str]:
         f"Columns: {inputs}.",
         f"Outcome: {task.outcome.describe()}.",
         *([manifest.split.describe()] if manifest.model else []),
+        *manifest.split.describe_stopping(),
     ]
 
 
@@ -148,5 +149,11 @@ def warnings(manifest: Manifest, site: str) -> Iterator[str]:
             "check. Crafted weights can draw patients' rows out of honest code."
         )
     yield from dict.fromkeys(warning for method in manifest.steps for warning in method.warnings())
-    if not manifest.split.trains(site):
+    if manifest.split.needs_consent:
+        yield (
+            "Each site is left out in turn. The researcher will see this site's own figures, and "
+            "can work out its own means and updates by subtraction. So the rules on small groups "
+            "are applied to each site alone, and approval needs your consent to its own figures."
+        )
+    elif not manifest.split.trains(site):
         yield "This site is the one kept out: the researcher will see its own figures."

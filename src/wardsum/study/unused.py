@@ -9,7 +9,7 @@ from wardsum.study.definition import Study
 from wardsum.study.manifest import Manifest
 from wardsum.study.settings import CKKS, DPSGD
 
-_OF_EVALUATION = ("evaluations", "site_figures", "subgroups", "threshold")
+_OF_EVALUATION = ("evaluations", "site_figures", "subgroups", "threshold", "importance")
 _OF_GRADIENT_DESCENT = ("train", "strategy", "class_weights")
 
 

@@ -104,6 +104,11 @@ class Inbox:
         entry = self._in_state(study, "pending")
         if until and until <= datetime.now(UTC):
             raise WardsumError("That date has passed.", "Give a later one.")
+        if self.request(entry.id).needs_figures and not shares_figures:
+            raise WardsumError(
+                "This study holds each site out in turn, which shows this site's own figures.",
+                "Agree to that as you approve (--share-figures), or deny it.",
+            )
         # These come first, so that no crash can leave an approval without its conditions.
         expires = min(
             self.request(entry.id).terms.expires, until or datetime.max.replace(tzinfo=UTC)

@@ -103,7 +103,8 @@ class Gate:
         stage, manifest = measurement.stage, measurement.stage.manifest
         assert isinstance(stage.release, Update)
         training = [m for m in manifest.cohort if m.email in cohort.sites]
-        sizes = {m.email: m.rows for m in training if manifest.split.trains(m.email)}
+        fit = call.release.fit
+        sizes = {m.email: m.rows for m in training if manifest.split.trains(m.email, fit)}
         weight = sizes.get(self.member.site, 0) / sum(sizes.values())
         update = measurement.whole()
         if not np.isfinite(update).all():

@@ -57,18 +57,12 @@ class Measurer:
 
     def _prepare(self, rows: Rows, fit: int, stage: Stage, state: Tensors) -> Rows:
         chain, method, least = self._manifest.chain, stage.method, self._site_min_cell()
-        rows = self._part(rows, method, fit)
+        rows = rows.take(self._manifest.split.part(method.reads, rows, fit, self._site))
         if method.reads == "training":
             rows = rows.take(chain.keeps(rows, state, method))
         x = chain.inputs(rows.x, state, method)
         noised = bool(self._manifest.privacy)
         return replace(rows, x=x, unit=stage.unit, noised=noised, site_min_cell=least)
-
-    def _part(self, rows: Rows, method: Method, fit: int) -> Rows:
-        if method.reads == "everyone":
-            return rows
-        held_out = self._manifest.split.held_out(rows.split_points, fit, self._site)
-        return rows.take(held_out if method.reads == "held-out" else ~held_out)
 
     def _stands_alone(self) -> bool:
         """Whether it cannot count on the cohort's screening. With noise, a rule would leak."""

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 # A method's own tensors; the model's, under "model/"; "class_weights"; and what screening found,
 # as "small/" and the name of each of its `groups`.
 State = Mapping[str, NDArray[Any]]
+Part = Literal["training", "stopping", "held-out", "everyone"]
 
 
 class Rules(Record):
@@ -81,8 +82,9 @@ class Method(Setting, ABC):
     """
 
     # A method that reads held-out patients is spread through the rounds of the one before it,
-    # discloses after each of its rounds, and keeps its state from fit to fit.
-    reads: ClassVar[Literal["training", "held-out", "everyone"]] = "training"
+    # discloses after each of its rounds, and keeps its state from fit to fit. One that reads
+    # the patients kept apart for stopping is spread likewise, but starts each fit afresh.
+    reads: ClassVar[Part] = "training"
     # Its share of the privacy budget: of ε² under Gaussian noise, and of ε under Laplace.
     budget_share: ClassVar[float] = 0.9
     # Whether its sums protect small cells at one site alone, when `rows.site_min_cell` asks.
@@ -106,6 +108,11 @@ class Method(Setting, ABC):
     @property
     def task(self) -> Task:
         return self._setup.task
+
+    @property
+    def judges(self) -> bool:
+        """Whether it looks at the model as training goes on."""
+        return self.reads in ("stopping", "held-out")
 
     # Planning and review
 
@@ -171,6 +178,14 @@ class Method(Setting, ABC):
         return {}
 
     # From its disclosed state
+
+    def concluded(self, state: State) -> Tensors:
+        """What changes for the researcher and the sites alike, each time that it has disclosed."""
+        return {}
+
+    def ends_training(self, state: State) -> bool:
+        """Whether this fit skips its further rounds, and those of the study's main method."""
+        return False
 
     def obstacle(self, state: State) -> str | None:
         """Why what screening found leaves the study nothing to do."""

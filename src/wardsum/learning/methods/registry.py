@@ -23,6 +23,8 @@ METHODS = Registry[Method](
         "logistic-regression": "statistics.logistic:LogisticRegression",
         "survival": "statistics.survival:Survival",
         "evaluation": "evaluate.evaluation:Evaluation",
+        "early-stopping": "evaluate.stopping:EarlyStopping",
+        "importance": "evaluate.importance:Importance",
     },
 )
 

@@ -13,9 +13,9 @@ from pydantic import PrivateAttr
 
 from wardsum.learning.methods.chain import SCREENING
 from wardsum.learning.methods.groups import Groups, Partition
-from wardsum.learning.methods.method import Method, Runner, Setup, State
+from wardsum.learning.methods.method import Method, Part, Runner, Setup, State
 from wardsum.learning.methods.releases import RowSums, Total
-from wardsum.learning.tensors import Flags, Floats, Integers, Tensors
+from wardsum.learning.tensors import Flags, Integers, Tensors
 
 if TYPE_CHECKING:
     from wardsum.learning.rows import Rows
@@ -25,7 +25,7 @@ _EVERYONE = Partition(1, lambda rows: np.zeros(len(rows), np.int64))
 
 
 class _Split(Protocol):
-    def held_out(self, split_points: Floats, fit: int, site: str) -> Flags: ...
+    def screened(self, part: Part, rows: "Rows", fit: int, site: str) -> Flags: ...
 
 
 class Screening(Method):
@@ -126,8 +126,7 @@ class Screening(Method):
         for method in self._methods:
             uses = method.uses(rows)
             for fit in self._fits(method):
-                held_out = self._split.held_out(rows.split_points, fit, site)
-                used = rows.take(uses & (held_out if method.reads == "held-out" else ~held_out))
+                used = rows.take(uses & self._split.screened(method.reads, rows, fit, site))
                 for groups, least in self._groups[method.name].values():
                     yield groups.count(used).clip(max=least)
 

@@ -57,6 +57,13 @@ class ClassMetrics(Metrics):
     # The standard deviation of the noise on the number right, and on a cell of the matrix.
     noises: list[float] = []
 
+    @classmethod
+    def main_figure(cls) -> str:
+        return "auc"
+
+    def loss(self) -> float | None:
+        return self.brier
+
 
 @dataclass(frozen=True)
 class ClassScorer(Scorer):

@@ -20,7 +20,7 @@ from wardsum.study.definition import Study
 from wardsum.study.manifest import Attendance, Manifest
 from wardsum.study.messages import Offer
 from wardsum.study.request import Request, StudyRequest
-from wardsum.study.splits import Folds, Holdout, KeptOut, Split
+from wardsum.study.splits import Folds, Holdout, KeptOut, SiteFolds, Split
 from wardsum.study.terms import Member, Party, Terms
 from wardsum.study.unused import unused_settings
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from wardsum.researcher.planning.rehearsing import OpenSandbox
 
 _REMEDY = "docs/studies.md explains each setting."
+_STOPPING_SHARE = 0.125
 
 
 @dataclass(frozen=True)
@@ -110,9 +111,11 @@ def plan(
     terms = terms_of(researcher.card, sites, offers, study.days, replaces=replaces, **said)
     terms = terms.changed(cohort=noise.with_shards(study, terms.cohort))
     task, weights, built = task_of(study, offers), Tensors(), None
+    if study.threshold:
+        task = task.changed(outcome=task.outcome.with_threshold(study.threshold))
     keys, carriage = Keys.generate(study.encryption, auxiliaries)
     with explained("The study", _REMEDY):
-        split, attendance = _split(study), _attendance(study, len(offers))
+        split, attendance = _split(study, offers), _attendance(study, len(offers))
         methods: tuple[Method, ...]
         if study.analysis:
             model, methods = None, (study.analysis,)
@@ -160,7 +163,12 @@ def plan(
     return Plan(request, weights, keys)
 
 
-def _split(study: Study) -> Split:
+def _split(study: Study, sites: Collection[str]) -> Split:
+    stops = study.early_stopping and not study.analysis
+    return _held_out(study, sites).changed(stopping=_STOPPING_SHARE if stops else 0)
+
+
+def _held_out(study: Study, sites: Collection[str]) -> Split:
     if study.analysis:
         return Holdout()
     if study.kept_out:
@@ -170,6 +178,8 @@ def _split(study: Study) -> Split:
             _REMEDY,
         )
         return KeptOut(site=study.kept_out)
+    if study.folds == "sites":
+        return SiteFolds(sites=tuple(sorted(sites)))
     return Folds(count=study.folds) if study.folds else Holdout(share=study.holdout)
 
 

@@ -4,20 +4,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wardsum.learning.findings import Metrics
 from wardsum.learning.methods.evaluate.figures import line_of, protected_parts
-from wardsum.learning.methods.method import Rules
+from wardsum.learning.methods.method import Rules, Setup
 from wardsum.learning.outcomes.scorer import Scorer, enough, three_digits
 from wardsum.learning.tensors import Flags, Floats, Integers
 
 if TYPE_CHECKING:
     from wardsum.learning.rows import Rows
 
+BINS = 128
 # A site that stands alone sends each figure as a share of this, times its rows.
 _LARGEST_FIGURE = 2**16
 
@@ -34,6 +35,11 @@ class Counting:
     metrics_type: type[Metrics]
     rules: Rules
     levels: tuple[int, ...] = ()  # how many subgroups each column makes
+
+    @classmethod
+    def of(cls, setup: Setup, bins: int = BINS, levels: tuple[int, ...] = ()) -> Self:
+        outcome = setup.task.outcome
+        return cls(outcome.scorer(bins), outcome.metrics_type, setup.rules, levels)
 
     @property
     def _block(self) -> int:
@@ -63,8 +69,9 @@ class Counting:
 
     # At a site
 
-    def count(self, outputs: NDArray[Any], rows: "Rows", members: Flags) -> Integers:
+    def count(self, outputs: NDArray[Any], rows: "Rows", members: Flags | None = None) -> Integers:
         """`members` has a line for each subgroup."""
+        members = np.zeros((0, len(rows)), bool) if members is None else members
         sums = np.zeros(self.size, np.int64)
         blocks, overlaps, alone = self._read(sums)
         if rows.site_min_cell:

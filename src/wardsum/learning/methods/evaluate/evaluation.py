@@ -13,7 +13,7 @@ from pydantic import Field
 
 from wardsum.data.schema import listed
 from wardsum.learning.findings import Metrics, listed_figures
-from wardsum.learning.methods.evaluate.counting import Counting
+from wardsum.learning.methods.evaluate.counting import BINS, Counting
 from wardsum.learning.methods.evaluate.evaluated import Evaluated
 from wardsum.learning.methods.evaluate.figures import headline_only, line_of
 from wardsum.learning.methods.limits import too_large
@@ -52,7 +52,7 @@ class Evaluation(Method):
 
     kind: Literal["evaluation"] = "evaluation"
     name: str = "evaluate"
-    bins: int = Field(default=128, ge=2, le=256)
+    bins: int = Field(default=BINS, ge=2, le=256)
     by_site: bool = False
     subgroups: tuple[str, ...] = Field(default=(), max_length=10)
     # With noise and no graph: the patients that a shard holds at most, and the noise's norm.
@@ -75,7 +75,7 @@ class Evaluation(Method):
     @cached_property
     def _counting(self) -> Counting:
         levels = tuple(len(grouping.labels) for grouping in self._groupings)
-        return Counting(self._scorer, self.task.outcome.metrics_type, self.setup.rules, levels)
+        return Counting.of(self.setup, self.bins, levels)
 
     @property
     def _sites(self) -> tuple[str, ...]:
