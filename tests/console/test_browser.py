@@ -117,11 +117,20 @@ def test_review_approve_watch_and_diagnose(world, owner, researcher, tmp_path):
 
     follow(owner, "Diagnose with this model")
     table = {"name": "new.csv", "mimeType": "text/csv"}
-    table["buffer"] = b"age,marker,ward\n50,3,east\n50,-3,east\n"
+    table["buffer"] = b"mrn,age,marker,ward\nA-1,50,3,east\nA-2,600,3,east\nA-3,50,-3,east\n"
     owner.get_by_label("Drop or choose").set_input_files(table)
     press(owner, "Diagnose the table")
     expect(owner.locator("#answers td strong")).to_have_text(["yes", "no"])
     expect(owner.locator("main")).to_contain_text("For research only")
+    expect(owner.get_by_role("row", name="A-2")).to_contain_text("No answer: age is 600")
+    accessible(owner)
+    saved = download(owner, "link", "Save these answers").decode().splitlines()
+    assert [line.split(",")[5] for line in saved] == ["mrn", "A-1", "A-2", "A-3"]
+    owner.get_by_label("marker").fill("-300")
+    press(owner, "Diagnose this patient")
+    expect(owner.get_by_label("marker is -300, far outside -5 to 5")).to_have_value("-300")
+    expect(owner.locator("#answers")).to_have_count(0)
+    accessible(owner)
     owner.get_by_label("marker").fill("-3")
     owner.get_by_label("ward").select_option(label="north")
     press(owner, "Diagnose this patient")

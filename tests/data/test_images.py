@@ -10,7 +10,8 @@ from pydicom.data import get_testdata_file
 from wardsum.data.schema import Column, Schema
 from wardsum.data.table import load_table, write_clean
 from wardsum.errors import WardsumError
-from wardsum.learning.encoding import encode_features, load_for_prediction
+from wardsum.learning.answers import cases_of
+from wardsum.learning.encoding import encode_features
 from wardsum.learning.task import resolve_task
 
 SECRET = "Nordmann"
@@ -254,11 +255,11 @@ def test_mixed_sizes_and_colours_get_one_shape(place, tmp_path):
 def test_prediction_takes_an_image_without_a_label(place):
     save_picture(place("a.png"))
     task = resolve_task({"site": GREY}, "label")
-    table = load_for_prediction(task, place("a.png"))
+    table = cases_of(task, place("a.png")).table
     assert table.row_names.tolist() == ["a.png"]
     np.testing.assert_allclose(encode_features(task, table), [[RAMP / 127.5 - 1]], atol=1e-6)
     with pytest.raises(WardsumError, match="images are needed"):
-        load_for_prediction(task, labels_for(place, "a.png"))
+        cases_of(task, labels_for(place, "a.png"))
 
 
 @pytest.mark.parametrize("pixels", [RAMP, RAMP[None], RAMP[..., None], RAMP / 255])

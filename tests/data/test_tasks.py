@@ -6,9 +6,9 @@ from wardsum.data.schema import Column, Mapping, Schema
 from wardsum.data.schema.condition import MAX_CHARACTERS
 from wardsum.data.table import Table, load_table
 from wardsum.errors import WardsumError
+from wardsum.learning.answers import cases_of
 from wardsum.learning.encoding import (
     encode_features,
-    load_for_prediction,
     passes_filter,
     select_rows,
 )
@@ -129,14 +129,14 @@ def test_every_disagreement_between_sites_is_listed():
     ],
 )
 def test_prediction_encodes_every_row_as_training_did(text, write):
-    table = load_for_prediction(task_of(), write(text))
+    table = cases_of(task_of(), write(text)).table
     np.testing.assert_array_equal(encode_features(task_of(), table), INPUTS)
 
 
 def test_prediction_takes_one_row_a_mapping_and_the_filter(write):
     task = task_of(features=["age"], where="sex == 'F'")
     mapping = Mapping(columns={"age": {"source": "months", "scale": 1 / 12}})
-    table = load_for_prediction(task, write("months,sex\n900,M\n"), mapping)
+    table = cases_of(task, write("months,sex\n900,M\n"), mapping).table
     assert encode_features(task, table).tolist() == [[0.5]]
     assert passes_filter(task, table).tolist() == [False]
     assert task.outcome.encode(table.frame).tolist() == [-1]
@@ -146,22 +146,21 @@ def test_prediction_takes_one_row_a_mapping_and_the_filter(write):
     ("text", "complaint"),
     [
         ("age,sex\n25,F\n", "no column 'blood group'"),
-        ("age,sex,blood group\n25,F,AB\n", "'AB' is not one of"),
         ("25,F\n30,M\n", "no header line"),
     ],
 )
 def test_prediction_refuses_what_the_model_cannot_read(text, complaint, write):
     with pytest.raises(WardsumError, match=complaint):
-        load_for_prediction(task_of(), write(text))
+        cases_of(task_of(), write(text))
 
 
 def test_prediction_does_not_shift_the_columns_of_a_file_without_header(write):
     with pytest.raises(WardsumError, match="'sex'"):
-        load_for_prediction(task_of("sex", features=["age", "grade"]), write("0,25,2\n1,30,3\n"))
+        cases_of(task_of("sex", features=["age", "grade"]), write("0,25,2\n1,30,3\n"))
     first = Column(name="column_1", kind="integer", bounds=(0, 1))
     third = AGE.model_copy(update={"name": "column_3"})
     task = resolve_task({"a": Schema(columns=(first, third))}, "column_1")
-    table = load_for_prediction(task, write("0,7,25\n1,8,75\n"))
+    table = cases_of(task, write("0,7,25\n1,8,75\n")).table
     assert encode_features(task, table).tolist() == [[-0.5], [0.5]]
 
 

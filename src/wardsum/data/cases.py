@@ -12,7 +12,7 @@ from wardsum.data.readers.assembly import Assembly, expected_names
 from wardsum.data.readers.conform import MisfitError, is_beyond_bounds
 from wardsum.data.readers.sheet import Sheet
 from wardsum.data.readers.sources import Source, read_source
-from wardsum.data.schema import Column, Mapping, Schema, listed
+from wardsum.data.schema import Column, Mapping, Schema, find_name, listed
 from wardsum.data.schema.identifiers import holds_patient_ids
 from wardsum.data.table import Table, table_of
 from wardsum.errors import WardsumError, refuse_all
@@ -56,6 +56,7 @@ def load_cases(
     *,
     mapping: Mapping | None = None,
     id_column: str | None = None,
+    usual_id: str | None = None,
     optional: Collection[str] = (),
     labels: Path | None = None,
 ) -> Cases:
@@ -64,13 +65,15 @@ def load_cases(
     The `optional` columns, such as the outcome, are missing if the source lacks them. Any other
     absent column, or one in another unit than the schema's, is refused.
 
-    Without `id_column`, the ids are those of a column that is named like a patient's id.
+    Without `id_column`, the ids are those of `usual_id` if the source has it, or else of a column
+    that is named like a patient's id.
     """
     mapping = mapping or Mapping()
     expected = [*expected_names(schema, mapping), *filter(None, [id_column])]
     sheet = read_source(
         source, mapping, expected, image=schema.image, labels=labels, every_row=True
     )
+    id_column = id_column or (usual_id and find_name(usual_id, sheet.columns))
     id_column = id_column or _likely_id(sheet, schema)
     id_cells = sheet.column(id_column, "for the id") if id_column else None
     sheet.patient_id = None  # a row without its id still gets its line

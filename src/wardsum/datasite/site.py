@@ -14,6 +14,7 @@ from wardsum.data.schema import Mapping, Schema
 from wardsum.datasite.approval.review import Review, review
 from wardsum.datasite.core import Datasite
 from wardsum.datasite.datasets.dataset import Dataset, Reading
+from wardsum.datasite.datasets.layouts import Layout
 from wardsum.datasite.release.releases import Releases
 from wardsum.datasite.store.alerts import Alert
 from wardsum.datasite.store.ledger import Balance, Charge
@@ -22,6 +23,7 @@ from wardsum.errors import WardsumError
 from wardsum.files import locked
 from wardsum.protocol.identity import checked_email
 from wardsum.protocol.party import Party
+from wardsum.record import explained
 from wardsum.study.messages import RequestState
 from wardsum.study.policy import Policy
 from wardsum.study.trained import TrainedModel
@@ -176,6 +178,7 @@ class Site(Datasite):
             )
         columns = earlier.columns if reading.cohort == earlier.reading.cohort else None
         table = reading.load(source, Schema.load(schema) if schema else columns, _path(labels))
+        self._keep_layouts()
         return self.datasets.update(name, table, reading, self.actor, confirm)
 
     def remove_dataset(self, name: str) -> None:
@@ -186,6 +189,7 @@ class Site(Datasite):
         """
         self.inbox.end_all("the dataset was removed", self.actor, self.datasets.get(name).name)
         self.scripts.erase(name)
+        self._keep_layouts()
         self.datasets.remove(name, self.actor)
 
     def publish(self, name: str, to: Collection[str] = ()) -> Dataset:
@@ -387,23 +391,57 @@ class Site(Datasite):
         """
         return TrainedModel.load(self.home / "models" / self.inbox.entry(study).id)
 
+    def layout(self, study: str) -> Layout:
+        """The mapping and descriptions that the site keeps with a finished study's model.
+
+        Args:
+            study: The request's id, or enough of its start.
+        """
+        entry = self.inbox.entry(study)
+        if not (folder := self.home / "models" / entry.id).is_dir():
+            raise WardsumError(f"{entry.id} has no model here.", "Choose a finished study.")
+        return Layout.kept_in(folder, self.datasets.find(entry.dataset))
+
+    def name_outcome(self, study: str, name: str) -> None:
+        """Say what this site's clinicians see in place of a label such as "num > 0".
+
+        Args:
+            study: The request's id, or enough of its start.
+            name: Such as "Coronary disease". An empty one removes it.
+        """
+        entry = self.inbox.entry(study)
+        with explained("The name", "Give a shorter one."):
+            layout = self.layout(entry.id).changed(outcome_name=name)
+        layout.save(self.home / "models" / entry.id)
+        self.audit.add(self.actor, "outcome named", entry.id, name=name)
+
+    def _keep_layouts(self) -> None:
+        """Before a dataset changes, for models that an earlier version received without one."""
+        for entry in self.models():
+            self.layout(entry.id)
+
     def diagnose(
-        self, study: str, source: "Source | Table | Cases", *, id: str | None = None
+        self,
+        study: str,
+        source: "Source | Table | Cases",
+        *,
+        id: str | None = None,
+        mapped: bool = True,
     ) -> "pd.DataFrame":
         """A finished study's answers, as `ws.TrainedModel.predict` gives them. Nothing leaves.
 
         Args:
             study: The request's id, or enough of its start.
-            source: A DataFrame, file or folder, laid out like the dataset's own.
+            source: A DataFrame, a table's file, an image or a folder of images.
             id: The column of patients' ids. By default, one that is named like it.
+            mapped: The source is laid out like the site's own files were when the study ended,
+                so their mapping applies. False is for the schema's own names and units.
         """
         from wardsum.sandbox.predicting import confined
 
-        model = self.model(study)
-        dataset = self.datasets.find(model.manifest.dataset)
+        mapping = self.layout(study).mapping if mapped else None
         with self.sandbox() as sandbox:
-            mapping = dataset.reading.mapping if dataset else None
-            return model.predict(source, mapping, confined(sandbox), id=id)
+            return self.model(study).predict(source, mapping, confined(sandbox), id=id)
 
     def sandbox(self) -> "AbstractContextManager[Sandbox]":
         """The agent's while it serves; otherwise one that lasts for the block."""

@@ -24,28 +24,25 @@ _BLANK_RANGE = 2  # of 255: what compression leaves in an image of one colour
 _FAULTS_A_ROW = 5
 
 
-def needed_columns(task: Task) -> tuple[Column, ...]:
-    """What must be known of a new patient."""
-    return (*task.features, *task.where_columns)
-
-
 def cases_of(
     task: Task,
     source: Source | Table | Cases,
     mapping: Mapping | None = None,
     id_column: str | None = None,
+    usual_id: str | None = None,
 ) -> Cases:
     if isinstance(source, Cases):
         return source
     schema = Schema(columns=task.definitions, image=task.image)
     if isinstance(source, Table):
-        return Cases.of(source.with_levels(schema.columns), needed_columns(task))
+        return Cases.of(source.with_levels(schema.columns), task.needed_to_predict)
+    optional = {*schema.names} - {column.name for column in task.needed_to_predict}
+    if mapping:  # A new patient has no dates yet from which the outcome would follow.
+        needed = {*schema.names} - optional
+        rules = {k: v for k, v in mapping.columns.items() if k in needed or not v.date_columns}
+        mapping = mapping.changed(columns=rules)
     return load_cases(
-        source,
-        schema,
-        mapping=mapping,
-        id_column=id_column,
-        optional={*schema.names} - {column.name for column in needed_columns(task)},
+        source, schema, mapping=mapping, id_column=id_column, usual_id=usual_id, optional=optional
     )
 
 
@@ -77,7 +74,7 @@ def answers(
 
 
 def _answered(task: Task, cases: Cases, outputs: Callable[[Table], NDArray[Any]]) -> pd.DataFrame:
-    table, columns = cases.table, needed_columns(task)
+    table, columns = cases.table, task.needed_to_predict
     reasons = _reasons(task, cases)
     chosen = np.flatnonzero(reasons == "")
     predicted = task.outcome.predictions(outputs(table.take(chosen)))
@@ -96,7 +93,7 @@ def _answered(task: Task, cases: Cases, outputs: Callable[[Table], NDArray[Any]]
         id_name = "id" if id_name in (*frame, *beside) else id_name
         frame[id_name] = cases.ids
     frame = frame.assign(**beside)
-    frame.attrs = {"notes": list(table.notes), "id": id_name}
+    frame.attrs = {"notes": list(table.notes), "id": id_name, "predicted": list(predicted)}
     return frame
 
 
@@ -115,8 +112,8 @@ def _beside_frame(answers: pd.DataFrame, source: pd.DataFrame) -> pd.DataFrame:
 
 def _reasons(task: Task, cases: Cases) -> Texts:
     """Each row's first kind of trouble, or ""."""
-    table, columns = cases.table, needed_columns(task)
-    faults = _joined(len(table), (_faults(column, cases) for column in columns))
+    table, columns = cases.table, task.needed_to_predict
+    faults = _joined(len(table), (faults_in(column, cases) for column in columns))
     if table.images is None:
         empty = np.where(_says_nothing(columns, cases), "the row has no value to go by", "")
     else:
@@ -140,7 +137,7 @@ def _says_nothing(columns: Iterable[Column], cases: Cases) -> Flags:
     return silent
 
 
-def _faults(column: Column, cases: Cases) -> dict[int, str]:
+def faults_in(column: Column, cases: Cases) -> dict[int, str]:
     """By row: why its value in this column cannot be used."""
     name, unread = visible(column.name), cases.faults[column.name].to_numpy()
     faults = {row: f"{name}: {unread[row]}" for row in np.flatnonzero(unread != "").tolist()}
@@ -185,7 +182,7 @@ def remarks_on(answers: pd.DataFrame) -> list[str]:
     """What a reader should know of them all."""
     answered = answers["reason"] == ""
     counts = {
-        "with no answer, and the reason in its place": (~answered).sum(),
+        "with no answer": (~answered).sum(),
         "answered with values missing": (answered & (answers["missing"] > 0)).sum(),
         "answered with a value beyond the bounds": (answers["note"] != "").sum(),
     }
@@ -197,6 +194,5 @@ def to_csv(answers: pd.DataFrame) -> str:
     """No cell is a formula in a spreadsheet, or a command to a terminal."""
     safe = answers.copy()
     for name in answers.select_dtypes(exclude="number"):
-        texts = {text: inert(text) for text in answers[name].unique() if isinstance(text, str)}
-        safe[name] = answers[name].map(texts).fillna(answers[name])
+        safe[name] = answers[name].map(lambda cell: inert(cell) if isinstance(cell, str) else cell)
     return safe.rename(columns=inert).to_csv(index=False, float_format="%.6g")

@@ -1,16 +1,11 @@
 """Rows as model inputs. Each row's encoding depends on that row and the public task alone."""
 
-from pathlib import Path
-
 import numpy as np
 from numpy.typing import NDArray
 
-from wardsum.data.readers.assembly import Assembly, expected_names
 from wardsum.data.readers.cells import Mask
-from wardsum.data.readers.sources import read_source
 from wardsum.data.rows.values import holds, level_places, numbers
-from wardsum.data.schema import Mapping, Schema
-from wardsum.data.table import Table, assembled
+from wardsum.data.table import Table
 from wardsum.learning.task import Task, input_width
 
 
@@ -46,23 +41,3 @@ def encode_features(task: Task, table: Table) -> NDArray[np.float32]:
             inputs[start + places[known], known] = 1
         start += input_width(column)
     return np.ascontiguousarray(inputs.T)
-
-
-def load_for_prediction(task: Task, source: Path | str, mapping: Mapping | None = None) -> Table:
-    """Every row of the source, in order. The outcome is missing wherever it cannot be read."""
-    mapping = mapping or Mapping()
-    columns = [
-        column.model_copy(update={"kind": "number"}) if column.bounds else column
-        for column in task.definitions
-    ]
-    schema = Schema(columns=tuple(columns), image=task.image)
-    sheet = read_source(source, mapping, expected_names(schema, mapping), image=task.image)
-    outcome = task.outcome.column.name
-    # A file without a header may end before its label.
-    by_place = Schema(columns=schema.columns[:-1] or schema.columns)
-    if task.where_columns or len(sheet.columns) != len(by_place.columns):
-        by_place = schema
-    assembly = Assembly(sheet, by_place, mapping)
-    if sheet.named or not assembly.cells(outcome):  # else a misfit shows another column order
-        assembly.optional = [outcome]
-    return assembled(assembly, schema, declared=True)

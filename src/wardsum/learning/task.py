@@ -58,6 +58,11 @@ class Task(Record):
         return (*self.features, self.outcome.column, *self.where_columns)
 
     @property
+    def needed_to_predict(self) -> tuple[Column, ...]:
+        """What must be known of a new patient."""
+        return (*self.features, *self.where_columns)
+
+    @property
     def columns(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.definitions)
 

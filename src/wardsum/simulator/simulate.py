@@ -14,7 +14,6 @@ from wardsum.data.recipes.cohort import Cohort
 from wardsum.data.schema import Column, find_name
 from wardsum.data.table import Table
 from wardsum.errors import WardsumError
-from wardsum.learning.answers import needed_columns
 from wardsum.learning.encoding import select_rows
 from wardsum.learning.task import Task, resolve_task
 from wardsum.researcher.reporting.results import Result
@@ -202,7 +201,7 @@ def _for_sites(study: Study, count: int) -> Study:
 
 
 def _outcome_columns(task: Task, everyone: Population) -> list[Column]:
-    needed = {column.name for column in needed_columns(task)}
+    needed = {column.name for column in task.needed_to_predict}
     names = {column.name for column in task.definitions} - needed
     return [column for column in everyone.table.schema.columns if column.name in names]
 

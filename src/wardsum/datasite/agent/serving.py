@@ -12,6 +12,7 @@ from contextlib import suppress
 from wardsum.datasite.agent.anchor import Anchor
 from wardsum.datasite.agent.opening import final_model, open_gate
 from wardsum.datasite.core import Datasite
+from wardsum.datasite.datasets.layouts import Layout
 from wardsum.datasite.release.gate import Gate, read_call
 from wardsum.datasite.release.pacing import Part
 from wardsum.datasite.release.refusals import Breach, Refused, RunFailed
@@ -134,7 +135,8 @@ class StudyServing(Serving):
         body = self._board.read(researcher, f"model/{self._study}", request.relay_byte_limit)
         model = final_model(self._site, request, body or b"")
         if request.manifest.model:
-            model.save(self._site.records.folder("models") / self._study)
+            model.save(folder := self._site.records.folder("models") / self._study)
+            Layout.kept_in(folder, self._site.datasets.find(request.manifest.dataset))
 
     def _answer(self) -> None:
         request = self._request.study

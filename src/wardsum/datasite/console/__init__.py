@@ -1,12 +1,12 @@
 """The owner's console."""
 
-from wardsum.datasite.console import datasets, diagnosis, requests, studies, trail
+from wardsum.datasite.console import datasets, diagnosis, requests, studies, trail, uploads
 from wardsum.datasite.site import Site
 from wardsum.web.pages import Console
 
 
 def console(site: Site) -> Console[Site]:
-    diagnosis.discard_leftovers(site)
+    uploads.discard_leftovers(site)
     return Console(
         title="Owner's console",
         package=__name__,

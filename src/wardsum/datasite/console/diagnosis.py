@@ -1,125 +1,160 @@
-"""Using a finished study's model on new patients. Neither inputs nor answers are kept."""
+"""Using a finished study's model on new patients. No input is kept, and no answer is stored."""
 
 import csv
-import re
-import shutil
-import tempfile
-from collections.abc import Sequence
+import io
+import secrets
+import threading
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from starlette.datastructures import UploadFile
 from starlette.responses import Response
 
-from wardsum.data.schema import Column, repeated
+from wardsum.data.schema import Column, Mapping
+from wardsum.datasite.console.model_view import ModelView
 from wardsum.datasite.console.requests import entry_of
+from wardsum.datasite.console.uploads import uploaded_cases
 from wardsum.datasite.site import Site
 from wardsum.datasite.store.requests import Entry
 from wardsum.errors import WardsumError
-from wardsum.learning.task import Task
 from wardsum.text import inert
-from wardsum.web.pages import Page, PageError, Pages, Reply, Visit, attachment
+from wardsum.web.pages import Page, PageError, Pages, Redirect, Reply, Visit, attachment
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from wardsum.data.table import Table
+    from wardsum.data.cases import Cases
 
 UPLOAD_BYTES = 64 << 20
 
-_SHOWN_ROWS, _FORM_FIELDS = 200, 200
-_UPLOADS = "uploads"
+_SHOWN_ROWS, _HELD_MINUTES = 200, 10
 
 pages = Pages()
-
-
-def discard_leftovers(site: Site) -> None:
-    """Only a crash in the middle of reading leaves any."""
-    shutil.rmtree(site.home / _UPLOADS, ignore_errors=True)
+# Each login's latest answers, by their token, for as long as they can be saved. In memory only.
+_held: dict[tuple[Path, str], dict[str, str]] = {}
 
 
 @pages.get("/diagnose")
 def models(site: Site, visit: Visit) -> Reply:
-    return Page("models.html", {"entries": site.models()})
+    return Page("models.html", {"models": [_view(site, entry) for entry in site.models()]})
 
 
 @pages.get("/diagnose/{study}")
 def ask(site: Site, visit: Visit, study: str) -> Reply:
-    return _page(site, visit, *_model(site, study))
+    return _page(site, visit, _model(site, study))
+
+
+@pages.get("/diagnose/{study}/template")
+def template(site: Site, visit: Visit, study: str) -> Reply:
+    model, text = _model(site, study), io.StringIO()
+    names = [column.name for column in model.columns]
+    csv.writer(text).writerow(map(inert, dict.fromkeys(["patient_id", *names])))
+    return Response(text.getvalue(), headers=attachment(f"patients-for-{model.entry.id}.csv"))
+
+
+@pages.post("/diagnose/{study}/outcome")
+def name_outcome(site: Site, visit: Visit, study: str) -> Reply:
+    model = _model(site, study)
+    try:
+        site.name_outcome(model.entry.id, visit.text("name").strip())
+    except WardsumError as error:
+        return _page(site, visit, model, problem=error)
+    return Redirect(f"/diagnose/{model.entry.id}", "The outcome's name is saved.")
 
 
 @pages.post("/diagnose/{study}", UPLOAD_BYTES)
 def diagnose(site: Site, visit: Visit, study: str) -> Reply:
-    entry, task = _model(site, study)
+    from wardsum.learning.answers import faults_in, remarks_on, to_csv
+
+    model = _model(site, study)
     try:
-        table = _read(site, visit, entry, task)
-        answers = site.diagnose(entry.id, table)
+        if visit.text("source") == "form":
+            cases = _typed(visit, model)
+            faults = {c.name: found[0] for c in model.fields if (found := faults_in(c, cases))}
+            if faults:
+                refusal = WardsumError("There is no answer.", "Correct the fields that are marked.")
+                return _page(site, visit, model, problem=refusal, faults=faults)
+        else:
+            mapping, usual_id = _mapping(visit, model), model.layout.patient_id
+            cases = uploaded_cases(site, visit, model.task, mapping, usual_id)
+        answers = _answers(site, model, cases)
     except WardsumError as error:
-        return _page(site, visit, entry, task, problem=error)
-    site.audit.add(site.actor, "model used", entry.id, rows=len(answers))
+        return _page(site, visit, model, problem=error)
+    site.audit.add(site.actor, "model used", model.entry.id, rows=len(answers))
     if visit.text("as") == "csv":
-        return Response(_csv(answers), headers=attachment(f"for-research-only-{entry.id}.csv"))
-    return _page(site, visit, entry, task, answers, table.notes)
+        return _saved(model, to_csv(answers))
+    results = {
+        "answers": model.shown(answers.head(_SHOWN_ROWS)),
+        "headings": model.headings(answers),
+        "has_ids": bool(answers.attrs["id"]),
+        "total": len(answers),
+        "remarks": remarks_on(answers),
+        "token": _hold(site, to_csv(answers)),
+        "minutes": _HELD_MINUTES,
+    }
+    return _page(site, visit, model, results=results)
 
 
-def _model(site: Site, study: str) -> tuple[Entry, Task]:
+@pages.get("/diagnose/{study}/answers/{token}")
+def save(site: Site, visit: Visit, study: str, token: str) -> Reply:
+    if (text := _held.get((site.home, site.actor), {}).get(token)) is None:
+        raise PageError(404, "These answers are no longer held.", "Diagnose the patients again.")
+    return _saved(_model(site, study), text)
+
+
+def _model(site: Site, study: str) -> ModelView:
     if (entry := entry_of(site, study)) not in site.models():
         raise PageError(404, "This request has no model here.", "Choose a finished study.")
-    return entry, site.inbox.request(entry.id).manifest.task
+    return _view(site, entry)
+
+
+def _view(site: Site, entry: Entry) -> ModelView:
+    return ModelView(entry, site.inbox.request(entry.id).manifest.task, site.layout(entry.id))
 
 
 def _page(
     site: Site,
     visit: Visit,
-    entry: Entry,
-    task: Task,
-    answers: "pd.DataFrame | None" = None,
-    notes: Sequence[str] = (),
+    model: ModelView,
     problem: WardsumError | None = None,
+    faults: dict[str, str] | None = None,
+    results: dict[str, object] | None = None,
 ) -> Page:
     shown = {
-        "entry": entry,
-        "task": task,
-        "figures": site.journal(entry.id).figures(),
-        "fields": _fields(task),
+        "model": model,
+        "figures": site.journal(model.entry.id).figures(),
         "typed": visit.text,
         "megabytes": UPLOAD_BYTES >> 20,
-        "total": 0 if answers is None else len(answers),
-        "answers": []
-        if answers is None
-        else answers.head(_SHOWN_ROWS).astype(object).to_numpy(object, na_value="").tolist(),
-        "notes": notes,
+        "faults": faults or {},
+        "results": results,
     }
     return Page("diagnose.html", shown, problem)
 
 
-def _fields(task: Task) -> tuple[Column, ...]:
-    fields = (*task.features, *task.where_columns)
-    return () if task.image or len(fields) > _FORM_FIELDS else fields
+def _mapping(visit: Visit, model: ModelView) -> Mapping | None:
+    """Units are never guessed: converted twice, or not at all, they give another answer."""
+    chosen = visit.text("layout")
+    if model.layout.converts and chosen not in ("template", "export"):
+        raise WardsumError(
+            "This hospital's own export has other units than the model.",
+            "Say how the file is laid out, and choose it again.",
+        )
+    return None if chosen == "template" else model.layout.mapping
 
 
-def _read(site: Site, visit: Visit, entry: Entry, task: Task) -> "Table":
-    """The readers need files, which are gone again before the model runs."""
-    from wardsum.learning.encoding import load_for_prediction
+def _typed(visit: Visit, model: ModelView) -> "Cases":
+    """The form is in the schema's own names and units, so the site's mapping does not apply."""
+    import numpy as np
+    import pandas as pd
 
-    with tempfile.TemporaryDirectory(dir=site.records.folder(_UPLOADS)) as scratch:
-        folder = Path(scratch, "upload")
-        folder.mkdir()
-        if visit.text("source") == "form":
-            # The form is in the schema's own names and units, so no mapping applies.
-            return load_for_prediction(task, _written(visit, _fields(task), folder))
-        dataset = site.datasets.find(entry.dataset)
-        source = _saved(visit, folder, several=bool(task.image))
-        return load_for_prediction(task, source, dataset.reading.mapping if dataset else None)
+    from wardsum.learning.answers import cases_of
 
-
-def _written(visit: Visit, fields: Sequence[Column], folder: Path) -> Path:
-    values = [_value(column, visit.text(f"field-{place}")) for place, column in enumerate(fields)]
-    if not any(values):
+    values = {c.name: _value(c, visit.text(f"field-{n}")) for n, c in enumerate(model.fields)}
+    if not any(values.values()):
         raise WardsumError("The form is empty.", "Fill in what is known of the patient.")
-    with (path := folder / "form.csv").open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, quoting=csv.QUOTE_ALL).writerows([[c.name for c in fields], values])
-    return path
+    cases = cases_of(model.task, pd.DataFrame(values, index=[1]), Mapping(decimal="."))
+    patient = visit.text("patient").strip()
+    return replace(cases, ids=np.array([patient], object), id_column="id" if patient else None)
 
 
 def _value(column: Column, typed: str) -> str:
@@ -128,29 +163,25 @@ def _value(column: Column, typed: str) -> str:
     return levels.get(typed, "") if levels else typed.strip()
 
 
-def _saved(visit: Visit, folder: Path, several: bool) -> Path:
-    uploads = [u for u in visit.form.getlist("files") if isinstance(u, UploadFile) and u.filename]
-    # A file's name is the browser's word, so only its plain characters are kept.
-    names = [re.sub(r"^\W|[^\w .()+-]", "_", (u.filename or "")[-60:]) for u in uploads]
-    if not uploads or (len(uploads) > 1 and not several):
-        raise WardsumError("Choose a file first.", "Give one table, or any number of scans.")
-    if twice := repeated(names):
-        raise WardsumError(f"Two files are named {twice[0]}.", "Rename one of them.")
-    # A small archive could unpack to gigabytes inside the site's own process.
-    if any(name.lower().endswith(".npz") for name in names):
-        raise WardsumError("The console does not read .npz files.", "Use `wardsum predict`.")
-    for upload, name in zip(uploads, names, strict=True):
-        with (folder / name).open("wb") as file:
-            shutil.copyfileobj(upload.file, file)
-    if not several:
-        return folder / names[0]
-    from wardsum.data.readers.pixels import is_image
-
-    if others := [name for name in names if not is_image(folder / name)]:
-        raise WardsumError(f"{others[0]} is not a scan.", "Give PNG, JPEG, TIFF, DICOM or NIfTI.")
-    return folder
+def _answers(site: Site, model: ModelView, cases: "Cases") -> "pd.DataFrame":
+    try:
+        return site.diagnose(model.entry.id, cases)
+    except WardsumError:  # Its text has tracebacks and this machine's paths.
+        raise WardsumError(
+            "The model could not be run.",
+            "Ask the site's operator, to whom `wardsum predict` shows the cause.",
+        ) from None
 
 
-def _csv(answers: "pd.DataFrame") -> str:
-    safe = answers.map(lambda cell: inert(cell) if isinstance(cell, str) else cell)
-    return safe.rename(columns=inert).to_csv(index=False, float_format="%.6g")
+def _hold(site: Site, text: str) -> str:
+    token = secrets.token_hex(16)
+    _held.get((site.home, site.actor), {}).clear()
+    latest = _held[site.home, site.actor] = {token: text}
+    timer = threading.Timer(60 * _HELD_MINUTES, latest.clear)
+    timer.daemon = True
+    timer.start()
+    return token
+
+
+def _saved(model: ModelView, text: str) -> Response:
+    return Response(text, headers=attachment(f"for-research-only-{model.entry.id}.csv"))

@@ -1,0 +1,107 @@
+"""A model in a clinician's words: its columns, its outcome and its answers."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from wardsum.data.schema import Column, spelled
+from wardsum.datasite.datasets.layouts import Layout
+from wardsum.datasite.store.requests import Entry
+from wardsum.learning.outcomes.classes import Classes
+from wardsum.learning.task import Task
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FORM_FIELDS = 200
+
+
+class Answer(NamedTuple):
+    row: str  # its line, or its scan
+    patient: str
+    values: list[str]
+    confidence: float | None
+    missing: int
+    reason: str
+    note: str
+
+
+@dataclass(frozen=True)
+class ModelView:
+    entry: Entry
+    task: Task
+    layout: Layout
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.task.needed_to_predict
+
+    @property
+    def fields(self) -> tuple[Column, ...]:
+        """Of the form for one patient."""
+        return () if self.task.image or len(self.columns) > _FORM_FIELDS else self.columns
+
+    def title(self, column: Column) -> str:
+        about = self.layout.descriptions.get(column.name)
+        return f"{about} ({column.name})" if about else column.name
+
+    @property
+    def outcome(self) -> str:
+        """What it predicts, by the study's definition."""
+        outcome = self.task.outcome
+        about = self.layout.descriptions.get(outcome.column.name)
+        return outcome.describe() + (f" ({about})" if about else "")
+
+    @property
+    def outcome_name(self) -> str:
+        outcome = self.task.outcome
+        usual = self.outcome if self._yes_or_no else self.title(outcome.column)
+        return self.layout.outcome_name or usual
+
+    def in_own_export(self, column: Column) -> str:
+        """How the site's own files differ in this column."""
+        if not self.layout.mapping:
+            return ""
+        rule = self.layout.mapping.of(column.name)
+        parts = [rule.source or column.name, *([f"in {rule.unit}"] if rule.unit else [])]
+        if rule.date_columns:
+            parts = [f"the dates in {' and '.join(rule.date_columns)}"]
+        if rule.scale is not None:
+            parts.append(f"to be multiplied by {spelled(rule.scale)}")
+        if rule.offset:
+            parts.append(f"with {spelled(rule.offset)} to be added")
+        if rule.levels or rule.ranges:
+            parts.append("in its own codes")
+        return ", ".join(parts)
+
+    def headings(self, answers: "pd.DataFrame") -> list[str]:
+        return [self.outcome_name, *self._shown_columns(answers)[1:]]
+
+    def shown(self, answers: "pd.DataFrame") -> list[Answer]:
+        names, words = self._shown_columns(answers), self._yes_or_no
+
+        def text(value: object) -> str:
+            return f"{value:.4g}" if isinstance(value, float) else words.get(str(value), str(value))
+
+        return [
+            Answer(
+                row=str(own["row" if self.task.image or own["line"] is None else "line"]),
+                patient=own.get(answers.attrs["id"], ""),
+                values=[text(own[name]) for name in names],
+                confidence=own["probability"] if self.task.classes else None,
+                missing=own["missing"],
+                reason=own["reason"],
+                note=own["note"],
+            )
+            for own in answers.to_dict("records")
+        ]
+
+    def _shown_columns(self, answers: "pd.DataFrame") -> list[str]:
+        predicted: list[str] = answers.attrs["predicted"]
+        return predicted[:1] if self.task.classes else predicted
+
+    @property
+    def _yes_or_no(self) -> dict[str, str]:
+        outcome = self.task.outcome
+        if isinstance(outcome, Classes) and outcome.comparison:
+            return dict(zip(outcome.classes, ("no", "yes"), strict=True))
+        return {}
