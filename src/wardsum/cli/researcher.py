@@ -332,6 +332,7 @@ def report(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="By default, report-ID.html.")
     ] = None,
+    tables: Annotated[Path | None, typer.Option(help="A folder for each table as CSV.")] = None,
     home: Home = HOME,
     as_json: Json = False,
 ) -> None:
@@ -340,7 +341,7 @@ def report(
     \b
     Example: wardsum researcher report 3fa8c21b -o heart.html
     """
-    path = connect(home).report(study, output)
+    path = connect(home).report(study, output, tables)
     answer(as_json, {"report": path}, f"Wrote {path}.")
 
 

@@ -83,6 +83,10 @@ class Findings(Record):
     def site_metrics(self) -> dict[str, Metrics]:
         return {}
 
+    def flow(self) -> dict[str, str]:
+        """How many patients there were at each step, for a report's patient flow."""
+        return {}
+
     def summary(self) -> dict[str, object]:
         """What it adds to a study's JSON."""
         return {}

@@ -36,6 +36,7 @@ class Rows:
     # How many the filter left out, and how many more had no known outcome.
     excluded_rows: tuple[int, int] = (0, 0)
     excluded_patients: tuple[int, int] = (0, 0)
+    included_patients: int = 0  # in the whole study, whatever part of them these rows are
 
     # A row weighs `unit` steps of the integer grid. With noise, a patient's rows together do.
     unit: int = EXACT_UNIT
@@ -62,6 +63,7 @@ class Rows:
             random_bits=pseudonyms[chosen] >> 32,
             excluded_rows=_losses(row_numbers, passing, chosen),
             excluded_patients=_losses(patients, passing, chosen),
+            included_patients=len(np.unique(patients[chosen])),
         )
 
     def __len__(self) -> int:

@@ -335,18 +335,24 @@ class Researcher:
         result = self.result(study)
         return replace(result, findings=(*result.findings, Findings(notes=(note,))))
 
-    def report(self, study: str, path: Path | str | None = None) -> Path:
+    def report(
+        self, study: str, path: Path | str | None = None, tables: Path | str | None = None
+    ) -> Path:
         """Write a study's report, as far as it has got, and return its path.
 
         Args:
             study: The study's id, or enough of its start.
             path: The HTML file. By default, `report-ID.html` in the working folder.
+            tables: A folder in which to write each table as CSV. The report also links to them.
         """
         from wardsum.researcher.reporting.report import render
+        from wardsum.researcher.reporting.tables import write_tables
 
         result = self.so_far(study)
         path = Path(path or f"report-{result.id}.html")
         write_durably(path, render(result).encode())
+        if tables:
+            write_tables(result, Path(tables))
         return path
 
     def cancel(self, study: str) -> None:

@@ -111,6 +111,7 @@ def offer_of(name: str, own: Population, policy: Policy) -> Offer:
         patients=coarse_size(len(own.table) if ids is None else len(np.unique(ids))),
         rows=coarse_size(len(own.table)),
         unit="row" if ids is None else "patient",
+        own_split=own.table.held_out is not None,
         columns=own.table.schema,
         policy=policy,
     )

@@ -180,6 +180,8 @@ def simulate(
             host = stack.enter_context(cluster(ray))
         bench = Bench(sandbox, host, (lambda title: Watcher()) if quiet else Bar, rules)
         result, summary = _measure(bench, study, everyone)
+        uses_own_split = own_split is not None and everyone.table.held_out is not None
+        result = replace(result, simulated="own-split" if uses_own_split else "drawn")
         summary |= {
             "sites": len(np.unique(everyone.sites)),
             "notes": [*_notes([*tables, *everyone.own_tables]), *result.notes],

@@ -34,6 +34,7 @@ class Offer(Record):
     rows: Count
     # What ε and the minimum sizes protect. Without patient ids, each row counts as a patient.
     unit: Literal["patient", "row"] = "row"
+    own_split: bool | None = None  # whether the dataset marks test rows; None if not recorded
     columns: Schema
     policy: Policy
 

@@ -18,8 +18,16 @@ def patients_and_columns(manifest: Manifest) -> list[str]:
         f"Columns: {inputs}.",
         f"Outcome: {task.outcome.describe()}.",
         *([manifest.split.describe()] if manifest.model else []),
+        *_own_split(manifest),
         *manifest.split.describe_stopping(),
     ]
+
+
+def _own_split(manifest: Manifest) -> list[str]:
+    split = manifest.split
+    if not (split.kind == "holdout" and split.share and any(m.own_split for m in manifest.cohort)):
+        return []
+    return ["Where a dataset has its own test split, that split stands for the first 20%."]
 
 
 def unpublished_levels(manifest: Manifest, schema: Schema) -> list[str]:

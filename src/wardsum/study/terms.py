@@ -31,6 +31,7 @@ class Member(Party):
     shards: int = Field(default=1, ge=1, le=MAX_SHARDS)
     noise_factor: Positive = 1
     max_rows_per_patient: Count | None = None  # None where each row counts as a patient
+    own_split: bool | None = None  # whether the dataset marks test rows; None if not recorded
 
     @property
     def row_cap(self) -> int:

@@ -48,6 +48,7 @@ class Dataset(Record):
     has_ids: bool
     file: str
     sha256: str
+    own_split: bool | None = None  # whether the dataset marks test rows; None if not recorded
     published_to: tuple[str, ...] = ()
     # What reading the file came across. These count private values, so they are never offered.
     notes: tuple[str, ...] = ()

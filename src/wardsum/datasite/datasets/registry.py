@@ -154,6 +154,7 @@ class Datasets:
             offer = Offer(
                 **shown,
                 unit=dataset.unit,
+                own_split=dataset.own_split,
                 columns=dataset.columns,
                 policy=self._records.policy(dataset.name),
             )
@@ -228,6 +229,7 @@ class Datasets:
             columns=table.schema,
             reading=reading,
             has_ids=ids is not None,
+            own_split=table.held_out is not None,
             file="",
             sha256="",
             published_to=earlier.published_to if earlier else (),

@@ -67,6 +67,7 @@ def terms_of(
             patients=offer.patients,
             rows=offer.rows,
             max_rows_per_patient=offer.max_rows_per_patient,
+            own_split=offer.own_split,
         )
         for site, offer in sorted(offers.items())
     ]

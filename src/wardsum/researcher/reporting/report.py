@@ -6,8 +6,10 @@ from pathlib import Path
 import jinja2
 
 from wardsum.charts import chart
+from wardsum.researcher.reporting.paragraph import methods_paragraph
 from wardsum.researcher.reporting.results import Result
-from wardsum.text import counted, visible
+from wardsum.researcher.reporting.tables import as_csv, tables_of
+from wardsum.text import visible
 
 
 def render(result: Result) -> str:
@@ -22,27 +24,14 @@ def render(result: Result) -> str:
     return template.render(
         study=result.manifest,
         id=result.id,
-        tables=[table for found in result.findings for table in found.tables()],
+        tables=[(name, _base64(as_csv(own)), *own) for name, own in tables_of(result).items()],
         notes=result.notes,
-        figures={k: base64.b64encode(chart(plot).encode()).decode() for k, plot in plots.items()},
-        methods=methods(result),
+        figures={k: _base64(chart(plot).encode()) for k, plot in plots.items()},
+        methods=methods_paragraph(result),
         released=result.request.what_leaves(),
+        protection=result.request.protection(),
     )
 
 
-def methods(result: Result) -> str:
-    manifest, request = result.manifest, result.request
-    patients = sum(member.patients for member in manifest.cohort)
-    sentences = [
-        f"{counted(len(manifest.cohort), 'site')} took part, declaring about {patients:,} patients "
-        "before any filter. No record left a site.",
-        *request.patients_and_columns(),
-        *dict.fromkeys(filter(None, (method.sentence() for method in manifest.steps))),
-        *request.protection(),
-    ]
-    if manifest.privacy:
-        sentences.append(
-            f"Everything released is together (ε = {result.epsilon:.3g}, δ = {request.delta:g})-"
-            "differentially private for one patient added to or removed from one site."
-        )
-    return " ".join(sentences)
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()

@@ -3,7 +3,7 @@
 import statistics
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from wardsum.errors import WardsumError
 from wardsum.files import write_durably
@@ -27,6 +27,7 @@ class Result:
         metrics: On held-out patients, or None if there were none.
         site_metrics: The same for each site whose owner agreed.
         epsilon: The cost at the site with the loosest budget, or None without noise.
+        simulated: In a simulation, how it chose the held-out patients.
     """
 
     request: StudyRequest
@@ -36,6 +37,7 @@ class Result:
     metrics: Metrics | None
     site_metrics: dict[str, Metrics]
     epsilon: float | None
+    simulated: Literal["drawn", "own-split"] | None = None
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> Self:

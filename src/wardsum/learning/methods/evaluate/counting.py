@@ -26,7 +26,8 @@ _LARGEST_FIGURE = 2**16
 @dataclass(frozen=True)
 class Counting:
     """The vector has a block for everyone and one for each subgroup; then how many patients each
-    two subgroups share; then the figures of the sites that protect their small cells alone.
+    two subgroups share; then the figures of the sites that protect their small cells alone;
+    then the patients who are left out by the filter, or for an unknown outcome, and included.
 
     A block has the patients, the scorer's sums over rows, and its sums over shares of patients.
     """
@@ -57,14 +58,14 @@ class Counting:
     def _ends(self) -> Integers:
         groups = sum(self.levels)
         overlaps = groups**2 if len(self.levels) > 1 else 0
-        return np.cumsum([(1 + groups) * self._block, overlaps, 1 + 2 * self._width])
+        return np.cumsum([(1 + groups) * self._block, overlaps, 1 + 2 * self._width, 3])
 
     @property
     def size(self) -> int:
         return int(self._ends[-1])
 
     def _read(self, sums: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        blocks, overlaps, alone = np.split(sums, self._ends[:-1])
+        blocks, overlaps, alone, _ = np.split(sums, self._ends[:-1])
         return blocks.reshape(-1, self._block), overlaps, alone
 
     # At a site
@@ -80,6 +81,7 @@ class Counting:
             return sums
         for block, chosen in zip(blocks, [slice(None), *members], strict=True):
             block[:] = self.block(outputs, rows, chosen)
+        sums[-3:] = np.array([*rows.excluded_patients, rows.included_patients]) * rows.unit
         if len(overlaps):
             overlaps[:] = np.array(
                 [(members & own) @ rows.patient_weights for own in members]
@@ -122,6 +124,11 @@ class Counting:
             name: three_digits(total / weight) if weight else None for name, total, weight in means
         }
         return self.metrics_type(rows=weights[0], **figures) if weights[0] else None
+
+    def flow(self, sums: Floats, fits: int) -> Floats:
+        """The last three counts, which every fit repeats, and the patients judged. NaN if small."""
+        counts = np.append(sums[-3:] / fits, sums[0])
+        return np.where(enough(counts, self.rules.min_cell), counts.round(), np.nan)
 
     def subgroups(self, sums: Floats) -> Floats:
         """A line for each."""

@@ -12,6 +12,10 @@ class Evaluated(Findings):
     sites: dict[str, SerializeAsAny[Metrics]] = {}
     subgroups: dict[str, SerializeAsAny[Metrics]] = {}
     noise: float = 0  # the standard deviation on each sum
+    patients: dict[str, str] = {}  # at each step, where sums without noise can say
+
+    def flow(self) -> dict[str, str]:
+        return {"Evaluated": f"about {self.everyone.rows:,.0f}"} if self.noise else self.patients
 
     def metrics(self) -> Metrics:
         return self.everyone

@@ -152,6 +152,7 @@ class Evaluation(Method):
             "figures": np.full((1 + len(self._labels) + len(self._sites), 1 + figures), np.nan),
             "rough": np.zeros(figures, bool),
             "noise": np.zeros(1),
+            "flow": np.full(4, np.nan),
             "has_details": np.zeros(len(details), bool),
             **{f"details/{name}": np.full(shape, np.nan) for name, shape in details.items()},
         }
@@ -191,6 +192,8 @@ class Evaluation(Method):
         lines[1 : 1 + len(self._labels)] = self._subgroup_lines(sums, noise)
         for site, line in zip(apart, self._site_lines(apart, sums, site_noise), strict=True):
             lines[1 + len(self._labels) + self._sites.index(site)] = line
+        if not self.setup.noised:
+            shown["flow"] = self._counting.flow(sums, self.setup.evaluated_fits)
         details = {name: getattr(everyone, name) for name in self._scorer.details}
         return shown | {
             "extent": np.array([Extent.WHOLE]),
@@ -241,8 +244,21 @@ class Evaluation(Method):
             subgroups=shown(self._labels, subgroups),
             sites=shown(self._sites, sites),
             noise=state["noise"][0],
+            patients=self._flow(state["flow"]),
         )
         return found.changed(notes=tuple(self._notes(found, extent)))
+
+    def _flow(self, counts: Floats) -> dict[str, str]:
+        if np.isnan(counts).all():
+            return {}
+        few = f"< {self.setup.rules.min_cell}"
+        filtered, unknown, included, judged = (few if np.isnan(n) else f"{n:,.0f}" for n in counts)
+        return {
+            **({"Excluded by the row filter": filtered} if self.task.where else {}),
+            "Excluded for an unknown outcome": unknown,
+            "Included": included,
+            "Evaluated": judged,
+        }
 
     def _notes(self, found: Evaluated, extent: Extent) -> Iterator[str]:
         least = self.setup.rules.min_cell

@@ -83,7 +83,7 @@ class EarlyStopping(Method):
 
     def sentence(self) -> str:
         return (
-            f"Training stopped after {counted(self.patience, 'round')} without improvement on "
-            "patients who were used neither to train nor to evaluate the model, and the best "
-            "round's model was kept."
+            f"Training was to end sooner after {counted(self.patience, 'round')} without "
+            "improvement on patients who were used neither to train nor to evaluate the model, and "
+            "the best round's model was kept."
         )

@@ -82,21 +82,22 @@ class Description(Findings):
     noise: float
     counted: Literal["Patients", "Rows"] = "Patients"
 
-    def tables(self) -> list[TextTable]:
-        flow = {
+    def flow(self) -> dict[str, str]:
+        counts = {
             "Excluded by the row filter": self.filtered_out,
             "Excluded for an unknown outcome": self.outcome_unknown,
             "Included": self.sizes[0],
         }
+        return {step: str(count) for step, count in counts.items()}
+
+    def tables(self) -> list[TextTable]:
         suffix = ", with privacy noise" if self.noise else ""
         compared = ["SMD"] if any(v.smd is not None for v in self.variables) else []
         compared += ["p"] if any(v.p is not None for v in self.variables) else []
         headings = ["", *self.groups, *compared]
         rows = ([*row, "", ""][: len(headings)] for row in self._rows())
         return [
-            text_table(
-                f"Cohort{suffix}", ["", self.counted], ([k, str(n)] for k, n in flow.items())
-            ),
+            text_table(f"Cohort{suffix}", ["", self.counted], self.flow().items()),
             text_table(f"Table 1{suffix}", headings, rows),
         ]
 
