@@ -24,7 +24,7 @@ def rows_of(task, frame, **changes):
     ids = frame.mrn.to_numpy(object) if "mrn" in frame else None
     frame = frame.reset_index(drop=True)
     digests = np.arange(len(frame), dtype=np.uint64) + np.uint64(len(frame) << 32)
-    table = Table(frame, Schema(columns=task.definitions), digests, patient_ids=ids)
+    table = Table(frame, Schema(columns=task.stored), digests, patient_ids=ids)
     return replace(Rows.of(task, table, b"test"), **changes)
 
 

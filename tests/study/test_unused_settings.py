@@ -66,6 +66,7 @@ ANOTHER = {
     "label": "sex",
     "features": ["age"],
     "where": "age > 18",
+    "derived": {"decades": "age / 10"},
     "sites": SITES[:3],
     "min_sites": 3,
     "sites_per_round": 3,

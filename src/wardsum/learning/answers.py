@@ -33,7 +33,7 @@ def cases_of(
 ) -> Cases:
     if isinstance(source, Cases):
         return source
-    schema = Schema(columns=task.definitions, image=task.image)
+    schema = Schema(columns=task.stored, image=task.image)
     if isinstance(source, Table):
         return Cases.of(source.with_levels(schema.columns), task.needed_to_predict)
     optional = {*schema.names} - {column.name for column in task.needed_to_predict}

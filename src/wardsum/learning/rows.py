@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from wardsum.data.rows.frames import frame_to_bytes
 from wardsum.data.rows.pseudonyms import patient_pseudonyms
 from wardsum.data.table import Table
-from wardsum.learning.encoding import encode_features, passes_filter, select_rows
+from wardsum.learning.encoding import encode_features, passes_filter, select_rows, with_derived
 from wardsum.learning.methods.releases import EXACT_UNIT
 from wardsum.learning.task import Task
 from wardsum.learning.tensors import Flags, Floats, Integers
@@ -46,7 +46,7 @@ class Rows:
 
     @classmethod
     def of(cls, task: Task, table: Table, key: bytes, split_points: Floats | None = None) -> Self:
-        table = table.with_levels(task.definitions)
+        table = with_derived(task, table.with_levels(task.stored))
         passing, chosen = passes_filter(task, table), select_rows(task, table)
         pseudonyms, row_numbers = patient_pseudonyms(table, key), np.arange(len(table))
         patients = row_numbers if table.patient_ids is None else pseudonyms

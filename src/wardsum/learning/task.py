@@ -1,7 +1,8 @@
 """Which rows, inputs and outcome a study reads. It travels in the signed manifest."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import combinations
 from typing import Self
 
@@ -19,12 +20,15 @@ from wardsum.data.schema import (
 )
 from wardsum.data.schema.condition import Comparison, Condition, parse_condition, parse_label
 from wardsum.errors import WardsumError, refuse_all
+from wardsum.learning.formulas.derived import Derived, column_of, formulas_of
+from wardsum.learning.formulas.expression import Expression, columns_in, text_of
 from wardsum.learning.outcomes.outcome import Outcome
 from wardsum.learning.outcomes.registry import OUTCOMES, AnyOutcome
 from wardsum.record import Record, explained
 from wardsum.text import visible
 
 MAX_INPUTS = 50_000
+MAX_DERIVED = 100
 
 
 class Task(Record):
@@ -35,6 +39,9 @@ class Task(Record):
     where_columns: tuple[Column, ...] = Field(
         default=(), max_length=64
     )  # those that only `where` reads
+    derived: tuple[Derived, ...] = Field(default=(), max_length=MAX_DERIVED)
+    # The stored columns that only formulas read.
+    sources: tuple[Column, ...] = Field(default=(), max_length=MAX_COLUMNS)
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -53,6 +60,27 @@ class Task(Record):
             raise ValueError("; ".join(problems))
         return self
 
+    @model_validator(mode="after")
+    def _formulas_fit(self) -> Self:
+        if twice := repeated([*(c.name for c in self.stored), *(c.name for c in self.derived)]):
+            raise ValueError(f"{listed(twice)} is declared twice")
+        known = {column.name: column for column in self.stored}
+        for name, formula in self.formulas.items():
+            known[name] = column_of(name, formula, known)
+        if any(column.levels != known[column.name].levels for column in self.definitions):
+            raise ValueError("a derived column has other levels than its formula gives")
+        return self
+
+    @cached_property
+    def formulas(self) -> dict[str, Expression]:
+        return dict(formulas_of(self.derived, [column.name for column in self.stored]))
+
+    @property
+    def stored(self) -> tuple[Column, ...]:
+        """The columns that a dataset must have. `definitions` has derived ones in their place."""
+        derived = {column.name for column in self.derived}
+        return (*self.sources, *(c for c in self.definitions if c.name not in derived))
+
     @property
     def definitions(self) -> tuple[Column, ...]:
         return (*self.features, self.outcome.column, *self.where_columns)
@@ -60,7 +88,9 @@ class Task(Record):
     @property
     def needed_to_predict(self) -> tuple[Column, ...]:
         """What must be known of a new patient."""
-        return (*self.features, *self.where_columns)
+        inputs = [column.name for column in (*self.features, *self.where_columns)]
+        needed = _with_sources(inputs, self.formulas)
+        return tuple(column for column in self.stored if column.name in needed)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -86,10 +116,15 @@ class Task(Record):
     def describe_rows(self) -> str:
         return f"rows where {self.where}" if self.where else "all rows"
 
+    def describe_formulas(self) -> list[str]:
+        return [f"{visible(name)} = {text_of(formula)}" for name, formula in self.formulas.items()]
+
     def mismatches(self, schema: Schema) -> list[str]:
         problems = _image_mismatches(self.image, schema)
         held = schema.by_name()
-        for wanted in self.definitions:
+        if clashing := [name for name in self.formulas if name in held]:
+            problems.append(f"it has {listed(clashing)}, which the study derives")
+        for wanted in self.stored:
             if not (column := held.get(wanted.name)):
                 problems.append(f"it has no column {listed([wanted.name])}")
             elif conflict := _conflict(column, wanted):
@@ -119,19 +154,26 @@ def resolve_task(
     label: str,
     features: Sequence[str] | None = None,
     where: str | None = None,
+    derived: Mapping[str, str] | None = None,
 ) -> Task:
     """One task that every site can serve: the union of their levels and of their bounds."""
     if not schemas:
         raise WardsumError("No site offers this dataset.", "Check its name and the study's sites.")
     held = {site: schema.by_name() for site, schema in sorted(schemas.items())}
-    known = dict.fromkeys(name for columns in held.values() for name in columns)
+    stored = dict.fromkeys(name for columns in held.values() for name in columns)
+    with explained("`derived`", "Give a name and a formula for each column."):
+        given = [Derived(name=name, formula=text) for name, text in (derived or {}).items()]
+    formulas = dict(formulas_of(given, list(stored)))
+    known = stored | dict.fromkeys(formulas)
     outcome, comparison = parse_label(label, known)
     condition = parse_condition(where, known) if where else None
     image = None if features else next((s.image for s in schemas.values() if s.image), None)
     inputs = [find_name(name, known) or name for name in features or ()]
     if not inputs and not image:
         later = {c.name for schema in schemas.values() for c in schema.columns if c.outcome}
-        inputs = [name for name in known if name != outcome and name not in later]
+        # Whatever the outcome is made of would give it away too.
+        telling = later | _with_sources([outcome], formulas).keys()
+        inputs = [name for name in known if telling.isdisjoint(_with_sources([name], formulas))]
     compared = [c.column for c in condition.comparisons()] if condition else []
     filtered = [name for name in dict.fromkeys(compared) if name not in (*inputs, outcome)]
 
@@ -140,10 +182,15 @@ def resolve_task(
         for site, schema in schemas.items()
         for problem in _image_mismatches(image, schema)
     ]
-    for name in dict.fromkeys([outcome, *inputs, *filtered]):
-        if name in known:
+    problems += [
+        f"{listed([name])} is both derived and stored" for name in formulas if name in stored
+    ]
+    named = dict.fromkeys([outcome, *inputs, *filtered])
+    read = _with_sources(named, formulas)
+    for name in read:
+        if name in stored:
             problems += _disagreements(name, held)
-        else:
+        elif name not in formulas:
             near = difflib.get_close_matches(name, known, 1)
             hint = f"did you mean {listed(near)}?" if near else f"there are {listed(known, 40)}"
             problems.append(f"there is no column {listed([name])}; {hint}")
@@ -154,22 +201,34 @@ def resolve_task(
         "onto one schema.",
     )
 
-    def merged(name: str) -> Column:
-        return _union([columns[name] for columns in held.values()])
-
-    label_column = merged(outcome)
-    if not comparison:
-        label_column = _without_empty_other(label_column, [own[outcome] for own in held.values()])
+    merged = {n: _union([columns[n] for columns in held.values()]) for n in read if n in stored}
+    sources = [column for name, column in merged.items() if name not in named]
+    if outcome in stored and not comparison:
+        own = [columns[outcome] for columns in held.values()]
+        merged[outcome] = _without_empty_other(merged[outcome], own)
     with explained("The study", "Correct its label, features or row filter."):
+        for name, formula in formulas.items():
+            if name in read:
+                merged[name] = column_of(name, formula, merged)
         return Task.model_validate(
             {
-                "features": [merged(name) for name in inputs],
+                "features": [merged[name] for name in inputs],
                 "image": image,
-                "outcome": _outcome_of(label_column, comparison),
+                "outcome": _outcome_of(merged[outcome], comparison),
                 "where": condition,
-                "where_columns": [merged(name) for name in filtered],
+                "where_columns": [merged[name] for name in filtered],
+                "derived": [column for column in given if column.name in read],
+                "sources": sources,
             }
         )
+
+
+def _with_sources(names: Iterable[str], formulas: Mapping[str, Expression]) -> dict[str, None]:
+    found = dict.fromkeys(names)
+    for name, formula in reversed(list(formulas.items())):
+        if name in found:
+            found |= dict.fromkeys(columns_in(formula))
+    return found
 
 
 def _outcome_of(column: Column, comparison: Comparison | None) -> Outcome:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wardsum.errors import WardsumError
-from wardsum.learning.encoding import select_rows
+from wardsum.learning.encoding import select_rows, with_derived
 from wardsum.learning.findings import Metrics
 from wardsum.learning.methods.releases import EXACT_UNIT
 from wardsum.learning.outcomes.outcome import FINE_BINS
@@ -73,6 +73,7 @@ class Bench:
         sums = np.zeros(scorer.size)
         for fit, model in run.evaluated.items():
             rows = everyone.take(manifest.split.held_out(everyone.split_points, fit, "") & usable)
-            y, weights = outcome.encode(rows.table.frame), np.full(len(rows.table), EXACT_UNIT)
+            y = outcome.encode(with_derived(manifest.task, rows.table).frame)
+            weights = np.full(len(rows.table), EXACT_UNIT)
             sums += scorer.count(self.outputs(model, rows), y, weights) / EXACT_UNIT
         return scorer.metrics(sums)

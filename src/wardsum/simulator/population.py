@@ -14,6 +14,7 @@ from wardsum.data.readers.sources import Source
 from wardsum.data.schema import Column, Mapping, Schema, find_name
 from wardsum.data.table import Table, concatenated, read_assemblies, tables_of
 from wardsum.errors import WardsumError
+from wardsum.learning.encoding import with_derived
 from wardsum.learning.task import Task
 from wardsum.simulator.extracts import Extracts
 
@@ -172,5 +173,6 @@ class Population:
 
 def _strata(task: Task, table: Table) -> Integers:
     """Each row's class, or 0 for an outcome without classes; -1 where it is unknown."""
+    table = with_derived(task, table)
     classes = task.outcome.encode(table.frame) if task.classes else 0
     return np.where(task.outcome.known(table.frame), classes, -1)

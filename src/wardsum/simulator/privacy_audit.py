@@ -9,7 +9,7 @@ import numpy as np
 from wardsum.charts import chart
 from wardsum.data.schema.mock import mock_table
 from wardsum.files import write_durably
-from wardsum.learning.encoding import select_rows
+from wardsum.learning.encoding import select_rows, with_derived
 from wardsum.learning.findings import Plot
 from wardsum.learning.outcomes.tally import probabilities
 from wardsum.learning.task import Task
@@ -32,7 +32,7 @@ def audit(bench: Bench, study: Study, everyone: Population, task: Task) -> dict[
     canaries = _canaries(everyone, task, study.seed)
     included = np.random.default_rng().random(len(canaries.table)) < 0.5
     joined = everyone.joined(canaries.take(included))
-    labels, margins = task.outcome.encode(canaries.table.frame), []
+    labels, margins = task.outcome.encode(with_derived(task, canaries.table).frame), []
     for rows, title in [(everyone, "without canaries"), (joined, "with canaries")]:
         result = bench.run(study.changed(holdout=0), rows, title).result
         scores = probabilities(bench.outputs(result.model, canaries))

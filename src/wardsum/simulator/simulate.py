@@ -135,7 +135,7 @@ def simulate(
     rules = Policy.load(policy) if policy else usual_policy()
     with ExitStack() as stack:
         sandbox = stack.enter_context(own_sandbox())
-        kept = [label, *filter(None, [site_column]), *(study.named_columns if study else ())]
+        kept = [*(study.stored_columns(label) if study else [label]), *filter(None, [site_column])]
         tables, extracts = population.load(
             sources,
             schema=schema,
@@ -162,7 +162,8 @@ def simulate(
         study = with_choices(
             study, bool(everyone.table.schema.image), model, encryption, epsilon, **settings
         )
-        task = resolve_task({"the data": everyone.table.schema}, label, study.features, study.where)
+        schemas = {"the data": everyone.table.schema}
+        task = resolve_task(schemas, label, study.features, study.where, study.derived)
         own_split = study.holdout if holdout is None and not study.folds else None
         check_extras(study, task, baselines, audit, plot)
         study = study if sites is None else _for_sites(study, sites)
@@ -204,7 +205,7 @@ def _for_sites(study: Study, count: int) -> Study:
 
 def _outcome_columns(task: Task, everyone: Population) -> list[Column]:
     needed = {column.name for column in task.needed_to_predict}
-    names = {column.name for column in task.definitions} - needed
+    names = {column.name for column in task.stored} - needed
     return [column for column in everyone.table.schema.columns if column.name in names]
 
 

@@ -1,7 +1,7 @@
 """A study as its researcher writes it."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
@@ -9,7 +9,11 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, SerializeAsAny
 
+from wardsum.data.schema import find_name
+from wardsum.data.schema.condition import parse_label
 from wardsum.errors import WardsumError
+from wardsum.learning.formulas.expression import columns_in
+from wardsum.learning.formulas.parsing import parse_expression
 from wardsum.learning.methods.method import Method
 from wardsum.learning.methods.train.strategies import FedAvg, Strategy
 from wardsum.record import Setting
@@ -77,6 +81,8 @@ class Study(Setting):
         label: The outcome: a column, or a comparison such as "num > 0".
         features: The columns that are read. By default, all the others.
         where: A filter on rows, such as "age >= 18 and sex == 'F'".
+        derived: New columns that work wherever a column does, each from a formula, such as
+            `{"log_bili": "log(bilirubin)", "early": "died == 1 and days <= 30"}`.
         sites: Their addresses. By default, all that offer the dataset.
         min_sites: Go on without silent sites, as long as this many answer.
         sites_per_round: Draw this many sites for each round.
@@ -119,6 +125,7 @@ class Study(Setting):
     label: str
     features: Sequence[str] | None = None
     where: str | None = None
+    derived: Mapping[str, str] = {}
     sites: Sequence[str] | None = None
     min_sites: int | None = None
     sites_per_round: int | None = None
@@ -190,6 +197,16 @@ class Study(Setting):
     def training_settings(self) -> list[str]:
         """Those that are given, and that only a study with a model can use."""
         return [name for name in self.given() if name not in _OF_ANY_STUDY]
+
+    def stored_columns(self, label: str) -> list[str]:
+        """The dataset's own columns that it names, or that its derived columns read."""
+        formulas = map(parse_expression, self.derived.values())
+        read = [name for formula in formulas for name in columns_in(formula)]
+        names = [label, *self.named_columns, *read]
+        return [name for name in names if not self._derives(name)]
+
+    def _derives(self, name: str) -> bool:
+        return bool(self.derived and find_name(parse_label(name, self.derived)[0], self.derived))
 
     def described(self, by: str | None = None) -> "Study":
         """A Table 1 of the same patients and columns."""

@@ -17,6 +17,7 @@ def patients_and_columns(manifest: Manifest) -> list[str]:
         f"Patients: {visible(task.describe_rows())} of the dataset {manifest.dataset}.",
         f"Columns: {inputs}.",
         f"Outcome: {task.outcome.describe()}.",
+        *(f"Derived: {formula}." for formula in task.describe_formulas()),
         *([manifest.split.describe()] if manifest.model else []),
         *_own_split(manifest),
         *manifest.split.describe_stopping(),
@@ -32,7 +33,7 @@ def _own_split(manifest: Manifest) -> list[str]:
 
 def unpublished_levels(manifest: Manifest, schema: Schema) -> list[str]:
     held, levels = schema.by_name(), list[str]()
-    for wanted in manifest.task.definitions:
+    for wanted in manifest.task.stored:
         if (own := held.get(wanted.name)) and own.other:
             levels += [f"{own.name}={level}" for level in wanted.levels if level not in own.levels]
     if not levels:

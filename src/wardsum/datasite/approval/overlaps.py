@@ -91,7 +91,7 @@ class Overlaps:
         if not request.is_study:
             return Footprint.of(rows, patients, np.ones(len(table), bool))
         task, method = request.manifest.task, request.study.main_stage.method
-        chosen = select_rows(task, table.with_levels(task.definitions))
+        chosen = select_rows(task, table.with_levels(task.stored))
         # Images have no gaps for a method to drop, and are costly to encode.
         used = chosen[chosen] if task.image else method.uses(Rows.of(task, table, key))
         return Footprint.of(rows[chosen], patients[chosen], used)

@@ -70,7 +70,9 @@ class Blank:
         self._unfiltered(table)
 
     def _unfiltered(self, table: Table) -> Rows:
-        task = self.task.changed(where=None, where_columns=())
+        filtered = [column for column in self.task.where_columns if column in self.task.stored]
+        sources = (*self.task.sources, *filtered)
+        task = self.task.changed(where=None, where_columns=(), sources=sources)
         return Rows.of(task, table, b"").capped(self.declared.row_cap)
 
     def _table(self) -> Table:

@@ -44,11 +44,11 @@ class Plan:
 
 def task_of(study: Study, offers: Mapping[str, Offer]) -> Task:
     schemas = {site: offer.columns for site, offer in offers.items()}
-    task = resolve_task(schemas, study.label, study.features, study.where)
+    task = resolve_task(schemas, study.label, study.features, study.where, study.derived)
     read = [*(column.name for column in task.features), task.outcome.column.name]
     if missing := [name for name in study.named_columns if not find_name(name, read)]:
         features = [*(column.name for column in task.features), *missing]
-        return resolve_task(schemas, study.label, features, study.where)
+        return resolve_task(schemas, study.label, features, study.where, study.derived)
     return task
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from wardsum.data.rows.frames import frame_to_bytes
 from wardsum.data.schema.mock import mock_table
-from wardsum.learning.encoding import encode_features
+from wardsum.learning.encoding import encode_features, with_derived
 from wardsum.learning.methods.chain import CLASS_WEIGHTS, as_targets, for_model
 from wardsum.learning.methods.train.local import LocalTraining
 from wardsum.learning.methods.train.pretraining import Pretraining
@@ -66,7 +66,7 @@ def _mock_parts(manifest: Manifest, weights: Tensors, offer: Offer) -> dict[str,
     """The study's filter is not applied, since it might pass no mock row."""
     task = manifest.task
     count = _IMAGES if task.image else _ROWS
-    table = mock_table(offer.columns, 3 * count)
+    table = with_derived(task, mock_table(offer.columns, 3 * count))
     table = table.take(np.flatnonzero(task.outcome.known(table.frame))[:count])
     x = for_model(encode_features(task, table))
     if not task.image:

@@ -1,0 +1,1 @@
+"""Derived columns and regression formulas, parsed into data and never run."""
