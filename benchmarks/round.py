@@ -88,6 +88,7 @@ def measure(encryption, rounds, *, heu=False, function=train, model=ws.models.RD
         rounds=WARM_UP + rounds,
         pretraining_rounds=0,
         scale=False,
+        impute="midpoint",
         holdout=0,
         encryption=encryption,
     )

@@ -68,6 +68,8 @@ def study(**changes):
         usual = {"encryption": ws.Masks()}
     elif changes.get("label") == "label":  # a set of images
         del usual["scale"]
+    elif not changes.get("scale"):
+        usual["impute"] = "midpoint"
     return ws.Study(**{"name": "test", "dataset": "clinic", "label": "ill", **usual, **changes})
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from wardsum.learning.methods.train.strategies import FedAdam as FedAdam
     from wardsum.learning.methods.train.strategies import FedAvg as FedAvg
     from wardsum.learning.methods.train.strategies import FedProx as FedProx
+    from wardsum.learning.methods.train.strategies import Scaffold as Scaffold
     from wardsum.learning.training import Data as Data
     from wardsum.learning.training import Round as Round
     from wardsum.learning.training import fit as fit
@@ -49,7 +50,7 @@ _HOMES = {
     "learning.methods.statistics.logistic": ["LogisticRegression"],
     "learning.methods.statistics.survival": ["Survival"],
     "learning.methods.statistics.table_one": ["TableOne"],
-    "learning.methods.train.strategies": ["FedAdam", "FedAvg", "FedProx"],
+    "learning.methods.train.strategies": ["FedAdam", "FedAvg", "FedProx", "Scaffold"],
     "study.trained": ["TrainedModel"],
 }
 __all__ = ["models", *(name for names in _HOMES.values() for name in names)]

@@ -8,7 +8,7 @@ import ssl
 import tomllib
 import zipfile
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -35,6 +35,8 @@ class PublicSet:
     sha256: dict[str, str]  # by each file's path there
     patient_id: str | None = None
     follow_up: str | None = None  # the time until the label's event or censoring; not a feature
+    test_file: str | None = None  # published beside the others, and no part of any site
+    other_names: dict[str, str] = field(default_factory=dict)  # that files have in WARDSUM_DATA
 
     @property
     def schema_file(self) -> Path:
@@ -49,8 +51,13 @@ class PublicSet:
         """One file for each natural site."""
         if self.name == "breast-cancer":
             return [_breast_cancer_file()]
-        published = self._published()
+        named = zip(self.sha256, self._published(), strict=True)
+        published = [path for name, path in named if name != self.test_file]
         return _tcga_regions(*published) if self.name == "tcga-brca" else published
+
+    def test_path(self) -> Path:
+        assert self.test_file
+        return self._published()[list(self.sha256).index(self.test_file)]
 
     def load(self) -> list["Table"]:
         from wardsum.data.table import load_tables
@@ -66,9 +73,10 @@ class PublicSet:
         """From WARDSUM_DATA, else from the cache, which is filled on first use."""
         names = [Path(name).name for name in self.sha256]
         if root := os.environ.get("WARDSUM_DATA"):
-            paths = [Path(root, self.folder, name) for name in names]
-            if all(path.is_file() for path in paths):
-                return paths
+            for renamed in ({}, self.other_names):
+                paths = [Path(root, self.folder, renamed.get(name, name)) for name in names]
+                if all(path.is_file() for path in paths):
+                    return paths
         paths = [_cache() / self.folder / name for name in names]
         if not all(
             path.is_file() and self._is_whole(name, path.read_bytes())

@@ -7,6 +7,8 @@ from pydantic import BaseModel, Field
 
 from wardsum.record import Positive, explained
 
+_FIT_OPTIONS = {"learning_rate", "batch_size", "epochs", "anneal", "momentum"}
+
 
 class Hooks(BaseModel, frozen=True, from_attributes=True):
     """A model declares each as an attribute or a method of the same name."""
@@ -18,6 +20,13 @@ class Hooks(BaseModel, frozen=True, from_attributes=True):
     anneal: bool = False
     momentum: float | None = Field(default=None, ge=0)  # None means Adam, and a number SGD
     augment: Callable[[Any], Any] = lambda x: x
+
+    # The "rounds", "rate", "bias_rate" and "penalty" with which a study that leaves training to
+    # us descends the cohort's summed gradient, in place of `fit`.
+    cohort_descent: dict[str, float] | None = None
+    # About how far DP-SGD may move the weights, which sets its default learning rate.
+    private_distance: Positive = 3.5
+    before_dp_sgd: Callable[[], None] = lambda: None
 
     # For each step of `pretrain(step, x)`, the names of the tensors that it changes.
     pretraining_plan: Callable[[], list[list[str]]] = list
@@ -31,4 +40,17 @@ class Hooks(BaseModel, frozen=True, from_attributes=True):
     @classmethod
     def of(cls, model: object) -> Self:
         with explained(f"A setting of {type(model).__name__}", "docs/models.md lists them."):
-            return cls.model_validate(model)
+            hooks = cls.model_validate(model)
+        if _overrides_descent(model):
+            return hooks.model_copy(update={"cohort_descent": None})
+        return hooks
+
+
+def _overrides_descent(model: object) -> bool:
+    """A subclass or an instance that sets an option of `fit` means `fit` to be used."""
+    for owner in (model, *type(model).__mro__):
+        if "cohort_descent" in vars(owner):
+            return False
+        if _FIT_OPTIONS & vars(owner).keys():
+            return True
+    return False

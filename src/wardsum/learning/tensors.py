@@ -88,7 +88,7 @@ def prefixed(prefix: str, tensors: Mapping[str, Any]) -> dict[str, Any]:
     return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
 
 
-def under(prefix: str, tensors: Mapping[str, NDArray[Any]]) -> Tensors:
+def under(prefix: str, tensors: Mapping[str, Any]) -> dict[str, Any]:
     start = f"{prefix}/"
     return {k.removeprefix(start): v for k, v in tensors.items() if k.startswith(start)}
 

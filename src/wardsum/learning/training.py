@@ -1,7 +1,7 @@
 """What a training function is given, and the default one."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -11,9 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from wardsum.learning.hooks import Hooks
+from wardsum.learning.tensors import Tensors
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_SAMPLED, _ROWS_AT_ONCE = 0.8, 2048
 
 
 @dataclass(frozen=True)
@@ -109,3 +112,24 @@ def fit(
             outputs = model(hooks.augment(x.to(device)))
             torch.autograd.backward(data.loss(outputs, y.to(device), class_weights))
             optimizer.step()
+
+
+def summed_gradient(model: nn.Module, data: Data, names: Sequence[str]) -> Tensors:
+    """Of the loss summed over the rows, estimated from most of them.
+
+    Over all of them, a linear model's first gradient would be an exact table of level by outcome.
+    """
+    parameters, augment = [model.get_parameter(name) for name in names], Hooks.of(model).augment
+    totals = [torch.zeros_like(parameter, dtype=torch.float32) for parameter in parameters]
+    sample = torch.nonzero(torch.rand(len(data)) < _SAMPLED).flatten()
+    for start in range(0, len(sample), _ROWS_AT_ONCE):
+        rows = sample[start : start + _ROWS_AT_ONCE]
+        y = data.y[rows]
+        mean = data.loss(model(augment(data.x[rows])), y, data.class_weights)
+        # The mean is over the rows' class weights, which differ from site to site.
+        weight = data.class_weights[y].sum() if data.classes and y.ndim == 1 else len(y)
+        loss = mean * weight / _SAMPLED
+        gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+        for total, gradient in zip(totals, gradients, strict=True):
+            total += gradient
+    return {name: total.numpy(force=True) for name, total in zip(names, totals, strict=True)}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from wardsum.errors import WardsumError
 from wardsum.learning.hooks import Hooks
@@ -12,22 +13,38 @@ from wardsum.learning.methods.evaluate.stopping import EarlyStopping
 from wardsum.learning.methods.method import Method
 from wardsum.learning.methods.prepare.chained_equations import ChainedEquations
 from wardsum.learning.methods.prepare.class_balance import ClassBalance
+from wardsum.learning.methods.prepare.means import Means
 from wardsum.learning.methods.prepare.medians import Medians
 from wardsum.learning.methods.prepare.outcome_scaling import OutcomeScaling
 from wardsum.learning.methods.prepare.scaling import Scaling
+from wardsum.learning.methods.train.calibration import Calibration
+from wardsum.learning.methods.train.descent import CohortDescent
 from wardsum.learning.methods.train.dp_sgd import PrivateTraining
 from wardsum.learning.methods.train.pretraining import Pretraining
+from wardsum.learning.methods.train.strategies import FedAvg
 from wardsum.learning.methods.train.training import Training
 from wardsum.learning.methods.trees.forest import Forest
 from wardsum.learning.outcomes.number import Number
 from wardsum.learning.task import Task
 from wardsum.study.definition import Study
-from wardsum.study.settings import DPSGD, UpdateNoise
+from wardsum.study.settings import CKKS, DPSGD, UpdateNoise
 
 _DP_SGD_ROUNDS, _UPDATE_NOISE_ROUNDS = 30, 10
 _LARGEST_BATCH, _ENOUGH_FOR_FINE_BINS = 4096, 4000
 _CURVE_POINTS, _NOISED_BINS = 10, 16
+# With fewer rounds, local steps get further. With fewer bits, small gradients round to nothing.
+_FEWEST_DESCENT_ROUNDS, _FEWEST_DESCENT_BITS = 10, 24
+_ENOUGH_TO_CALIBRATE = 250  # patients for each class
 _IMPUTERS = {"median": Medians, "model": ChainedEquations}
+
+
+def is_left_to_us(study: Study, task: Task) -> bool:
+    """Whether it is a study of a table that says nothing of how its weights should move."""
+    from wardsum.learning.training import fit
+
+    privacy = study.privacy
+    paced = isinstance(privacy, DPSGD) and (privacy.learning_rate or privacy.local_steps > 1)
+    return study.train in (None, fit) and not (study.strategy or paced or task.image)
 
 
 @dataclass(frozen=True)
@@ -41,6 +58,8 @@ class Composition:
     patients: int
     evaluates: bool
     shard_size: float = 1  # the most patients that a site declares for each of its shards
+    has_graph: bool = False
+    has_buffers: bool = False  # among `trained`
 
     @property
     def has_forest(self) -> bool:
@@ -57,7 +76,8 @@ class Composition:
         evaluation += [Importance()] if self.evaluates and self.study.importance else []
         patience = self.study.early_stopping
         stopping = [EarlyStopping(rounds=main.rounds, patience=patience)] if patience else []
-        return (*self._preparation(), *self._pretraining(), main, *stopping, *evaluation)
+        after = stopping or self._calibration()
+        return (*self._preparation(), *self._pretraining(), main, *after, *evaluation)
 
     @property
     def _clip(self) -> float:
@@ -65,8 +85,15 @@ class Composition:
 
     def _preparation(self) -> Iterator[Method]:
         study = self.study
-        if study.impute != "mean":
+        if study.impute in _IMPUTERS:
             yield _IMPUTERS[study.impute]()
+        has_numbers = not self.task.image and any(column.bounds for column in self.task.features)
+        if study.impute == "mean" and has_numbers and not study.scale:
+            yield Means()
+        if study.impute == "midpoint" and study.scale:
+            raise WardsumError(
+                "Scaling sets a missing number to its mean.", 'Give scale=False with "midpoint".'
+            )
         if study.scale and not self.task.image:
             yield Scaling()
         if study.scale and isinstance(self.task.outcome, Number):
@@ -96,21 +123,50 @@ class Composition:
         if isinstance(privacy, DPSGD):
             if study.labelled < 1:
                 raise WardsumError("A study with noise uses every label.", "Remove labelled=.")
-            return PrivateTraining(
+            training = PrivateTraining(
                 rounds=study.rounds or _DP_SGD_ROUNDS,
-                strategy=study.strategy,
+                strategy=study.strategy or FedAvg(),
                 clip=privacy.clip,
                 sampling_rate=privacy.sampling_rate or min(1, _LARGEST_BATCH / self.patients),
                 local_steps=privacy.local_steps,
                 learning_rate=privacy.learning_rate,
             )
+            if self.task.classes and is_left_to_us(study, self.task):
+                return training.changed(anneal=True, distance=self.hooks.private_distance)
+            return training
+        if descent := self._descent():
+            return descent
         return Training(
             rounds=study.rounds or (_UPDATE_NOISE_ROUNDS if privacy else self.hooks.rounds),
             tensors=self.trained,
-            strategy=study.strategy,
+            strategy=study.strategy or FedAvg(),
             labelled=study.labelled,
             clip=self._clip,
         )
+
+    def _descent(self) -> Method | None:
+        study, hooks, encryption = self.study, self.hooks, self.study.encryption
+        if study.privacy or self.has_buffers or not is_left_to_us(study, self.task):
+            return None
+        if not hooks.cohort_descent:
+            return None
+        settings: dict[str, Any] = {"rounds": hooks.rounds, **hooks.cohort_descent}
+        if study.rounds or "rounds" in hooks.model_fields_set:
+            settings["rounds"] = study.rounds or hooks.rounds
+        bits = encryption.bits if isinstance(encryption, CKKS) else None
+        if settings["rounds"] < _FEWEST_DESCENT_ROUNDS or (bits and bits < _FEWEST_DESCENT_BITS):
+            return None
+        return CohortDescent(tensors=self.trained, labelled=study.labelled, **settings)
+
+    def _calibration(self) -> Iterator[Method]:
+        """A loss or class weights of the researcher's own shift the probabilities on purpose."""
+        study, classes = self.study, len(self.task.classes)
+        own_loss = study.loss or (isinstance(study.privacy, DPSGD) and study.privacy.loss)
+        if own_loss or study.class_weights or not is_left_to_us(study, self.task):
+            return
+        enough = 0 < _ENOUGH_TO_CALIBRATE * classes <= self.patients
+        if enough and self.has_graph and not self.has_forest:
+            yield Calibration()
 
     def _forest(self) -> Method:
         settings = {"rounds" if k == "depth" else k: v for k, v in self.hooks.forest.items()}

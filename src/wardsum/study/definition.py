@@ -15,7 +15,7 @@ from wardsum.errors import WardsumError
 from wardsum.learning.formulas.expression import columns_in
 from wardsum.learning.formulas.parsing import parse_expression
 from wardsum.learning.methods.method import Method
-from wardsum.learning.methods.train.strategies import FedAvg, Strategy
+from wardsum.learning.methods.train.strategies import Strategy
 from wardsum.record import Setting
 from wardsum.study.settings import CKKS, DPSGD, Encryption, Paillier, UpdateNoise
 
@@ -93,11 +93,13 @@ class Study(Setting):
         loss: For DP-SGD, `loss(outputs, y)` of one row.
         rounds: Of training. By default the model's own, or 20.
         pretraining_rounds: For each step of the model's pre-training, if it has any.
-        strategy: How the mean update moves the model: `ws.FedAvg()`, `ws.FedProx()` or
-            `ws.FedAdam()`.
+        strategy: How the mean update moves the model: `ws.FedAvg()`, `ws.FedProx()`,
+            `ws.FedAdam()` or `ws.Scaffold()`. By default a ready table model descends the sites'
+            summed gradient, and anything else uses FedAvg.
         class_weights: "balanced", or one number for each class.
         scale: Whether a table's inputs are standardised by the cohort's means and spreads.
-        impute: What replaces a missing number: "mean", "median" or "model".
+        impute: What replaces a missing number: "mean", "median", "model", or the "midpoint" of
+            its bounds.
         labelled: The share of patients whose labels training may use.
         starting_weights: A safetensors file with some or all of the model's `state_dict`.
         seed: Fixes starting weights and local shuffling, never noise.
@@ -137,10 +139,10 @@ class Study(Setting):
     loss: Callable[..., Any] | None = None
     rounds: Annotated[int, Field(ge=1)] | None = None
     pretraining_rounds: Annotated[int, Field(ge=0)] | None = None
-    strategy: Strategy = FedAvg()
+    strategy: Strategy | None = None
     class_weights: Literal["balanced"] | Sequence[float] | None = None
     scale: bool = True
-    impute: Literal["mean", "median", "model"] = "mean"
+    impute: Literal["mean", "median", "model", "midpoint"] = "mean"
     labelled: float = Field(default=1, gt=0, le=1)
     starting_weights: Path | None = None
     seed: int = Field(default=0, ge=0, lt=2**32)

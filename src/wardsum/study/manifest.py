@@ -127,6 +127,7 @@ class Manifest(Terms):
             noised=bool(self.privacy),
             rules=self.rules,
             sites=tuple(self.members),
+            declared_rows={member.email: member.rows for member in self.cohort},
             fits=self.split.fits,
             evaluated_fits=self.split.evaluated_fits,
             seed=self.seed,

@@ -249,15 +249,17 @@ class Position(NamedTuple):
 
 def schedule(stages: Sequence[Stage]) -> list[Position]:
     """Every release in order. Evaluations are spread evenly through an open stage before them."""
-    timed, latest = [], 0
+    timed, latest, moving = [], 0, None
     for index, stage in enumerate(stages):
         latest = latest if stage.method.judges else index
         # A result is released in one round, so whatever follows it waits for that.
         host = latest if stages[latest].part == "sums" else latest + 1
         start = host if stage.method.judges else index
-        timed += [
-            (fit, start + number / stage.rounds, index, number)
-            for fit in range(stage.fits)
-            for number in range(1, stage.rounds + 1)
-        ]
+        if stage.method.reads == "training" and not isinstance(stage.release, RowSums):
+            moving = index
+        # Only the last evaluation waits for a step that follows training, such as calibration.
+        early = moving if stage.method.judges and moving is not None else start
+        for number in range(1, stage.rounds + 1):
+            time = (start if number == stage.rounds else early) + number / stage.rounds
+            timed += [(fit, time, index, number) for fit in range(stage.fits)]
     return [Position(fit, index, number) for fit, _, index, number in sorted(timed)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
+from wardsum.learning.methods.train.descent import CohortDescent
 from wardsum.learning.methods.train.dp_sgd import PrivateTraining
 from wardsum.learning.methods.train.pretraining import Pretraining
 from wardsum.learning.methods.train.training import Training
@@ -38,7 +39,7 @@ def _in_training(study: Study, manifest: Manifest) -> Unused:
     if manifest.task.image:
         yield ["scale", "impute"], "it is for a table's columns, and this study reads images"
     if isinstance(study.privacy, DPSGD):
-        if study.strategy.proximal:
+        if study.strategy and study.strategy.proximal:
             yield ["strategy"], "FedProx pulls on a training function, and DP-SGD runs none"
         if study.loss or study.privacy.loss:
             yield ["class_weights"], "the study's own loss decides what each class weighs"
@@ -50,7 +51,9 @@ def _in_training(study: Study, manifest: Manifest) -> Unused:
         yield ["pretraining_rounds"], f"{lacking} has no pre-training"
     elif pretraining and pretraining[0].rounds != study.pretraining_rounds:
         yield ["pretraining_rounds"], "this model only pre-trains, so rounds= has set them"
-    if not any(isinstance(step, Training | PrivateTraining) for step in manifest.steps):
+    if not any(
+        isinstance(step, Training | CohortDescent | PrivateTraining) for step in manifest.steps
+    ):
         yield _OF_GRADIENT_DESCENT, "this model's trees are grown from sums, and not trained"
 
 

@@ -26,13 +26,14 @@ from wardsum.learning.tensors import (
     byte_limit,
     digest_of,
     pack,
+    prefixed,
     require_short_header,
     require_specs,
     under,
     unpack,
 )
 from wardsum.sandbox import Limits, Outcome, Sandbox
-from wardsum.study.code.job import STATE, WORKED, Job
+from wardsum.study.code.job import CORRECTION, GRADIENT, STATE, WORKED, Job
 from wardsum.study.manifest import Manifest
 from wardsum.study.messages import ReleaseId
 from wardsum.study.policy import Policy
@@ -85,6 +86,17 @@ class RoundRunner:
         return self.runs.member.email
 
     def train(self, rows: Rows, tensors: Sequence[str], **job: Any) -> Tensors:
+        return self._train(rows, tensors, {}, job)
+
+    def train_corrected(
+        self, rows: Rows, tensors: Sequence[str], corrections: Tensors
+    ) -> tuple[Tensors, Tensors]:
+        answer = self._train(rows, tensors, corrections, {})
+        return {name: answer[name] for name in tensors}, under(GRADIENT, answer)
+
+    def _train(
+        self, rows: Rows, tensors: Sequence[str], corrections: Tensors, job: dict[str, Any]
+    ) -> Tensors:
         manifest = self.runs.manifest
         fields: dict[str, Any] = {
             "action": "train",
@@ -97,6 +109,8 @@ class RoundRunner:
         given: Tensors = {"x": for_model(rows.x), "y": self._targets(rows)}
         given[CLASS_WEIGHTS] = self.state[CLASS_WEIGHTS]
         expected = {name: manifest.chain.setup.tensors[name] for name in tensors}
+        given |= prefixed(CORRECTION, corrections)
+        expected |= prefixed(GRADIENT, {name: expected[name] for name in corrections})
         return self._run(self._job(**fields | job), given, expected, rows.frame_bytes)
 
     def built_weights(self) -> Tensors:

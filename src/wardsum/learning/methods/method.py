@@ -45,6 +45,7 @@ class Setup:
     noised: bool = False
     rules: Rules = field(default_factory=Rules)
     sites: tuple[str, ...] = ()
+    declared_rows: Mapping[str, int] = field(default_factory=dict)  # by site
     fits: int = 1
     evaluated_fits: int = 0  # the first so many
     seed: int = 0
@@ -62,6 +63,11 @@ class Runner(Protocol):
 
     def train(self, rows: "Rows", tensors: Sequence[str], **job: Any) -> Tensors:
         """These tensors, after submitted code has run. `job` holds further fields of its `Job`."""
+
+    def train_corrected(
+        self, rows: "Rows", tensors: Sequence[str], corrections: Tensors
+    ) -> tuple[Tensors, Tensors]:
+        """Train with these added to each gradient. Also the mean gradients, without them."""
 
     def outputs(self, rows: "Rows", reuse: bool = False) -> NDArray[Any]:
         """The model's, as earlier methods finish them. `reuse` keeps them for the next round."""

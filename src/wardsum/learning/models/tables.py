@@ -1,6 +1,7 @@
 """Models for tables. They also take images, as flat rows."""
 
 from itertools import pairwise
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ class Linear(nn.Linear):
     """One linear layer: a linear, logistic or Cox model, as the outcome's loss makes it."""
 
     learning_rate, anneal = 0.02, True
+    cohort_descent: ClassVar = {"rounds": 20, "rate": 1.2, "bias_rate": 0.3, "penalty": 2}
 
     def __init__(self, inputs: Inputs, classes: int) -> None:
         super().__init__(flat_width(inputs), classes)
@@ -33,6 +35,8 @@ class MLP(nn.Sequential):
     """Fully connected ReLU layers."""
 
     learning_rate = 0.003
+    cohort_descent: ClassVar = {"rounds": 30, "rate": 0.2, "bias_rate": 0.03, "penalty": 6}
+    private_distance = 15
 
     def __init__(
         self, inputs: Inputs, classes: int, hidden: tuple[int, ...] = (64, 64), dropout: float = 0.1
@@ -49,9 +53,16 @@ class RDBN(nn.Module):
 
     # Chosen on scikit-learn's digits and on synthetic sets. The paper has 0.001, for 100 rounds.
     learning_rate, anneal = 0.006, True
+    cohort_descent: ClassVar = {"rounds": 30, "rate": 0.1, "bias_rate": 0.01, "penalty": 3}
+    private_distance = 50
 
     def __init__(
-        self, inputs: Inputs, classes: int, layers: int = 5, width: int = 256, dropout: float = 0.5
+        self,
+        inputs: Inputs,
+        classes: int,
+        layers: int = 5,
+        width: int = 256,
+        dropout: float | None = None,
     ) -> None:
         super().__init__()
         widths = [flat_width(inputs), *[width] * layers]
@@ -60,8 +71,13 @@ class RDBN(nn.Module):
         self.visible_bias = nn.ParameterList(
             nn.Parameter(torch.zeros(size), requires_grad=False) for size in widths[:-1]
         )
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = nn.Dropout(0.5 if dropout is None else dropout)
+        self._private_dropout = dropout or 0
         self.output = nn.Linear(width, classes)
+
+    def before_dp_sgd(self) -> None:
+        """Dropout would fill each patient's clipped gradient with noise of its own."""
+        self.dropout.p = self._private_dropout
 
     def forward(self, x: Tensor) -> Tensor:
         first, *rest = self.hidden
@@ -93,6 +109,8 @@ class Autoencoder(nn.Module):
 
     learning_rate = 0.003
     pretraining_rounds = 5
+    cohort_descent: ClassVar = {"rounds": 30, "rate": 0.2, "bias_rate": 0.03, "penalty": 6}
+    private_distance = 12
 
     def __init__(
         self, inputs: Inputs, classes: int, code: int = 16, hidden: int = 64, dropout: float = 0.1

@@ -31,6 +31,7 @@ from wardsum.study.code.loading import (
 )
 from wardsum.study.code.run import Run, seeded
 from wardsum.study.code.source import Code
+from wardsum.study.composition import is_left_to_us
 from wardsum.study.definition import Study
 from wardsum.study.manifest import Model
 from wardsum.study.settings import DPSGD
@@ -66,6 +67,8 @@ class BuiltModel:
         module = _built(study, task, code)
         supplied = _start_from(module, study.starting_weights) if study.starting_weights else ()
         if dp_sgd:
+            if is_left_to_us(study, task):
+                Hooks.of(module).before_dp_sgd()
             graph = _traced(module, task, loss or _weighted(study, task))
             if task.classes:
                 found = activation_problems(module, torch.zeros(1, *task.input_shape))

@@ -133,6 +133,8 @@ def plan(
                 patients,
                 bool(split.evaluated_fits),
                 max(member.patients / member.shards for member in terms.cohort),
+                has_graph=bool(built.graph),
+                has_buffers=any(built.tensors[name].buffer for name in built.trained(False)),
             )
             weights = built.weights
             model, methods = built.signed_as(study, steps.outputs), steps.methods()

@@ -1,5 +1,7 @@
 """Hooks that let an ordinary training function run on any site's rows, with any strategy."""
 
+from collections import Counter
+from collections.abc import Mapping
 from functools import partial
 
 from torch import Tensor, nn
@@ -33,3 +35,20 @@ def pull_toward_start(model: nn.Module, strength: float) -> None:
     for weight in model.parameters():
         if weight.requires_grad:
             weight.register_hook(partial(pulled, weight, weight.detach().clone()))  # type: ignore[no-untyped-call]
+
+
+def correct_gradients(model: nn.Module, corrections: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Scaffold for any training function. The answer keeps the mean of the gradients so far."""
+    means = {
+        name: correction.new_zeros(correction.shape) for name, correction in corrections.items()
+    }
+    seen = Counter[str]()
+
+    def corrected(name: str, gradient: Tensor) -> Tensor:
+        seen[name] += 1
+        means[name] += (gradient.detach().to_dense() - means[name]) / seen[name]
+        return corrections[name].to(gradient.dtype) + gradient
+
+    for name in corrections:
+        model.get_parameter(name).register_hook(partial(corrected, name))  # type: ignore[no-untyped-call]
+    return means

@@ -11,10 +11,11 @@ import numpy as np
 
 from wardsum.data.rows.frames import frame_from_bytes
 from wardsum.errors import refuse_all
-from wardsum.learning.tensors import pack, unpack
+from wardsum.learning.tensors import pack, prefixed, under, unpack
 from wardsum.privacy import gradients
 from wardsum.privacy.graph.run import predict
-from wardsum.study.code.job import STATE, WORKED, Job
+from wardsum.study.code.allowances import correct_gradients
+from wardsum.study.code.job import CORRECTION, GRADIENT, STATE, WORKED, Job
 from wardsum.study.code.loading import to_torch, weights_of
 from wardsum.study.code.rehearsal import rehearse
 from wardsum.study.code.run import Named, Run
@@ -57,11 +58,15 @@ def _run_code(job: Job, weights: Named, rows: Named, parts: Parts) -> bytes:
         rows = {name: tensor.cuda() for name, tensor in rows.items()}
     if job.action == "predict":
         return pack({"logits": run.outputs(rows["x"]).numpy(force=True)})
+    if job.action == "differentiate":
+        return pack(run.gradient(rows, frame))
+    mean_gradients = correct_gradients(run.model, under(CORRECTION, rows))
     state = run.train(job.round, rows, frame, bytes(parts.get(STATE, b"")))
     refuse_all("This round's work would be lost:", run.problems, "See docs/training-code.md.")
     trained = weights_of(run.model)
+    seen = prefixed(GRADIENT, {k: mean.numpy(force=True) for k, mean in mean_gradients.items()})
     kept = {STATE: np.frombuffer(state, np.uint8)} if state else {}
-    return pack({name: trained[name] for name in job.tensors} | kept)
+    return pack({name: trained[name] for name in job.tensors} | kept | seen)
 
 
 def _run_script(job: Job, frame: bytes | memoryview) -> bytes:

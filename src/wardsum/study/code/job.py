@@ -12,6 +12,8 @@ from wardsum.study.manifest import Manifest
 STATE = "/state"
 # In the answer to a `timed` job, the seconds of processor time that its run took.
 WORKED = "/worked"
+# They prefix what Scaffold adds to each gradient, among the rows, and the answer's mean gradients.
+CORRECTION, GRADIENT = "/correction", "/gradient"
 # Beyond this, `round.state` has room for three float32 copies of the model.
 _SPARE_STATE_BYTES = 16 << 20
 
@@ -19,7 +21,7 @@ _SPARE_STATE_BYTES = 16 << 20
 class Job(Record):
     """It travels beside the parts "weights", "rows" and, for training, "frame" and `STATE`."""
 
-    action: Literal["build", "train", "pretrain", "predict", "gradient", "script"]
+    action: Literal["build", "train", "pretrain", "differentiate", "predict", "gradient", "script"]
     code: Code | None = None
     graph: Graph | None = None
     script: str = ""

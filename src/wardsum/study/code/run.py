@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from wardsum.data.rows.frames import frame_from_bytes
 from wardsum.errors import WardsumError
-from wardsum.learning.training import Data, Round
+from wardsum.learning.tensors import Tensors
+from wardsum.learning.training import Data, Round, summed_gradient
 from wardsum.study.code import allowances, round_state
 from wardsum.study.code.contents import fingerprint, parts
 from wardsum.study.code.importing import Program
@@ -59,8 +60,7 @@ class Run:
         if job.action == "pretrain":
             self.model.pretrain(job.layer, x)  # type: ignore[operator]
         else:
-            classes, read_frame = self._outcome.classes, partial(frame_from_bytes, frame)
-            data = Data(x, rows["y"], classes, rows["class_weights"], read_frame, self._loss)
+            data = self._data(rows, frame)
             returned = getattr(self._program.main, job.code.train)(self.model.train(), data, round)
             if isinstance(returned, nn.Module) and returned is not self.model:
                 self.problems.append(
@@ -78,6 +78,10 @@ class Run:
             self.problems += self._prediction_problems(x[:_ROWS_COMPARED])
         return self._kept(round.state)
 
+    def gradient(self, rows: Named, frame: bytes | memoryview) -> Tensors:
+        """Of the loss summed over the rows, for the job's tensors."""
+        return summed_gradient(self.model.train(), self._data(rows, frame), self._job.tensors)
+
     def attributes(self) -> dict[str, object]:
         """What the model's layers hold outside its state_dict."""
         found = {}
@@ -91,6 +95,10 @@ class Run:
             for name, value in plain.items():
                 found[".".join(filter(None, ["model", path, name]))] = fingerprint(value, own)
         return found
+
+    def _data(self, rows: Named, frame: bytes | memoryview) -> Data:
+        classes, read_frame = self._outcome.classes, partial(frame_from_bytes, frame)
+        return Data(rows["x"], rows["y"], classes, rows["class_weights"], read_frame, self._loss)
 
     def _loss(self, outputs: Tensor, y: Tensor, class_weights: Tensor) -> Tensor:
         return self._outcome.loss(self._outcome.shaped(outputs), y, class_weights)

@@ -10,7 +10,7 @@ from wardsum.learning.methods.method import Runner, State
 from wardsum.learning.methods.prepare.inputs import Inputs, Preparation, within
 from wardsum.learning.methods.releases import RowSums, Total, in_cells
 from wardsum.learning.task import input_width
-from wardsum.learning.tensors import Floats, Integers, Tensors
+from wardsum.learning.tensors import Flags, Floats, Integers, Tensors
 
 if TYPE_CHECKING:
     from wardsum.learning.rows import Rows
@@ -18,10 +18,12 @@ if TYPE_CHECKING:
 _LARGEST_SCORE = 10
 # A measurement's standard deviation is taken to be this much of half its declared range.
 _USUAL_SPREAD = 0.35
+# With noise, a rare level is not stretched: its patients' gradients would only be clipped more.
+_LEAST_LEVEL_SPREAD = 0.5
 
 
 class Scaling(Preparation):
-    """Each input's sum and, with `variances`, its squares and count."""
+    """Each input's sum and, with `variances`, its squares and its column's count."""
 
     budget_share = 0.1
     protects_one_site = True
@@ -41,8 +43,11 @@ class Scaling(Preparation):
         return f"each column's {rounded}mean and spread, for scaling"
 
     def release(self) -> RowSums:
-        size = self.width * (3 if self.variances else 1)
-        return RowSums(size, in_cells(size))
+        """A row adds to one input of each column, however many levels it has."""
+        columns = len(self.task.features)
+        if not self.variances:
+            return RowSums(self.width, in_cells(columns))
+        return RowSums(2 * self.width + columns, in_cells(3 * columns))
 
     def tuned(self, noise: float, patients: float) -> Self:
         """Variances are worth their share of ε only if the noise leaves two digits of them."""
@@ -50,10 +55,14 @@ class Scaling(Preparation):
 
     def measure(self, rows: "Rows", state: State, runner: Runner) -> Integers:
         total = np.zeros(self.release().size, np.int64)
+        firsts = np.cumsum(self._widths) - self._widths
         for block in blocks(len(rows), len(total)):
-            cells = values = within(rows.x[block].astype(np.float64))
+            values = within(rows.x[block].astype(np.float64))
+            # The sensitivity must hold even if an earlier step has spread a level over inputs.
+            in_column = np.add.reduceat(np.abs(values), firsts, axis=1).clip(1)
+            cells = values = values / np.repeat(in_column, self._widths, axis=1)
             if self.variances:
-                cells = np.hstack([values, values**2, ~np.isnan(rows.x[block])])
+                cells = np.hstack([values, values**2, ~np.isnan(rows.x[block][:, firsts])])
             # The cast truncates toward zero, so rounding adds nothing to the sensitivity.
             total += (cells * rows.patient_weights[block, None]).astype(np.int64).sum(axis=0)
         return total
@@ -78,10 +87,12 @@ class Scaling(Preparation):
         return "Inputs were standardised, and any number still missing was set to its mean."
 
     def _from_moments(self, total: Total) -> tuple[Floats, Floats]:
-        first, second, counts = total.values.reshape(3, -1)
-        counts = counts.clip(max(1, total.noise))
+        first, second, counts = np.split(total.values, [self.width, 2 * self.width])
+        counts = np.repeat(counts, self._widths).clip(max(1, total.noise))
         mean = (first / counts).clip(-1, 1)
         variance = (second / counts - mean**2).clip(3 * total.noise / counts, 1)
+        if total.noise:
+            variance = np.where(self._measured, variance, variance.clip(_LEAST_LEVEL_SPREAD**2))
         varies = variance > 1e-7
         if least := self.setup.rules.min_cell:
             # Exact moments would give back the counts of levels, of a small one by subtraction.
@@ -96,9 +107,17 @@ class Scaling(Preparation):
         mean, error = total.values / total.patients, (total.noise / total.patients) ** 2
         signal = max(float(np.mean(mean**2)) - error, 0)
         trust = signal / (signal + error) if error else 1
+        return (trust * mean).clip(-1, 1), np.where(self._measured, _USUAL_SPREAD, 1.0)
+
+    @property
+    def _widths(self) -> Integers:
+        return np.array([input_width(column) for column in self.task.features], np.int64)
+
+    @property
+    def _measured(self) -> Flags:
+        """The inputs that are quantities, not levels or grades."""
         measured = [
             column.kind == "number" or bool(column.bounds and np.ptp(column.bounds) > 10)
             for column in self.task.features
-            for _ in range(input_width(column))
         ]
-        return (trust * mean).clip(-1, 1), np.where(measured, _USUAL_SPREAD, 1.0)
+        return np.repeat(measured, self._widths)

@@ -3,11 +3,18 @@
 import math
 from typing import TYPE_CHECKING, Literal, Self
 
+import numpy as np
 from pydantic import Field
 
 from wardsum.learning.methods.method import Method, Runner, State
 from wardsum.learning.methods.releases import Gradients, Total
-from wardsum.learning.methods.train.strategies import FedAvg, Strategy
+from wardsum.learning.methods.train.pace import annealed
+from wardsum.learning.methods.train.strategies import (
+    SCAFFOLD_WITH_NOISE,
+    FedAvg,
+    Scaffold,
+    Strategy,
+)
 from wardsum.learning.tensors import Integers, Tensors
 from wardsum.record import Positive
 from wardsum.text import counted
@@ -16,7 +23,9 @@ if TYPE_CHECKING:
     from wardsum.learning.rows import Rows
 
 # The step is the distance over √(steps × (gradient² + noise²)), as for convex losses.
-_DISTANCE, _GRADIENT = 3.5, 0.25
+_GRADIENT = 0.25
+# Momentum carries the weights further, which pays until the noise is a third of the gradient.
+_MOST_MOMENTUM, _NOISE_LIMIT = 0.8, _GRADIENT / 3
 
 
 class PrivateTraining(Method):
@@ -27,11 +36,14 @@ class PrivateTraining(Method):
     sampling_rate: float = Field(default=1, gt=0, le=1)
     local_steps: int = Field(default=1, ge=1, le=1000)
     learning_rate: Positive | None = None  # until `tuned` has chosen one
+    distance: Positive = 3.5
+    anneal: bool = False
+    momentum: float = Field(default=0, ge=0, lt=1)  # With `anneal`, `tuned` chooses it.
 
     def problems(self) -> list[str]:
         if self.setup.traced is None or not self.setup.noised:
             return ["DP-SGD needs a traced model and noise"]
-        return []
+        return [SCAFFOLD_WITH_NOISE] if isinstance(self.strategy, Scaffold) else []
 
     def describe(self) -> str:
         return "changes to the model's weights"
@@ -50,15 +62,24 @@ class PrivateTraining(Method):
         on_a_mean = noise / (self.clip * self.sampling_rate * patients)
         norm = on_a_mean * math.sqrt(self.release().size / self.local_steps)
         spread = math.sqrt(self.rounds * self.local_steps * (_GRADIENT**2 + norm**2))
-        return self.changed(learning_rate=self.learning_rate or _DISTANCE / (spread * self.clip))
+        rate = self.learning_rate or self.distance / (spread * self.clip)
+        momentum = min(max(1 - norm / _NOISE_LIMIT, 0), _MOST_MOMENTUM) if self.anneal else 0
+        return self.changed(learning_rate=rate, momentum=momentum)
 
     def measure(self, rows: "Rows", state: State, runner: Runner) -> Integers:
         return runner.gradients(rows)
 
     def absorb(self, total: Total, state: State) -> Tensors:
         release = self.release()
-        updates = release.unflatten(release.descent(total.values, total.patients))
-        return self.strategy.moved(updates, state, self.setup)
+        step, notes = release.descent(total.values, total.patients), Tensors()
+        if self.anneal:
+            done, velocity = (
+                int(state.get("steps", 0)),
+                step + self.momentum * state.get("velocity", 0),
+            )
+            step = velocity * annealed(done, self.rounds)
+            notes = {"steps": np.array(done + 1), "velocity": velocity}
+        return self.strategy.moved(release.unflatten(step), state, self.setup) | notes
 
     def sentence(self) -> str:
         return (

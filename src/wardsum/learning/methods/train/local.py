@@ -38,10 +38,14 @@ class LocalTraining(Method, ABC):
         return ["The code can hide records in its changes to the model, so read it."]
 
     def release(self) -> Update:
+        return self._changes
+
+    @property
+    def _changes(self) -> Update:
         return Update({name: self.setup.tensors[name].shape for name in self.tensors}, self.clip)
 
     def change(self, trained: Tensors, state: State) -> Floats:
-        release = self.release()
+        release = self._changes
         update = np.empty(release.size)
         with np.errstate(all="ignore"):
             for name, place in release.places():

@@ -12,6 +12,7 @@ from wardsum.learning.tensors import Tensors
 from wardsum.record import Positive, Setting
 
 _FIRST_DECAY, _SECOND_DECAY = 0.9, 0.99
+SCAFFOLD_WITH_NOISE = "Scaffold keeps each site's gradients between rounds, which noise forbids"
 
 
 class _Strategy(Setting):
@@ -78,4 +79,14 @@ class FedAdam(_Strategy):
         return np.asarray(self.learning_rate * first / (np.sqrt(second) + self.tau))
 
 
-Strategy = Annotated[FedAvg | FedProx | FedAdam, Field(discriminator="kind")]
+class Scaffold(_Strategy):
+    """FedAvg, with each site's gradients corrected toward the cohort's (Karimireddy et al., 2020).
+
+    It keeps sites with unlike patients from drifting apart, under any training function. Each
+    site also uploads its mean gradient, which doubles a round's bytes. It takes no noise.
+    """
+
+    kind: Literal["scaffold"] = "scaffold"
+
+
+Strategy = Annotated[FedAvg | FedProx | FedAdam | Scaffold, Field(discriminator="kind")]
