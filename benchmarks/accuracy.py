@@ -1,13 +1,20 @@
-"""Held-out figures on the public sets, with default settings. The sets come from WARDSUM_DATA."""
+"""Held-out figures on the public sets, with default settings. The sets come from WARDSUM_DATA.
+
+Each is the mean over seeds of the study that `submit` would send, so folds share one ε.
+"""
 
 import statistics
 import tempfile
 import time
 from pathlib import Path
 
+import pandas as pd
+from sklearn.metrics import accuracy_score, balanced_accuracy_score, roc_auc_score
+
 import wardsum as ws
 from wardsum.bundled import bundled
 from wardsum.data.public import public_set
+from wardsum.data.schema import Schema
 from wardsum.study.definition import load_study
 
 _RDBN = {"sites": 10, "model": "rdbn", "folds": 5}
@@ -19,6 +26,8 @@ CASES = {
     "early-diabetes-unique": {"data": "early-diabetes", "unique": True, **_RDBN},
     "heart": {"data": "heart", "folds": 5},
     "diabetes-130": {"data": "diabetes-130", "sites": 10},
+    "adult": {"data": "adult", "sites": 3, "holdout": 0},
+    "adult-dp": {"data": "adult", "sites": 3, "holdout": 0, "epsilon": 1},
     "heart-dp": {"data": "heart", **_NOISED},
     "dermatology-dp": {"data": "dermatology", "sites": 10, **_NOISED},
     "early-diabetes-dp": {"data": "early-diabetes", "sites": 10, **_NOISED},
@@ -34,13 +43,30 @@ CASES = {
     },
     "paper-5": {"file": "paper_5.py", "data": "pneumonia", "sites": 10},
 }
-_SHOWN = ("accuracy", "balanced_accuracy", "auc", "seconds_per_round")
+_SHOWN = ("accuracy", "balanced_accuracy", "auc", "mean_risk", "observed_risk", "seconds_per_round")
 
 
 def add_options(parser):
     parser.add_argument("--case", action="append", choices=CASES, help="repeatable; else all")
     parser.add_argument("--encryption", help="for every case; all carriers give the same model")
-    parser.add_argument("--repeats", type=int, default=1, help="average over so many seeds")
+    parser.add_argument("--repeats", type=int, default=3, help="average over so many seeds")
+
+
+def on_adults_test_file(model):
+    adult = public_set("adult")
+    names = Schema.load(adult.schema_file).names
+    rows = pd.read_csv(
+        adult.test_path(), names=names, comment="|", skipinitialspace=True, na_values="?"
+    )
+    rich = rows.pop("income") == ">50K."
+    risk = model.predict(rows)["P(>50K)"].astype(float)
+    return {
+        "accuracy": accuracy_score(rich, risk > 0.5),
+        "balanced_accuracy": balanced_accuracy_score(rich, risk > 0.5),
+        "auc": roc_auc_score(rich, risk),
+        "mean_risk": risk.mean(),
+        "observed_risk": rich.mean(),
+    }
 
 
 def simulated(seed, file=None, unique=False, labelled=1, **options):
@@ -52,7 +78,10 @@ def simulated(seed, file=None, unique=False, labelled=1, **options):
             (data := Path(folder, "unique.csv")).write_text("\n".join(lines))
             options |= {"data": data, "label": public.label, "schema": public.schema_file}
         start = time.perf_counter()
-        summary = ws.simulate(study, seed=seed, quiet=True, **options).summary
+        saved = Path(folder, "model")
+        summary = ws.simulate(study, seed=seed, quiet=True, save=saved, **options).summary
+        if options["data"] == "adult":
+            summary |= on_adults_test_file(ws.TrainedModel.load(saved))
     return summary | {"seconds": time.perf_counter() - start}
 
 
@@ -63,9 +92,8 @@ def run(options):
             simulated(seed, encryption=options.encryption, **CASES[name])
             for seed in range(options.repeats)
         ]
-        figures[name] = {
-            key: statistics.fmean(run[key] for run in runs) for key in (*_SHOWN, "seconds")
-        }
+        known = [key for key in (*_SHOWN, "seconds") if runs[0].get(key) is not None]
+        figures[name] = {key: statistics.fmean(run[key] for run in runs) for key in known}
         figures[name]["accuracies"] = [run["accuracy"] for run in runs]
         print(name, figures[name], flush=True)
     return figures
