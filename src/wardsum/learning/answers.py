@@ -105,7 +105,7 @@ def _beside_frame(answers: pd.DataFrame, source: pd.DataFrame) -> pd.DataFrame:
     names = {str(name): name for name in source.columns}
     if (name := answers.attrs["id"]) and (found := find_name(name, names)):
         answers[name] = source[names[found]].array
-    elif name in source.index.names:
+    elif name and name in source.index.names:
         return answers.drop(columns=name)
     return answers
 
