@@ -48,7 +48,9 @@ def task_of(study: Study, offers: Mapping[str, Offer]) -> Task:
     read = [*(column.name for column in task.features), task.outcome.column.name]
     if missing := [name for name in study.named_columns if not find_name(name, read)]:
         features = [*(column.name for column in task.features), *missing]
-        return resolve_task(schemas, study.label, features, study.where, study.derived)
+        task = resolve_task(schemas, study.label, features, study.where, study.derived)
+    unused = ["nothing reads its derived columns"] if study.derived and not task.derived else []
+    refuse_all("The study is not valid:", unused, "Name one as the label, a feature or a term.")
     return task
 
 
