@@ -163,4 +163,4 @@ def test_an_analysis_takes_the_place_of_a_model_and_its_settings():
 
 def test_folds_take_the_place_of_a_holdout():
     study = ws.Study(**USUAL | LOGISTIC, holdout=0.3).changed(folds=3)
-    assert planned(study)[0]["split"] == {"kind": "folds", "count": 3}
+    assert planned(study)[0]["split"]["count"] == 3

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from wardsum.cli import aggregator, demo, predict, researcher, simulate, site
+from wardsum.cli import aggregator, demo, export, predict, researcher, simulate, site
 from wardsum.cli.options import commands, say
 from wardsum.errors import WardsumError
 
@@ -18,7 +18,7 @@ app = commands(
     "Hospitals train one model together, and each enforces the privacy of its own records.\n\n"
     "Example: wardsum demo"
 )
-for command in (demo.demo, simulate.simulate, predict.predict):
+for command in (demo.demo, simulate.simulate, predict.predict, export.export):
     app.command()(command)
 for name, role in {"site": site, "researcher": researcher, "aggregator": aggregator}.items():
     app.add_typer(role.app, name=name)

@@ -20,7 +20,7 @@ from wardsum.text import counted, inert, visible
 Texts = NDArray[np.object_]
 
 _ENOUGH_TO_JUDGE_A_COLUMN = 20
-_BLANK_RANGE = 2  # of 255: what compression leaves in an image of one colour
+BLANK_RANGE = 2  # of 255: what compression leaves in an image of one colour
 _FAULTS_A_ROW = 5
 
 
@@ -75,7 +75,7 @@ def answers(
 
 def _answered(task: Task, cases: Cases, outputs: Callable[[Table], NDArray[Any]]) -> pd.DataFrame:
     table, columns = cases.table, task.needed_to_predict
-    reasons = _reasons(task, cases)
+    reasons = reasons_for(task, cases)
     chosen = np.flatnonzero(reasons == "")
     predicted = task.outcome.predictions(outputs(table.take(chosen)))
     frame = pd.DataFrame(predicted, index=chosen).reindex(range(len(table)))
@@ -110,14 +110,14 @@ def _beside_frame(answers: pd.DataFrame, source: pd.DataFrame) -> pd.DataFrame:
     return answers
 
 
-def _reasons(task: Task, cases: Cases) -> Texts:
+def reasons_for(task: Task, cases: Cases) -> Texts:
     """Each row's first kind of trouble, or ""."""
     table, columns = cases.table, task.needed_to_predict
     faults = _joined(len(table), (faults_in(column, cases) for column in columns))
     if table.images is None:
         empty = np.where(_says_nothing(columns, cases), "the row has no value to go by", "")
     else:
-        blank = (np.ptp(table.images, axis=(2, 3)) <= _BLANK_RANGE).all(axis=1)
+        blank = (np.ptp(table.images, axis=(2, 3)) <= BLANK_RANGE).all(axis=1)
         empty = np.where(blank, "the image is blank", "")
     outside = np.where(passes_filter(task, table), "", f"the study covers {task.describe_rows()}")
     ragged = np.where(cases.row_faults == "", "", "the row " + cases.row_faults)

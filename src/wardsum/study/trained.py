@@ -113,6 +113,19 @@ class TrainedModel:
             self.manifest.task, source, lambda rows: self.outputs(rows, run), mapping, id
         )
 
+    def export(self, onnx: Path | str, run: Run = _in_this_process) -> None:
+        """Write an ONNX file that takes columns in their own units and gives `predict`'s answers.
+
+        Args:
+            onnx: The file to write. Running it needs onnxruntime, but not Wardsum.
+            run: Where the study's code runs. By default that is in this process.
+        """
+        from wardsum.study.exporting import exported
+
+        if not self.manifest.model:
+            raise WardsumError("This study is an analysis.", "Only a trained model can predict.")
+        write_durably(Path(onnx), exported(self, run))
+
     def outputs(self, table: "Table", run: Run = _in_this_process) -> NDArray[Any]:
         """The model's numbers for each row, such as logits, whatever the study's filter."""
         from wardsum.learning.encoding import encode_features

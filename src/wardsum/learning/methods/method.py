@@ -213,6 +213,14 @@ class Method(Setting, ABC):
         """The model's outputs as later methods and `predict` take them."""
         return outputs
 
+    def exported_inputs(self, x: Any, state: State) -> Any:
+        """`inputs`, of a `Traced` array. Override it if `inputs` counts or assigns to rows."""
+        return self.inputs(x, state)
+
+    def exported_outputs(self, outputs: Any, state: State) -> Any:
+        """Likewise, `outputs`."""
+        return self.outputs(outputs, state)
+
     def result(self, state: State) -> Findings | None:
         return None
 

@@ -207,6 +207,18 @@ class Classes(Outcome):
             **{f"P({name})": own for name, own in zip(self.classes, scores.T, strict=True)},
         }
 
+    def exported_predictions(self, outputs: Any) -> dict[str, Any]:
+        scores: Any = probabilities(outputs)
+        if len(self.classes) > 2:
+            predicted = scores.argmax(1)
+        else:
+            predicted = (scores[:, 1] > self.scorer(2).threshold).astype(np.int64)
+        return {
+            "class": predicted.pick(np.array(self.classes, object)),
+            "probability": scores.take_along_axis(predicted[:, None], 1)[:, 0],
+            **{f"P({name})": scores[:, place] for place, name in enumerate(self.classes)},
+        }
+
     def _each(self, metrics: ClassMetrics, noise: float) -> dict[str, Diagnosis]:
         """Of two classes, the second says it all."""
         scored = range(len(self.classes)) if len(self.classes) > 2 else [1]

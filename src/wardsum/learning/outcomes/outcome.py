@@ -111,3 +111,7 @@ class Outcome(Record, ABC):
     @abstractmethod
     def predictions(self, outputs: NDArray[Any]) -> dict[str, NDArray[Any]]:
         """The columns that `predict` gives. The first is the answer."""
+
+    def exported_predictions(self, outputs: Any) -> dict[str, Any]:
+        """`predictions`, of a `Traced` array. Override it if that counts or indexes by rows."""
+        return self.predictions(outputs)

@@ -29,6 +29,8 @@ def work(parts: Parts) -> bytes:
     if job.action == "script":
         return _run_script(job, parts["frame"])
     weights, rows = (to_torch(unpack(bytes(parts[name]))) for name in ("weights", "rows"))
+    if job.action == "export":
+        return _export(job, weights, rows)
     if job.code:
         return _run_code(job, weights, rows, parts)
     assert job.graph
@@ -40,6 +42,15 @@ def work(parts: Parts) -> bytes:
         )
         answer = {"sum": total}
     return pack(answer | ({WORKED: np.array(time.process_time())} if job.timed else {}))
+
+
+def _export(job: Job, weights: Named, rows: Named) -> bytes:
+    from wardsum.study.code import network
+
+    assert job.outcome
+    if job.graph:
+        return network.of_graph(job.graph, weights, rows["x"])
+    return network.of_module(Run(job, weights).model, job.outcome.shaped, rows["x"])
 
 
 def _run_code(job: Job, weights: Named, rows: Named, parts: Parts) -> bytes:

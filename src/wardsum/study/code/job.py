@@ -21,7 +21,9 @@ _SPARE_STATE_BYTES = 16 << 20
 class Job(Record):
     """It travels beside the parts "weights", "rows" and, for training, "frame" and `STATE`."""
 
-    action: Literal["build", "train", "pretrain", "differentiate", "predict", "gradient", "script"]
+    action: Literal[
+        "build", "train", "pretrain", "differentiate", "predict", "export", "gradient", "script"
+    ]
     code: Code | None = None
     graph: Graph | None = None
     script: str = ""
@@ -47,7 +49,7 @@ class Job(Record):
         """Submitted code is left out wherever the traced graph can do the work."""
         model = manifest.model
         assert model
-        traced = action in ("gradient", "predict") and model.graph
+        traced = action in ("gradient", "predict", "export") and model.graph
         state_bytes = _SPARE_STATE_BYTES + 12 * sum(spec.size for spec in model.tensors.values())
         return cls.model_validate(
             {

@@ -1,7 +1,7 @@
 """Filling in a missing number from the row's other inputs."""
 
 import math
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from wardsum.learning.methods.limits import blocks, too_large
 from wardsum.learning.methods.method import Runner, State
 from wardsum.learning.methods.prepare.inputs import ROUNDING, Inputs, Preparation, within
 from wardsum.learning.methods.releases import RowSums, Total, in_cells
+from wardsum.learning.task import input_width
 from wardsum.learning.tensors import Floats, Integers, Tensors
 
 if TYPE_CHECKING:
@@ -111,9 +112,7 @@ class ChainedEquations(Preparation):
         The arithmetic is on integers, and exact. In floats a row's rounding would depend on its
         place in the batch, and hostile slopes could magnify that into a trace of other patients.
         """
-        mean = np.rint(within(state["mean"]) * _VALUE_STEPS)
-        slopes = np.rint(within(state["slopes"], _STEEPEST) * _SLOPE_STEPS)
-        intercepts = mean * _SLOPE_STEPS - slopes @ mean
+        mean, slopes, intercepts = _equations(state)
         filled = x.copy()
         for rows in blocks(len(x), self.width):
             missing = np.isnan(x[rows])
@@ -125,5 +124,24 @@ class ChainedEquations(Preparation):
             filled[rows][missing] = values[missing] / _VALUE_STEPS
         return filled
 
+    def exported_inputs(self, x: Any, state: State) -> Any:
+        mean, slopes, intercepts = _equations(state)
+        missing = np.isnan(x)
+        values = np.where(missing, mean, np.rint(x.clip(-1, 1) * _VALUE_STEPS))
+        is_number = [c.bounds for c in self.task.features for _ in range(input_width(c))]
+        places = [place for place, bounds in enumerate(is_number) if bounds]
+        gaps = [(place, missing & (np.arange(self.width) == place)) for place in places]
+        for place, lacking in gaps * _SWEEPS:
+            predicted = (values @ slopes[place][:, None] + intercepts[place]) / _SLOPE_STEPS
+            values = np.where(lacking, np.rint(predicted).clip(-_VALUE_STEPS, _VALUE_STEPS), values)
+        return np.where(missing, values / _VALUE_STEPS, x).astype(np.float32)
+
     def sentence(self) -> str:
         return "Missing numbers were imputed by linear chained equations."
+
+
+def _equations(state: State) -> tuple[Floats, Floats, Floats]:
+    """The means, slopes and intercepts, as whole steps."""
+    mean = np.rint(within(state["mean"]) * _VALUE_STEPS)
+    slopes = np.rint(within(state["slopes"], _STEEPEST) * _SLOPE_STEPS)
+    return mean, slopes, mean * _SLOPE_STEPS - slopes @ mean

@@ -74,13 +74,24 @@ class Calibration(Method):
 
     def outputs(self, outputs: NDArray[Any], state: State) -> NDArray[Any]:
         """Logarithms of each class's corrected chance, which a softmax then sums to 1."""
-        intercepts = state["intercepts"]
-        intercepts = intercepts * [-1, 1] if len(intercepts) == 1 else intercepts
         with np.errstate(all="ignore"):
-            return np.asarray(-np.logaddexp(0, -state["slope"] * _log_odds(outputs) - intercepts))
+            return _corrected(_log_odds(outputs), state)
+
+    def exported_outputs(self, outputs: Any, state: State) -> Any:
+        logits = outputs.astype(float)
+        others = np.where(np.eye(outputs.shape[1], dtype=bool), -np.inf, logits[:, None])
+        largest = others.max(2)
+        rest = largest + np.log(np.exp(others - largest[:, :, None]).sum(2))
+        return _corrected(logits - rest, state)
 
     def sentence(self) -> str:
         return "Its probabilities were recalibrated on noised counts of the training patients."
+
+
+def _corrected(log_odds: Floats, state: State) -> Floats:
+    intercepts = state["intercepts"]
+    intercepts = intercepts * [-1, 1] if len(intercepts) == 1 else intercepts
+    return np.asarray(-np.logaddexp(0, -state["slope"] * log_odds - intercepts))
 
 
 def _log_odds(outputs: NDArray[Any]) -> Floats:

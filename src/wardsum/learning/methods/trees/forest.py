@@ -159,6 +159,31 @@ class Forest(Method):
             votes[rows] = shares[self._descend(binned, state)[1]].mean(1)
         return np.log(_shares(votes + _SMALLEST_SHARE))
 
+    def exported_outputs(self, outputs: Any, state: State) -> Any:
+        values = np.nan_to_num(outputs.astype(np.float64)).clip(-1, 1)
+        binned = _whole((values + 1) * self.bins / 2, 0, self.bins - 1)
+        feature, threshold, child = self._splits(state)
+        slots: Any = binned[:, :1] * np.zeros(self.trees, np.int64)
+        taken = slots
+        for level in range(self._level(state)):
+            is_open = slots != _CLOSED
+            node = (level * self.trees + np.arange(self.trees)) * self.width + slots * is_open
+            side = 2 * node + (
+                np.take_along_axis(binned, node.pick(feature), 1) > node.pick(threshold)
+            )
+            slots, taken = (
+                np.where(is_open, side.pick(child), slots),
+                np.where(is_open, side, taken),
+            )
+        shares = np.nan_to_num(state["shares"]).clip(0, 1).reshape(-1, self.classes)
+        return np.log(_shares(taken.pick(shares).mean(1) + _SMALLEST_SHARE))
+
+    def _splits(self, state: State) -> tuple[Integers, Integers, Integers]:
+        """By node, its feature and threshold; and by side, its slot on the next level."""
+        feature = _whole(state["feature"], 0, self.features - 1).ravel()
+        threshold = _whole(state["threshold"], 0, self.bins - 1).ravel()
+        return feature, threshold, _whole(state["child"], _CLOSED, self.width - 1).ravel()
+
     def _level(self, state: State) -> int:
         return int(_whole(state["level"], 0, self.rounds)[0])
 
@@ -180,9 +205,7 @@ class Forest(Method):
 
     def _descend(self, binned: Integers, state: State) -> tuple[Integers, Integers]:
         """For each row and tree: its slot on the growing level, and the last side that it took."""
-        feature = _whole(state["feature"], 0, self.features - 1).ravel()
-        threshold = _whole(state["threshold"], 0, self.bins - 1).ravel()
-        child = _whole(state["child"], _CLOSED, self.width - 1).ravel()
+        feature, threshold, child = self._splits(state)
         slots, taken = np.zeros((2, len(binned), self.trees), np.int64)
         for level in range(self._level(state)):
             row, tree = np.nonzero(slots != _CLOSED)
