@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from wardsum.learning.training import fit as fit
     from wardsum.simulator.simulate import simulate as simulate
     from wardsum.study.definition import Study as Study
+    from wardsum.study.definition import Validation as Validation
     from wardsum.study.definition import training_function as training_function
     from wardsum.study.settings import CKKS as CKKS
     from wardsum.study.settings import DPSGD as DPSGD
@@ -38,7 +39,7 @@ _HOMES = {
     "errors": ["WardsumError"],
     "learning.training": ["Data", "Round", "fit"],
     "connection": ["connect"],
-    "study.definition": ["Study", "training_function"],
+    "study.definition": ["Study", "Validation", "training_function"],
     "study.settings": [
         "CKKS",
         "Shares",

@@ -39,6 +39,9 @@ class Task(Record):
     where_columns: tuple[Column, ...] = Field(
         default=(), max_length=64
     )  # those that only `where` reads
+    subgroup_columns: tuple[Column, ...] = Field(default=(), max_length=10)  # read by nothing else
+    # The features are a saved model's, so a site may declare wider bounds and further levels.
+    saved_encoding: bool = False
     derived: tuple[Derived, ...] = Field(default=(), max_length=MAX_DERIVED)
     # The stored columns that only formulas read.
     sources: tuple[Column, ...] = Field(default=(), max_length=MAX_COLUMNS)
@@ -83,7 +86,7 @@ class Task(Record):
 
     @property
     def definitions(self) -> tuple[Column, ...]:
-        return (*self.features, self.outcome.column, *self.where_columns)
+        return (*self.features, self.outcome.column, *self.where_columns, *self.subgroup_columns)
 
     @property
     def needed_to_predict(self) -> tuple[Column, ...]:
@@ -129,6 +132,8 @@ class Task(Record):
                 problems.append(f"it has no column {listed([wanted.name])}")
             elif conflict := _conflict(column, wanted):
                 problems.append(conflict)
+            elif self.saved_encoding and wanted in self.features:
+                continue
             elif column.bounds and wanted.bounds and not _covers(wanted.bounds, column.bounds):
                 problems.append(f"the study's bounds for {listed([column.name])} are too narrow")
             elif extra := sorted(self._levels_to_list(column) - set(wanted.levels)):
@@ -155,6 +160,7 @@ def resolve_task(
     features: Sequence[str] | None = None,
     where: str | None = None,
     derived: Mapping[str, str] | None = None,
+    subgroups: Sequence[str] = (),
 ) -> Task:
     """One task that every site can serve: the union of their levels and of their bounds."""
     if not schemas:
@@ -176,6 +182,8 @@ def resolve_task(
         inputs = [name for name in known if telling.isdisjoint(_with_sources([name], formulas))]
     compared = [c.column for c in condition.comparisons()] if condition else []
     filtered = [name for name in dict.fromkeys(compared) if name not in (*inputs, outcome)]
+    grouping = dict.fromkeys(find_name(name, known) or name for name in subgroups)
+    grouped = [name for name in grouping if name not in (*inputs, outcome, *filtered)]
 
     problems = [
         f"{visible(site)}: {problem}"
@@ -185,7 +193,7 @@ def resolve_task(
     problems += [
         f"{listed([name])} is both derived and stored" for name in formulas if name in stored
     ]
-    named = dict.fromkeys([outcome, *inputs, *filtered])
+    named = dict.fromkeys([outcome, *inputs, *filtered, *grouped])
     read = _with_sources(named, formulas)
     for name in read:
         if name in stored:
@@ -217,6 +225,7 @@ def resolve_task(
                 "outcome": _outcome_of(merged[outcome], comparison),
                 "where": condition,
                 "where_columns": [merged[name] for name in filtered],
+                "subgroup_columns": [merged[name] for name in grouped],
                 "derived": [column for column in given if column.name in read],
                 "sources": sources,
             }

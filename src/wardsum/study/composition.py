@@ -72,8 +72,7 @@ class Composition:
 
     def methods(self) -> tuple[Method, ...]:
         main = self._forest() if self.has_forest else self._training()
-        evaluation = [self._evaluation(main)] if self.evaluates else []
-        evaluation += [Importance()] if self.evaluates and self.study.importance else []
+        evaluation = self.judging(1 if self.has_forest else main.rounds) if self.evaluates else []
         patience = self.study.early_stopping
         stopping = [EarlyStopping(rounds=main.rounds, patience=patience)] if patience else []
         after = stopping or self._calibration()
@@ -172,16 +171,19 @@ class Composition:
         settings = {"rounds" if k == "depth" else k: v for k, v in self.hooks.forest.items()}
         return Forest(features=self.outputs, labelled=self.study.labelled, **settings)
 
-    def _evaluation(self, main: Method) -> Method:
+    def judging(self, most_points: int) -> list[Method]:
+        return [self._evaluation(most_points), *([Importance()] if self.study.importance else [])]
+
+    def _evaluation(self, most_points: int) -> Method:
         study = self.study
         usual = 1 if study.privacy or study.folds else _CURVE_POINTS
-        points = 1 if self.has_forest else min(study.evaluations or usual, main.rounds)
+        points = min(study.evaluations or usual, most_points)
         by_site = study.site_figures or study.folds == "sites"
         evaluation = Evaluation(rounds=points, by_site=by_site, subgroups=tuple(study.subgroups))
         if not study.privacy:
             return evaluation
         share = 1 / study.folds if isinstance(study.folds, int) else study.holdout
-        expected = self.shard_size * share
+        expected = self.shard_size * (1 if study.analysis else share)
         is_laplace = isinstance(study.privacy, UpdateNoise) and study.privacy.mechanism == "laplace"
         return evaluation.changed(
             bins=_NOISED_BINS * (2 if self.patients >= _ENOUGH_FOR_FINE_BINS else 1),

@@ -31,6 +31,7 @@ _OF_ANY_STUDY = {
 }
 # Written out, these defaults still ask for something to be done.
 _ACTIVE_DEFAULTS = {"scale", "impute", "holdout"}
+_OF_JUDGING = {"threshold", "subgroups", "importance", "site_figures"}
 
 
 def training_function(function: Function) -> Function:
@@ -62,6 +63,19 @@ def training_function(function: Function) -> Function:
             "Write it as `def train(model, data, round)`.",
         ) from None
     return function
+
+
+class Validation(Setting):
+    """Judge a saved model on a study's patients, and change nothing in it.
+
+    Args:
+        model: A folder that `--save` or `result.save` wrote.
+    """
+
+    model: Path
+
+    def named_columns(self) -> list[str]:
+        return []
 
 
 class Study(Setting):
@@ -133,7 +147,7 @@ class Study(Setting):
     sites_per_round: int | None = None
     patience: float = 600
 
-    analysis: SerializeAsAny[Method] | None = None
+    analysis: SerializeAsAny[Method] | Validation | None = None
     model: Callable[..., Any] | None = None
     train: Callable[..., Any] | None = None
     loss: Callable[..., Any] | None = None
@@ -198,13 +212,14 @@ class Study(Setting):
 
     def training_settings(self) -> list[str]:
         """Those that are given, and that only a study with a model can use."""
-        return [name for name in self.given() if name not in _OF_ANY_STUDY]
+        usable = _OF_ANY_STUDY | (_OF_JUDGING if isinstance(self.analysis, Validation) else set())
+        return [name for name in self.given() if name not in usable]
 
     def stored_columns(self, label: str) -> list[str]:
         """The dataset's own columns that it names, or that its derived columns read."""
         formulas = map(parse_expression, self.derived.values())
         read = [name for formula in formulas for name in columns_in(formula)]
-        names = [label, *self.named_columns, *read]
+        names = [label, *self.named_columns, *self.subgroups, *read]
         return [name for name in names if not self._derives(name)]
 
     def _derives(self, name: str) -> bool:

@@ -131,6 +131,7 @@ class Manifest(Terms):
             fits=self.split.fits,
             evaluated_fits=self.split.evaluated_fits,
             seed=self.seed,
+            trains=not self.validates,
         )
         methods = (*safeguards(setup), *(method.within(setup) for method in self.methods))
         given = model.class_weights if model else ()
@@ -153,7 +154,11 @@ class Manifest(Terms):
         """The method in which a study's rounds are counted: the last to move weights, if any."""
         training = [method for method in self.steps if method.reads == "training"]
         moving = [method for method in training if not isinstance(method.release(), RowSums)]
-        return (moving or training)[-1]
+        return (moving or training or [method for method in self.steps if method.rounds][:1])[-1]
+
+    @property
+    def validates(self) -> bool:
+        return self.split.kind == "everyone"
 
     @property
     def fixed_cohort(self) -> bool:
@@ -214,7 +219,14 @@ class Manifest(Terms):
         if problems := [problem for method in self.steps for problem in method.problems()]:
             yield from problems
             return
-        if self.methods[0].reads != "training":
+        if self.validates:
+            kinds = [method.kind for method in self.methods]
+            if kinds[:2] != ["saved", "evaluation"] or kinds[2:] not in ([], ["importance"]):
+                yield "a validation has a saved model's steps, and then only judges it"
+                return
+        elif self.task.saved_encoding:
+            yield "only a validation may encode columns otherwise than the sites declare"
+        elif self.methods[0].reads != "training":
             yield "a plan needs rounds on the training patients before any on the held-out ones"
         if not (self.model or len(self.steps) == 1):
             yield "a study without a model has one method, since two could be subtracted"
@@ -239,7 +251,7 @@ class Manifest(Terms):
 
     def _noise_fits(self) -> Iterator[str]:
         if not (privacy := self.privacy):
-            if self.model and self.model.graph:
+            if self.model and self.model.graph and not self.validates:
                 yield "only a study with noise has a graph"
             return
         releases = [method.release() for method in self.steps]

@@ -146,4 +146,16 @@ class SiteFolds(_Split):
         )
 
 
-Split = Annotated[Holdout | Folds | KeptOut | SiteFolds, Field(discriminator="kind")]
+class Everyone(_Split):
+    """For a validation, which trains on nobody."""
+
+    kind: Literal["everyone"] = "everyone"
+
+    def spans(self) -> list[Span]:
+        return [(0, 1)]
+
+    def describe(self) -> str:
+        return "Nothing is trained: a model that the researcher brings is judged on every patient."
+
+
+Split = Annotated[Holdout | Folds | KeptOut | SiteFolds | Everyone, Field(discriminator="kind")]

@@ -16,6 +16,7 @@ def patients_and_columns(manifest: Manifest) -> list[str]:
     return [
         f"Patients: {visible(task.describe_rows())} of the dataset {manifest.dataset}.",
         f"Columns: {inputs}.",
+        *(f"Also read, for subgroups: {visible(c.name)}." for c in task.subgroup_columns),
         f"Outcome: {task.outcome.describe()}.",
         *(f"Derived: {formula}." for formula in task.describe_formulas()),
         *([manifest.split.describe()] if manifest.model else []),

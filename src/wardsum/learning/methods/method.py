@@ -49,6 +49,7 @@ class Setup:
     fits: int = 1
     evaluated_fits: int = 0  # the first so many
     seed: int = 0
+    trains: bool = True  # or else it only judges a saved model
 
 
 class Runner(Protocol):

@@ -27,6 +27,7 @@ METHODS = Registry[Method](
         "survival": "statistics.survival:Survival",
         "evaluation": "evaluate.evaluation:Evaluation",
         "early-stopping": "evaluate.stopping:EarlyStopping",
+        "saved": "evaluate.saved:Saved",
         "importance": "evaluate.importance:Importance",
     },
 )

@@ -10,7 +10,7 @@ from wardsum.learning.methods.prepare.rare_values import RareValues
 
 def safeguards(setup: Setup) -> Iterator[Method]:
     """For a study that runs a model's code. An analysis declares groups of its own."""
-    if not (setup.has_code and setup.rules.min_cell > 1):
+    if not (setup.has_code and setup.trains and setup.rules.min_cell > 1):
         return
     if setup.task.classes:
         yield RareClasses().within(setup)

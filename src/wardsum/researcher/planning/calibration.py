@@ -15,8 +15,9 @@ from wardsum.study.stages import Stage, stages_of
 
 def calibrated(manifest: Manifest, epsilon: float | Mapping[str, float]) -> Manifest:
     manifest = _on_grids(_within_budget(manifest, _by_site(manifest, epsilon)))
-    tuned = [stage.method.tuned(*_noise_and_patients(stage)) for stage in stages_of(manifest)]
-    return _on_grids(manifest.changed(methods=tuple(tuned)))
+    tuned = {s.method.name: s.method.tuned(*_noise_and_patients(s)) for s in stages_of(manifest)}
+    methods = tuple(tuned.get(method.name, method) for method in manifest.methods)
+    return _on_grids(manifest.changed(methods=methods))
 
 
 def relative_noise(stage: Stage) -> float:
@@ -69,7 +70,7 @@ def _separate_budgets(manifest: Manifest) -> list[list[Stage]]:
     """With one fit, held-out patients are in no other release, so they have the whole ε too."""
     stages = list(stages_of(manifest))
     held_out = [stage for stage in stages if stage.method.reads == "held-out"]
-    if manifest.split.fits > 1 or not held_out:
+    if manifest.split.fits > 1 or len(held_out) in (0, len(stages)):
         return [stages]
     return [[stage for stage in stages if stage.method.reads != "held-out"], held_out]
 

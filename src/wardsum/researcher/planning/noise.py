@@ -38,7 +38,7 @@ def privacy_of(
     offers: Mapping[str, Offer],
     model: "BuiltModel | None",
 ) -> Privacy | None:
-    asked, noise = study.privacy, {method.name: Noise() for method in methods}
+    asked, noise = study.privacy, {method.name: Noise() for method in methods if method.rounds}
     if asked is None:
         return None
     if isinstance(asked, DPSGD):

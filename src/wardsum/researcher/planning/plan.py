@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from wardsum.crypto.masks import StudyKey
 from wardsum.data.schema import find_name
 from wardsum.errors import refuse_all
+from wardsum.learning.hooks import Hooks
 from wardsum.learning.methods.method import Method, Rules
 from wardsum.learning.task import Task, resolve_task
 from wardsum.learning.tensors import Tensors
@@ -15,13 +16,15 @@ from wardsum.protocol.identity import Card, Identity
 from wardsum.record import explained
 from wardsum.researcher.planning import calibration, noise
 from wardsum.researcher.planning.keys import Keys
+from wardsum.researcher.planning.validating import SavedModel
 from wardsum.study.composition import Composition
-from wardsum.study.definition import Study
+from wardsum.study.definition import Study, Validation
 from wardsum.study.manifest import Attendance, Manifest
 from wardsum.study.messages import Offer
 from wardsum.study.request import Request, StudyRequest
-from wardsum.study.splits import Folds, Holdout, KeptOut, SiteFolds, Split
+from wardsum.study.splits import Everyone, Folds, Holdout, KeptOut, SiteFolds, Split
 from wardsum.study.terms import Member, Party, Terms
+from wardsum.study.trained import TrainedModel
 from wardsum.study.unused import unused_settings
 
 if TYPE_CHECKING:
@@ -44,11 +47,12 @@ class Plan:
 
 def task_of(study: Study, offers: Mapping[str, Offer]) -> Task:
     schemas = {site: offer.columns for site, offer in offers.items()}
-    task = resolve_task(schemas, study.label, study.features, study.where, study.derived)
+    rest = study.where, study.derived, study.subgroups
+    task = resolve_task(schemas, study.label, study.features, *rest)
     read = [*(column.name for column in task.features), task.outcome.column.name]
     if missing := [name for name in study.named_columns if not find_name(name, read)]:
         features = [*(column.name for column in task.features), *missing]
-        task = resolve_task(schemas, study.label, features, study.where, study.derived)
+        task = resolve_task(schemas, study.label, features, *rest)
     unused = ["nothing reads its derived columns"] if study.derived and not task.derived else []
     refuse_all("The study is not valid:", unused, "Name one as the label, a feature or a term.")
     return task
@@ -113,20 +117,30 @@ def plan(
     said = study.model_dump(include={"name", "purpose", "ethics_ref", "dataset"})
     terms = terms_of(researcher.card, sites, offers, study.days, replaces=replaces, **said)
     terms = terms.changed(cohort=noise.with_shards(study, terms.cohort))
-    task, weights, built = task_of(study, offers), Tensors(), None
+    weights, built, saved = Tensors(), None, None
+    if isinstance(study.analysis, Validation):
+        saved = SavedModel(TrainedModel.load(study.analysis.model))
+        study = saved.reading_its_columns(study)
+    offered = task_of(study, offers)
+    task = saved.task_at(offered) if saved else offered
+    patients = sum(member.patients for member in terms.cohort)
+    shard_size = max(member.patients / member.shards for member in terms.cohort)
     if study.threshold:
         task = task.changed(outcome=task.outcome.with_threshold(study.threshold))
     keys, carriage = Keys.generate(study.encryption, auxiliaries)
     with explained("The study", _REMEDY):
         split, attendance = _split(study, offers), _attendance(study, len(offers))
         methods: tuple[Method, ...]
-        if study.analysis:
+        if saved:
+            judging = Composition(study, task, Hooks(), (), patients, True, shard_size).judging(1)
+            weights, model = saved.trained.weights, saved.model(bool(study.privacy))
+            methods = (saved.steps(offered), *judging)
+        elif isinstance(study.analysis, Method):
             model, methods = None, (study.analysis,)
         else:
             from wardsum.researcher.planning.modelling import BuiltModel
 
             built = BuiltModel.of(study, task)
-            patients = sum(member.patients for member in terms.cohort)
             steps = Composition(
                 study,
                 task,
@@ -134,7 +148,7 @@ def plan(
                 built.trained(bool(study.privacy)),
                 patients,
                 bool(split.evaluated_fits),
-                max(member.patients / member.shards for member in terms.cohort),
+                shard_size,
                 has_graph=bool(built.graph),
                 has_buffers=any(built.tensors[name].buffer for name in built.trained(False)),
             )
@@ -175,7 +189,7 @@ def _split(study: Study, sites: Collection[str]) -> Split:
 
 def _held_out(study: Study, sites: Collection[str]) -> Split:
     if study.analysis:
-        return Holdout()
+        return Everyone() if isinstance(study.analysis, Validation) else Holdout()
     if study.kept_out:
         refuse_all(
             "The study is not valid:",

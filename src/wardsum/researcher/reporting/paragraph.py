@@ -33,6 +33,8 @@ def _patients(result: Result) -> Iterator[str]:
     yield f"The outcome was {task.outcome.describe()}."
     names = ", ".join(column.name for column in task.features)
     yield "The inputs were images." if task.image else f"The variables were {names}."
+    if formulas := task.describe_formulas():
+        yield f"Derived variables were {'; '.join(formulas)}."
 
 
 def _held_out(result: Result) -> Iterator[str]:

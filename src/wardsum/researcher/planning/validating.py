@@ -1,0 +1,101 @@
+"""What a saved model contributes to the manifest of its validation. None of its code runs here."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from wardsum.data.schema import listed
+from wardsum.errors import WardsumError
+from wardsum.learning.methods.chain import MODEL
+from wardsum.learning.methods.evaluate.saved import Saved
+from wardsum.learning.task import Task
+from wardsum.learning.tensors import digest_of, pack
+from wardsum.study.definition import Study
+from wardsum.study.manifest import Model
+from wardsum.study.trained import TrainedModel
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    trained: TrainedModel
+
+    @property
+    def _task(self) -> Task:
+        return self.trained.manifest.task
+
+    def reading_its_columns(self, study: Study) -> Study:
+        names = [column.name for column in self._task.features]
+        if study.features is not None and list(study.features) != names:
+            raise WardsumError(
+                "A validation reads the saved model's features.", "Remove features=."
+            )
+        own = {column.name: column.formula for column in self._task.derived}
+        derived = {**own, **(study.derived or {})}
+        if redefined := [name for name in own if name in names and derived[name] != own[name]]:
+            raise WardsumError(
+                f"The saved model derives {listed(redefined)} otherwise.",
+                "Remove it from derived=.",
+            )
+        return study.changed(features=names or None, derived=derived)
+
+    def task_at(self, offered: Task) -> Task:
+        """The study's patients and outcome, with the columns encoded as the model knows them."""
+        own, outcome = self._task.outcome, offered.outcome
+        same_kind = (outcome.kind, outcome.outputs) == (own.kind, own.outputs)
+        # A comparison is false and then true. Names that both have must be in the same places.
+        renamed = len(own.classes) == 2 and {*own.classes}.isdisjoint(outcome.classes)
+        if outcome.column.name == own.column.name and {*outcome.classes} == {*own.classes}:
+            outcome = own if own.classes else outcome
+        elif not (same_kind and (renamed or outcome.classes == own.classes)):
+            raise WardsumError(
+                f"The model predicts {own.describe()}, and the label is {outcome.describe()}.",
+                "Give a label with the same kind of outcome and the same classes.",
+            )
+        if threshold := own.model_dump().get("threshold"):
+            outcome = outcome.with_threshold(threshold)
+        features, image = self._task.features, self._task.image
+        return offered.changed(features=features, image=image, outcome=outcome, saved_encoding=True)
+
+    def model(self, noised: bool) -> Model | None:
+        if not (model := self.trained.manifest.model):
+            return None
+        return model.changed(
+            graph=model.graph if noised or not model.code else None,
+            starting_digest=digest_of(self.trained.weights),
+            supplied=tuple(model.tensors),
+            checkpoint=None,
+        )
+
+    def steps(self, offered: Task) -> Saved:
+        manifest, remarks = self.trained.manifest, tuple(self._remarks(offered))
+        if isinstance(earlier := manifest.methods[0], Saved):
+            return earlier.changed(remarks=remarks)
+        judging = (f"{MODEL}/", *(f"{method.name}/" for method in manifest.steps if method.judges))
+        return Saved(
+            methods=tuple(method for method in manifest.methods if not method.judges),
+            rules=manifest.rules,
+            noised=bool(manifest.privacy),
+            traced=manifest.chain.setup.traced,
+            state=pack({k: v for k, v in self.trained.state.items() if not k.startswith(judging)}),
+            remarks=remarks,
+        )
+
+    def _remarks(self, offered: Task) -> Iterator[str]:
+        pairs = list(zip(self._task.features, offered.features, strict=True))
+        unknown = [
+            f"{new.name}={x}" for own, new in pairs for x in new.levels if x not in own.levels
+        ]
+        if unknown:
+            yield f"The model does not know {listed(unknown, 40)}, which count as other or missing."
+        wider = [
+            own.name
+            for own, new in pairs
+            if own.bounds
+            and new.bounds
+            and (new.bounds[0] < own.bounds[0] or new.bounds[1] > own.bounds[1])
+        ]
+        if wider:
+            yield f"The sites allow values of {listed(wider, 40)} beyond the model's own bounds."
+        if self._task.where and self._task.where != offered.where:
+            yield f"The model was made for {self._task.describe_rows()}."
+        if offered.outcome.describe() != self._task.outcome.describe():
+            yield f"The model was made to predict {self._task.outcome.describe()}."

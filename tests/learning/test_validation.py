@@ -1,0 +1,112 @@
+"""A saved model is judged on other patients, just as it predicts."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import brier_score_loss, roc_auc_score
+
+import wardsum as ws
+from tests.ward import SCHEMA, Submitted, Ward, patients
+from wardsum.learning.tensors import pack
+from wardsum.researcher.planning import plan as planning
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory, site_sandbox):
+    """Its other dataset has sicker patients, wider bounds and a ward that the model never saw."""
+    folder = tmp_path_factory.mktemp("validation")
+    ward = Ward(folder, site_sandbox, size=120)
+    settings = {"scale": True, "impute": "median", "rounds": 8, "evaluations": 1}
+    trained = ward.approved(features=["marker", "years"], derived={"years": "age - 20"}, **settings)
+    trained.run().save(folder / "model")
+    frames = [patients(150, seed).query("marker > -0.7").copy() for seed in (5, 6, 7)]
+    schema = folder / "wider.toml"
+    schema.write_text(SCHEMA.replace("[-5, 5]", "[-9, 20]").replace('"west"]', '"west", "new"]'))
+    for site, frame in zip(ward.sites, frames, strict=True):
+        frame.loc[frame.index[:15], "marker"] = None
+        frame.to_csv(folder / "rows.csv", index=False)
+        site.add_dataset("other", folder / "rows.csv", schema=schema, patient_id="mrn")
+        site.publish("other")
+    return ward, folder / "model", pd.concat(frames, ignore_index=True)
+
+
+def validation(folder, **settings):
+    analysis = ws.Validation(model=folder)
+    usual = {"dataset": "other", "label": "ill", "encryption": ws.Masks(), "analysis": analysis}
+    return ws.Study(name="validation", **usual | settings)
+
+
+def run(ward, study):
+    plan = planning.plan(study, ward.offers(study.dataset), ward.researcher, ward.cards)
+    submitted = Submitted(ward, plan, ward.file(plan.manifest))
+    for site in ward.sites:
+        site.approve(submitted.id, override="The same patients on purpose.")
+    return submitted.run()
+
+
+def test_its_figures_are_those_of_its_predictions(world, tmp_path):
+    ward, folder, rows = world
+    saved = ws.TrainedModel.load(folder)
+    result = run(ward, validation(folder, subgroups=["ward"], importance=True, threshold=0.4))
+    risks, ill = saved.predict(rows)["P(yes)"], rows.ill == "yes"
+    assert risks.mean() > 0.55
+    assert result.metrics.rows == len(rows)
+    assert result.metrics.accuracy == pytest.approx(((risks > 0.4) == ill).mean())
+    summary = result.summary()
+    for name, expected in [
+        ("mean_risk", risks.mean()),
+        ("auc", roc_auc_score(ill, risks)),
+        ("brier", brier_score_loss(ill, risks)),
+    ]:
+        assert summary[name] == pytest.approx(expected, abs=0.003), name
+    east = rows.ward == "east"
+    area = roc_auc_score(ill[east], risks[east])
+    assert summary["subgroups"]["ward = east"]["auc"] == pytest.approx(area, abs=0.03)
+    assert summary["importance"]["marker"] > 0.2
+    assert "'marker' beyond the model's own bounds" in result.notes[0]
+    result.save(tmp_path)
+    again = ws.TrainedModel.load(tmp_path)
+    np.testing.assert_equal(again.weights, saved.weights)
+    assert again.predict(rows.drop(columns="ward"))["P(yes)"].equals(risks)
+
+
+def test_it_can_be_run_with_noise_and_on_a_model_of_dp_sgd(world, tmp_path):
+    ward, _, rows = world
+    ward.approved(privacy=ws.DPSGD(epsilon=3), scale=True, rounds=3).run().save(tmp_path)
+    expected = ws.TrainedModel.load(tmp_path).predict(rows)["P(yes)"].mean()
+    for privacy, doubt in (None, 0.003), (ws.DPSGD(epsilon=4), 0.04):
+        result = run(ward, validation(tmp_path, privacy=privacy))
+        assert result.metrics.mean_risk == pytest.approx(expected, abs=doubt)
+        assert "does not know 'ward=new'" in result.notes[0]
+    assert result.epsilon == pytest.approx(4, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("settings", "problem"),
+    [
+        ({"label": "ward"}, "same classes"),
+        ({"features": ["age"]}, "saved model's features"),
+        ({"derived": {"years": "age"}}, "derives 'years' otherwise"),
+        ({"rounds": 3}, "rounds would be ignored"),
+        ({"holdout": 0.2}, "holdout would be ignored"),
+    ],
+)
+def test_what_would_change_the_model_is_refused(world, settings, problem):
+    ward, folder, _ = world
+    with pytest.raises(ws.WardsumError, match=problem):
+        run(ward, validation(folder, **settings))
+
+
+def test_a_validation_cannot_be_made_to_train_or_to_lack_its_state(world):
+    ward, folder, _ = world
+    manifest = planning.plan(validation(folder), ward.offers("other"), ward.researcher, ward.cards)
+    manifest, training = manifest.manifest, ward.plan().manifest
+    saved, evaluation = manifest.methods
+    with pytest.raises(ValueError, match="only judges it"):
+        manifest.changed(methods=(saved, *training.methods))
+    with pytest.raises(ValueError, match="only a validation may encode"):
+        training.changed(task=training.task.changed(saved_encoding=True))
+    with pytest.raises(ws.WardsumError, match="None, not"):
+        manifest.changed(methods=(saved.changed(state=pack({})), evaluation))
