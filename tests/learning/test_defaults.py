@@ -96,7 +96,7 @@ class Longer(ws.models.Logistic):
 
 @pytest.fixture(scope="module")
 def ward(tmp_path_factory):
-    return Ward(tmp_path_factory.mktemp("ward"), None, size=200)
+    return Ward(tmp_path_factory.mktemp("ward"), None, size=500)
 
 
 @pytest.mark.parametrize(
@@ -110,6 +110,7 @@ def ward(tmp_path_factory):
         ({"strategy": ws.FedAvg()}, ["training"]),
         ({"rounds": 3}, ["training"]),
         ({"privacy": ws.DPSGD(epsilon=1)}, ["dp-sgd", "calibration"]),
+        ({"privacy": ws.DPSGD(epsilon=0.3)}, ["dp-sgd"]),
         ({"privacy": ws.DPSGD(epsilon=1, learning_rate=1)}, ["dp-sgd"]),
         ({"privacy": ws.DPSGD(epsilon=1), "class_weights": [1, 3]}, ["dp-sgd"]),
     ],
@@ -137,7 +138,8 @@ def calibrated(label, outputs, y, noise):
     counts = method.measure(rows, {}, SimpleNamespace(outputs=lambda _: outputs))
     assert counts.sum() == len(y) * method.release().sensitivity(1)
     noised = counts + np.random.default_rng(0).normal(0, noise, len(counts))
-    return softmax(method.outputs(outputs, method.absorb(Total(noised, noise), {})), axis=1)
+    fitted = method.absorb(Total(noised, noise, len(y)), {})
+    return softmax(method.outputs(outputs, method.start() | fitted), axis=1)
 
 
 @pytest.mark.parametrize(("slope", "shift"), [(1, 0), (0.3, 1), (1.6, 2), (0.5, -1)])
@@ -149,6 +151,12 @@ def test_calibration_is_platts_fit(slope, shift, noise):
     wanted = LogisticRegression(C=1e9).fit(scores[:, None], y).predict_proba(scores[:, None])
     found = calibrated("ill", np.column_stack([0 * scores, scores]), y, noise)
     assert np.abs(found - wanted).mean() < (0.01 if noise else 0.004)
+
+
+def test_calibration_leaves_a_model_alone_when_noise_hides_its_patients():
+    outputs = np.random.default_rng(1).normal(size=(700, 2))
+    found = calibrated("ill", outputs, outputs.argmax(axis=1), 32)
+    np.testing.assert_allclose(found, softmax(outputs, axis=1))
 
 
 def test_calibration_restores_each_classs_share():

@@ -34,7 +34,7 @@ _LARGEST_BATCH, _ENOUGH_FOR_FINE_BINS = 4096, 4000
 _CURVE_POINTS, _NOISED_BINS = 10, 16
 # With fewer rounds, local steps get further. With fewer bits, small gradients round to nothing.
 _FEWEST_DESCENT_ROUNDS, _FEWEST_DESCENT_BITS = 10, 24
-_ENOUGH_TO_CALIBRATE = 250  # patients for each class
+_ENOUGH_TO_CALIBRATE = 700  # patients for each class, at ε = 1 and in one fit
 _IMPUTERS = {"median": Medians, "model": ChainedEquations}
 
 
@@ -163,8 +163,11 @@ class Composition:
         own_loss = study.loss or (isinstance(study.privacy, DPSGD) and study.privacy.loss)
         if own_loss or study.class_weights or not is_left_to_us(study, self.task):
             return
-        enough = 0 < _ENOUGH_TO_CALIBRATE * classes <= self.patients
-        if enough and self.has_graph and not self.has_forest:
+        if not (study.privacy and classes and self.has_graph) or self.has_forest:
+            return
+        given, fits = study.privacy.epsilon, study.folds if isinstance(study.folds, int) else 1
+        epsilon = min(given.values(), default=0) if isinstance(given, dict) else given
+        if self.patients * epsilon / math.sqrt(fits) >= _ENOUGH_TO_CALIBRATE * classes:
             yield Calibration()
 
     def _forest(self) -> Method:

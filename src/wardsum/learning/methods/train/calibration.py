@@ -18,14 +18,16 @@ if TYPE_CHECKING:
     from wardsum.learning.rows import Rows
 
 # The bins' centres, in log odds. They are narrow where most scores lie.
-_CENTRES = 2 * np.sinh(np.linspace(-3, 3, 41))
+_CENTRES = 2 * np.sinh(np.linspace(-3.6, 3.6, 49))
 _EDGES = (_CENTRES[1:] + _CENTRES[:-1]) / 2
-# The prior's standard deviations, about a slope of 1 and intercepts of 0.
-_SLOPE_SPREAD, _INTERCEPT_SPREAD = 0.5, 2.0
-_LEAST_SLOPE = 0.02
-_ITERATIONS = 200
-# Rounding to this keeps processors' differences in `exp` out of the state.
-_GRID = 2.0**-10
+# A search on a grid keeps processors' differences in `exp` out of the state. Slopes are positive,
+# so that patients keep their order.
+_SLOPES = np.arange(8, 120) ** 2 / 60**2
+_INTERCEPTS = np.arange(-256, 257) / 32
+# The prior's standard deviations, about leaving the model as it is.
+_LOG_SLOPE_SPREAD, _INTERCEPT_SPREAD = 0.7, 1.5
+# With fewer patients than this many times the noise, a correction adds more error than it removes.
+_PATIENTS_FOR_NOISE = 80
 
 
 class Calibration(Method):
@@ -65,8 +67,9 @@ class Calibration(Method):
         return {"slope": np.ones(1), "intercepts": np.zeros(len(self._scored))}
 
     def absorb(self, total: Total, state: State) -> Tensors:
+        if total.patients < _PATIENTS_FOR_NOISE * total.noise:
+            return {}
         fitted = _platt(total.values.reshape(len(self._scored), 2, -1), total.noise)
-        fitted = np.rint(fitted / _GRID) * _GRID
         return {"slope": fitted[:1], "intercepts": fitted[1:]}
 
     def disclose(self, state: State) -> Tensors:
@@ -85,7 +88,10 @@ class Calibration(Method):
         return _corrected(logits - rest, state)
 
     def sentence(self) -> str:
-        return "Its probabilities were recalibrated on noised counts of the training patients."
+        return (
+            "Its probabilities were recalibrated on noised counts of the training patients, unless "
+            "the noise hid those counts."
+        )
 
 
 def _corrected(log_odds: Floats, state: State) -> Floats:
@@ -104,27 +110,18 @@ def _log_odds(outputs: NDArray[Any]) -> Floats:
 
 
 def _platt(counts: Floats, noise: float) -> Floats:
-    """The slope, then the intercepts: Fisher scoring that trusts a bin as far as noise allows."""
-    without, within = counts[:, 0], counts[:, 1]
+    """The slope, then the intercepts, with the least chi-squared. It allows for the noise."""
+    without, within = counts[:, 0, None], counts[:, 1, None]
     # Smoothing keeps a bin's own noise out of its weight.
-    sizes = np.array([np.convolve(own, [0.25, 0.5, 0.25], "same") for own in without + within])
-    sizes = np.where(sizes > 2 * noise, sizes, 0)
-    design = np.zeros((*sizes.shape, 1 + len(counts)))
-    design[..., 0], design[..., 1:] = _CENTRES, np.eye(len(counts))[:, None]
-    prior = np.array([1.0, *[0] * len(counts)])
-    precision = np.array([_SLOPE_SPREAD, *[_INTERCEPT_SPREAD] * len(counts)]) ** -2
-    fitted = np.zeros_like(prior)
-    for _ in range(_ITERATIONS):
-        risk = 1 / (1 + np.exp(-(design @ fitted).clip(-30, 30)))
-        variance = sizes * risk * (1 - risk)
-        trust = variance / (variance + noise**2 * (risk**2 + (1 - risk) ** 2) + 1e-12)
+    smoothed = [np.convolve(own, [0.25, 0.5, 0.25], "same") for own in counts.sum(axis=1)]
+    sizes, fits = np.array(smoothed).clip(0)[:, None], []
+    for slope in _SLOPES:
+        risk = 1 / (1 + np.exp(-slope * _CENTRES - _INTERCEPTS[:, None]))
         surplus = within * (1 - risk) - without * risk
-        score = np.einsum("cb,cbi->i", trust * surplus, design) + precision * (prior - fitted)
-        information = np.diag(precision) + np.tensordot(
-            design * (trust * variance)[..., None], design, ([0, 1], [0, 1])
-        )
-        if fitted[0] <= _LEAST_SLOPE and np.linalg.solve(information, score)[0] < 0:
-            information[0, 0] = 1e30  # The slope stays positive, so that patients keep their order.
-        fitted += np.linalg.solve(information, score).clip(-1, 1) / 2
-        fitted[0] = max(fitted[0], _LEAST_SLOPE)
-    return fitted
+        variance = sizes * risk * (1 - risk) + (noise**2 + 1) * (risk**2 + (1 - risk) ** 2)
+        # A bin that holds little but noise would only lend the fit patterns of chance.
+        misfit = (surplus**2 / variance * (sizes > 1.5 * noise)).sum(axis=2)
+        misfit += (_INTERCEPTS / _INTERCEPT_SPREAD) ** 2
+        total = misfit.min(axis=1).sum() + (np.log(slope) / _LOG_SLOPE_SPREAD) ** 2
+        fits.append((total, slope, *_INTERCEPTS[misfit.argmin(axis=1)]))
+    return np.array(min(fits)[1:])
