@@ -194,5 +194,7 @@ def to_csv(answers: pd.DataFrame) -> str:
     """No cell is a formula in a spreadsheet, or a command to a terminal."""
     safe = answers.copy()
     for name in answers.select_dtypes(exclude="number"):
-        safe[name] = answers[name].map(lambda cell: inert(cell) if isinstance(cell, str) else cell)
+        places, cells = pd.factorize(answers[name], use_na_sentinel=False)
+        texts = [inert(cell) if isinstance(cell, str) else cell for cell in cells]
+        safe[name] = pd.Series(texts, dtype=object).take(places).array
     return safe.rename(columns=inert).to_csv(index=False, float_format="%.6g")
