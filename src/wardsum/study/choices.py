@@ -19,6 +19,8 @@ MODELS = {
     "mobilenet-v2": "MobileNetV2",
     "resnet-50": "ResNet50",
 }
+# As DP-SGD does, these take the place of a study's training function.
+_WITHOUT_TRAINING_FUNCTION = {"vae-forest", "boosted-trees", "random-forest"}
 ENCRYPTIONS = {"paillier": Paillier, "masks": Masks, "ckks": CKKS, "shares": Shares}
 
 
@@ -37,6 +39,8 @@ def with_choices(
 
         model = model or ("cnn" if images else "logistic")
         changes["model"] = getattr(models, _chosen(MODELS, model, "model"))
+        if model.lower() in _WITHOUT_TRAINING_FUNCTION:
+            changes["train"] = None
     if study and "rounds" in changes and (study.evaluations or 0) > changes["rounds"] > 0:
         changes["evaluations"] = changes["rounds"]
     if encryption:
