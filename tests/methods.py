@@ -79,7 +79,9 @@ def run(method, task, frames, *, rules=USUAL_RULES, noise=0.0, alone=(), apart=N
             assert (sums.dtype, sums.shape) == (np.int64, (release.size,))
             each[site] = sums
         values = sum(each.values()) / EXACT_UNIT + random.normal(0, sigma, release.size)
-        by_site = {site: each[site] / EXACT_UNIT for site in apart if release.by_site}
+        by_site = {
+            site: each[site][release.common :] / EXACT_UNIT for site in apart if release.by_site
+        }
         return Total(values, sigma, patients, by_site=by_site)
 
     for step in chain.methods[bool(noise) :]:

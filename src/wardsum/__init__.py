@@ -8,10 +8,17 @@ if TYPE_CHECKING:
     from wardsum.datasite.site import Site as Site
     from wardsum.errors import WardsumError as WardsumError
     from wardsum.learning import models as models
-    from wardsum.learning.methods.statistics.logistic import (
+    from wardsum.learning.methods.statistics.regression.generalised import (
+        LinearRegression as LinearRegression,
+    )
+    from wardsum.learning.methods.statistics.regression.generalised import (
         LogisticRegression as LogisticRegression,
     )
-    from wardsum.learning.methods.statistics.survival import Survival as Survival
+    from wardsum.learning.methods.statistics.regression.generalised import (
+        PoissonRegression as PoissonRegression,
+    )
+    from wardsum.learning.methods.statistics.regression.propensity import Propensity as Propensity
+    from wardsum.learning.methods.statistics.survival.method import Survival as Survival
     from wardsum.learning.methods.statistics.table_one import TableOne as TableOne
     from wardsum.learning.methods.train.strategies import FedAdam as FedAdam
     from wardsum.learning.methods.train.strategies import FedAvg as FedAvg
@@ -48,8 +55,13 @@ _HOMES = {
         "Paillier",
         "UpdateNoise",
     ],
-    "learning.methods.statistics.logistic": ["LogisticRegression"],
-    "learning.methods.statistics.survival": ["Survival"],
+    "learning.methods.statistics.regression.generalised": [
+        "LinearRegression",
+        "LogisticRegression",
+        "PoissonRegression",
+    ],
+    "learning.methods.statistics.regression.propensity": ["Propensity"],
+    "learning.methods.statistics.survival.method": ["Survival"],
     "learning.methods.statistics.table_one": ["TableOne"],
     "learning.methods.train.strategies": ["FedAdam", "FedAvg", "FedProx", "Scaffold"],
     "study.trained": ["TrainedModel"],

@@ -4,12 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.methods import bound, rows_of
+from tests.methods import NO_RULES, bound, rows_of, run
+from wardsum import LinearRegression, LogisticRegression, PoissonRegression, Propensity, Survival
 from wardsum.data.schema import Column, Schema
 from wardsum.errors import WardsumError
 from wardsum.learning.methods import limits
-from wardsum.learning.methods.statistics.logistic import LogisticRegression
-from wardsum.learning.methods.statistics.survival import Survival
 from wardsum.learning.task import resolve_task
 
 UNIT = 2**30
@@ -61,29 +60,71 @@ def extreme(rows, seed):
 
 
 TASK = task_of(where="grade < 3")
-METHODS = {"logistic": LogisticRegression(), "survival": Survival(time="days", by="arm")}
+EVERYTHING = {
+    "terms": "spline(age) + arm",
+    "imputations": 2,
+    "heterogeneity": True,
+    "weights": Propensity(treatment="arm == 'a'", terms="marker"),
+}
+METHODS = {
+    "logistic": LogisticRegression(site_effects=True, **EVERYTHING),
+    "survival": Survival(time="days", by="arm", horizon=10, **EVERYTHING),
+    "unstratified": Survival(time="days", entry="marker", stratify=False),
+}
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("rows", [0, 1, 3, 40])
+@pytest.mark.parametrize("rows", [0, 1, 40])
 @pytest.mark.parametrize("name", METHODS)
 def test_sums_stay_within_reach_whatever_the_state(name, rows):
     method, own = bound(METHODS[name], TASK), rows_of(TASK, extreme(rows, rows))
     release = method.release()
-    for seed in range(15):
-        sums = method.measure(own, hostile(method, seed), None)
+    for seed in range(60):
+        state = hostile(method, seed) | {"step": np.array([seed % 16.0])}
+        sums = method.measure(own, state, None)
         assert (sums.dtype, sums.shape) == (np.int64, (release.size,))
-        assert np.abs(sums.astype(float)).max() <= release.reach * rows * UNIT
+        assert np.abs(sums.astype(float)).max() <= release.reach * len(own) * UNIT
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_sums_do_not_depend_on_the_block_size(name, monkeypatch):
-    method, frame = bound(METHODS[name], TASK), cohort(150)
-    own = rows_of(TASK, frame.assign(days=frame.days // 8))  # ties longer than a block
-    state = {name: value + 0.3 for name, value in method.start().items()}
-    whole = method.measure(own, state, None)
-    monkeypatch.setattr(limits, "_CELLS_AT_ONCE", 30)
-    assert np.abs(method.measure(own, state, None) - whole).max() < 1e-5 * UNIT
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("method", "label"),
+    [
+        (LogisticRegression(terms="age * arm + log(marker)"), "died"),
+        (LinearRegression(), "days"),
+        (Survival(time="days", by="arm", intervals=8), "died"),
+    ],
+)
+def test_with_noise_one_patient_moves_the_sums_by_at_most_the_sensitivity(method, label):
+    task = task_of(label=label)
+    method = bound(method, task, rules=NO_RULES, noised=True)
+    for seed in range(40):
+        frame = (extreme if seed % 2 else cohort)(12, seed).assign(mrn=[0, 0, 0, *range(1, 10)])
+        state = hostile(method, seed) if seed % 4 < 2 else method.start()
+        state["round"] = np.array([seed % 7.0])
+        with_patient, without = (
+            method.measure(rows_of(task, own, noised=True, unit=2**12), state, None)
+            for own in (frame, frame[3:])
+        )
+        for norm in 1, 2:
+            moved = np.linalg.norm((with_patient - without) / 2**12, norm)
+            assert moved <= method.release().sensitivity(norm)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        LogisticRegression(site_effects=True, robust=True),
+        Survival(time="days", robust=True, stratify=False),
+        Survival(time="days", robust=True),
+    ],
+)
+def test_estimates_do_not_depend_on_the_block_size(method, monkeypatch):
+    frames = [cohort(150, seed).assign(mrn=np.arange(150) % 70) for seed in range(2)]
+    whole = run(method, task_of(), frames).seen["fit/estimates"]
+    monkeypatch.setattr(limits, "_CELLS_AT_ONCE", 300)
+    assert whole[1].any()
+    np.testing.assert_allclose(run(method, task_of(), frames).seen["fit/estimates"], whole, 1e-7)
 
 
 def test_what_does_not_fit_is_refused_with_its_cause():
@@ -94,8 +135,45 @@ def test_what_does_not_fit_is_refused_with_its_cause():
         (LogisticRegression(), wide, "the limit is 5,000,000"),
         (Survival(time="days"), wide, "the limit is 5,000,000"),
         (LogisticRegression(), three_classes, "two classes"),
+        (PoissonRegression(), three_classes, "a number for its label"),
         (Survival(time="arm"), TASK, "is a category"),
         (Survival(time="days", by="died"), TASK, "not among"),
+        (Survival(time="days", by="age"), TASK, "quantity"),
+        (Survival(time="days", site_effects=True), TASK, "stratify=True"),
+        (Survival(time="days", terms="1", robust=True), TASK, "no terms"),
+        (LogisticRegression(terms="age ** 2"), TASK, "inside I"),
+        (LogisticRegression(terms="age - marker"), TASK, "inside I"),
+        (LogisticRegression(terms="age:arm"), TASK, "lower terms"),
+        (LogisticRegression(terms="spline(age, 9)"), TASK, "3 to 7 knots"),
+        (LogisticRegression(terms="spline(arm)"), TASK, "takes a number"),
+        (LogisticRegression(terms="died"), TASK, "reads the outcome"),
+        (LogisticRegression(terms="*".join("abcdefghijklmnopq")), TASK, "more than 1,000"),
+        (LogisticRegression(reference={"arm": "z"}), TASK, "no level 'z'"),
+        (LogisticRegression(reference={"age": "3"}), TASK, "no category"),
+        (LogisticRegression(l1_ratio=1), TASK, "needs a penalty"),
+        (LogisticRegression(weights=Propensity(treatment="age")), TASK, "must be a comparison"),
     ]:
         with pytest.raises(WardsumError, match=cause):
             bound(method, task)
+
+
+def test_with_noise_an_option_that_cannot_be_honoured_is_refused():
+    for method in LogisticRegression(robust=True), Survival(time="days", stratify=False):
+        with pytest.raises(WardsumError, match="cannot be used with noise"):
+            bound(method, TASK, rules=NO_RULES, noised=True)
+
+
+@pytest.mark.parametrize(
+    ("levels", "event"),
+    [(("Yes", "No"), "Yes"), (("false", "true"), "true"), (("deceased", "living"), None)],
+)
+def test_an_event_is_never_guessed(levels, event):
+    task = task_of(
+        ["days"], "status", extra=(Column(name="status", kind="category", levels=levels),)
+    )
+    for method in LogisticRegression(), Survival(time="days"):
+        if event:
+            assert f"status == '{event}'" in bound(method, task).sentence()
+        else:
+            with pytest.raises(WardsumError, match="label=\"status == 'deceased'\""):
+                bound(method, task)

@@ -145,8 +145,9 @@ def test_survival_is_reported_with_its_curves(clinic):
     result = simulate(wanted, data=clinic).result
     assert sum(curve.at_risk[0] for curve in result.analysis.curves) >= 300
     assert "Kaplan-Meier curves" in render(result)
-    with pytest.raises(WardsumError, match="noise"):
-        simulate(wanted, data=clinic, epsilon=1)
+    noised = simulate(wanted, data=clinic, epsilon=3).result.analysis
+    assert noised.curves[0].median == pytest.approx(result.analysis.curves[0].median, rel=0.3)
+    assert noised.cox is None and "no Cox model" in noised.notes[0]
 
 
 def test_an_outcome_of_three_classes_has_every_figure(clinic):

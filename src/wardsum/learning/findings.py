@@ -25,6 +25,10 @@ class Plot:
     diagonal: bool = False
     steps: bool = False
     points: tuple[str, ...] = ()  # the lines of which only the points are drawn
+    # For a forest plot, in place of lines: each name's lower end, estimate and upper end.
+    intervals: Mapping[str, tuple[float, float, float]] = field(default_factory=dict)
+    # Printed beneath each line's name: the numbers at risk, by time.
+    at_risk: Mapping[str, Mapping[float, int | None]] = field(default_factory=dict)
     axes: Mapping[str, Any] = field(default_factory=dict)
 
 

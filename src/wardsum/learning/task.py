@@ -22,6 +22,8 @@ from wardsum.data.schema.condition import Comparison, Condition, parse_condition
 from wardsum.errors import WardsumError, refuse_all
 from wardsum.learning.formulas.derived import Derived, column_of, formulas_of
 from wardsum.learning.formulas.expression import Expression, columns_in, text_of
+from wardsum.learning.outcomes.classes import Classes
+from wardsum.learning.outcomes.number import Number
 from wardsum.learning.outcomes.outcome import Outcome
 from wardsum.learning.outcomes.registry import OUTCOMES, AnyOutcome
 from wardsum.record import Record, explained
@@ -115,6 +117,12 @@ class Task(Record):
             levels = column.levels[-input_width(column) :]
             names += [f"{column.name}={level}" for level in levels] or [column.name]
         return tuple(names)
+
+    def with_number_outcome(self) -> Self:
+        """A label of a few whole numbers as a quantity, whose values may pass its bounds."""
+        outcome = self.outcome
+        number = isinstance(outcome, Classes) and Number.of(outcome.column, outcome.comparison)
+        return self.changed(outcome=number) if number else self
 
     def describe_rows(self) -> str:
         return f"rows where {self.where}" if self.where else "all rows"

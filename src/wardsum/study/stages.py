@@ -84,7 +84,16 @@ class Stage:
 
     @cached_property
     def size(self) -> int:
-        return self.release.size * self.blocks
+        return self.common + self._block_size * self.blocks
+
+    @property
+    def common(self) -> int:
+        """How many of a site's first values go among the others', even if it stands apart."""
+        return self.release.common if isinstance(self.release, RowSums) else 0
+
+    @property
+    def _block_size(self) -> int:
+        return self.release.size - self.common
 
     @property
     def flags(self) -> slice:
@@ -129,7 +138,8 @@ class Stage:
         """Where a site's values go: among the others', unless it stands apart."""
         block = 1 + list(self.manifest.members).index(site) if site in apart else 0
         block = block if self.release.by_site else 0
-        return slice(block * self.release.size, (block + 1) * self.release.size)
+        start = self.common + block * self._block_size
+        return slice(start, start + self._block_size)
 
     def fixed_point(self, name: str, limits: Mapping[str, float]) -> FixedPoint:
         return FixedPoint(self.limit(name, limits), self.shape.bits, self.shape.sites)
@@ -210,8 +220,8 @@ class Stage:
         if self.release.by_site:
             by_site = {site: values[self.block_of(site, apart)] for site in sorted(apart)}
             # A block that no site wrote in holds nothing but noise.
-            common = [values[: self.release.size]] if len(apart) < len(members) else []
-            values = np.sum([*by_site.values(), *common], axis=0)
+            rest = [values[self.common : self.release.size]] if len(apart) < len(members) else []
+            values = np.append(values[: self.common], np.sum([*by_site.values(), *rest], axis=0))
         noise = self.total_noise(members) / shards
         return Total(values, noise, self.patients(members, fit), shards, fit, by_site)
 

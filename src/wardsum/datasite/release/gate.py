@@ -93,7 +93,8 @@ class Gate:
         elif stage.hidden and measurement.is_needless():
             words[stage.flags] = 1
         else:
-            words[stage.block_of(site, cohort.apart)] = measurement.whole()
+            block = stage.block_of(site, cohort.apart)
+            words[: stage.common], words[block] = np.split(measurement.whole(), [stage.common])
         words[stage.headcount] = 1
         return words
 

@@ -85,8 +85,8 @@ def _variable(text: str, call: re.Match[str] | None, names: Collection[str]) -> 
     if not text:
         raise _unreadable(text, "a term is missing between two signs")
     if call and call[1] == "spline":
-        formula, *knots = _split(call[2], ",")
-        return _spline(text, parse_expression(formula, names), ",".join(knots).strip())
+        subject, *knots = _split(call[2], ",")
+        return _spline(text, parse_expression(subject, names), ",".join(knots).strip())
     if call and call[1] in ("I", "C", ""):
         return Variable(parse_expression(call[2], names), as_category=call[1] == "C")
     if not _is_plain(formula := parse_expression(text, names)):

@@ -96,6 +96,10 @@ class Method(Setting, ABC):
     budget_share: ClassVar[float] = 0.9
     # Whether its sums protect small cells at one site alone, when `rows.site_min_cell` asks.
     protects_one_site: ClassVar[bool] = False
+    # Whether it finds for itself the derived columns that single patients out.
+    checks_leverage: ClassVar[bool] = False
+    # Whether it takes a label of a few whole numbers as a quantity, and not as classes.
+    needs_number: ClassVar[bool] = False
 
     kind: str
     name: str = Field(pattern=r"^[a-z][a-z0-9-]{0,39}$")  # prefixes its state
@@ -126,6 +130,10 @@ class Method(Setting, ABC):
     def named_columns(self) -> list[str]:
         """Columns that its settings name, which the study must therefore read."""
         return []
+
+    def reads_features(self) -> bool:
+        """If not, a study that lists no features reads only the columns that it names."""
+        return True
 
     def problems(self) -> list[str]:
         """Why it cannot run in this study. It may also raise a WardsumError."""

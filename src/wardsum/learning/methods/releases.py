@@ -25,13 +25,14 @@ class RowSums:
 
     No sum exceeds `reach` times the rows' total weight, whatever the state. `sensitivity(norm)`
     is the most that rows of total weight 1 add; with `no_bound`, noise is refused. With `by_site`,
-    each site whose owner agrees writes in a block of its own.
+    each site whose owner agrees writes in a block of its own, but for the first `common` values.
     """
 
     size: int
     sensitivity: Callable[[int], float] = no_bound
     reach: float = 1
     by_site: bool = False
+    common: int = 0
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ Fields = dict[str, Any]
 
 # Format 1 pinned only the starting weights that came from a file.
 _UNPINNED = base64.b64encode(bytes(32)).decode()
+_REGRESSIONS = "logistic-regression", "survival"
 _IMPUTERS = {"median": "medians", "model": "chained-equations"}
 
 
@@ -55,6 +56,8 @@ def _methods(first: FirstManifest, stage: FirstStage) -> Iterator[Fields]:
     local = common | {"tensors": stage.tensors, "clip": stage.clip}
     training = {"strategy": first.strategy, "clip": stage.clip}
     match stage.kind:
+        case "analysis" if (first.analysis or {}).get("kind") in _REGRESSIONS:
+            yield common | (first.analysis or {}) | {"kind": "first-regression"}
         case "analysis":
             yield common | (first.analysis or {})
         case "imputation":

@@ -1,0 +1,1 @@
+"""Regressions that equal the fit on the pooled rows."""

@@ -1,0 +1,212 @@
+"""Linear, logistic and Poisson regression."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from wardsum.data.schema import listed
+from wardsum.data.schema.condition import MAX_CHARACTERS
+from wardsum.errors import WardsumError
+from wardsum.learning.formulas.expression import Read, columns_in, text_of, values_of
+from wardsum.learning.formulas.parsing import parse_expression
+from wardsum.learning.formulas.terms import Variable, text_of_terms
+from wardsum.learning.methods.groups import Groups
+from wardsum.learning.methods.method import Runner, State
+from wardsum.learning.methods.releases import RowSums, Total
+from wardsum.learning.methods.statistics.events import event_of
+from wardsum.learning.methods.statistics.procedure import Procedure
+from wardsum.learning.methods.statistics.regression.design import Design
+from wardsum.learning.methods.statistics.regression.families import Family, Generalised
+from wardsum.learning.methods.statistics.regression.fit import Fit, Measure
+from wardsum.learning.methods.statistics.regression.noised import NoisedFit
+from wardsum.learning.methods.statistics.regression.reading import Reading
+from wardsum.learning.methods.statistics.regression.sample import Sample
+from wardsum.learning.methods.statistics.regression.settings import Regression
+from wardsum.learning.outcomes.classes import Classes
+from wardsum.learning.tensors import Flags, Floats, Integers, Tensors
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from wardsum.learning.rows import Rows
+
+
+class GeneralisedLinear(Regression):
+    family: ClassVar[Family]
+    effect: ClassVar[Measure]
+
+    offset: str | None = Field(default=None, max_length=MAX_CHARACTERS)
+
+    @property
+    def protects_one_site(self) -> bool:  # type: ignore[override]
+        """The sums that find knots, imputations and weights tell of one site's small groups."""
+        return not (self._splines or self.imputations or self.weights)
+
+    @property
+    def _title(self) -> str:
+        return f"{self.family.capitalize()} regression"
+
+    @cached_property
+    def _outcome(self) -> Variable:
+        outcome = self.task.outcome
+        if isinstance(outcome, Classes) and outcome.comparison:
+            return Variable(outcome.comparison)
+        if self.task.image or not outcome.column.bounds:
+            raise WardsumError(
+                f"{self._title} needs columns, and a number for its label.",
+                f"List the study's features, and name another label than "
+                f"{listed([outcome.column.name])} if that is a category.",
+            )
+        return Variable(Read(outcome.column.name))
+
+    @cached_property
+    def _offsets(self) -> list[Variable]:
+        return [Variable(parse_expression(self.offset, self.task.columns))] if self.offset else []
+
+    @property
+    def _reserved(self) -> list[str]:
+        return [name for offset in self._offsets for name in columns_in(offset.formula)]
+
+    @cached_property
+    def _engine(self) -> Procedure | NoisedFit:
+        if self.setup.noised:
+            return NoisedFit(self.model, self.family)
+        return Procedure(list(self._fitting_steps()))
+
+    @property
+    def _needed_rounds(self) -> int:
+        return self._engine.rounds
+
+    def _eligible(self, rows: "Rows") -> Flags:
+        return np.ones(len(rows), bool)
+
+    def _likelihood(self, design: Design) -> tuple[Generalised, list[Variable]]:
+        checked = [*self._offsets, self._outcome]
+        *offset, outcome = (design.add([(variable,)])[0] for variable in checked)
+        return Generalised(self.family, design.factor(self._outcome), outcome, *offset), checked
+
+    def _hint(self, sample: Sample) -> Floats:
+        """A site's mean outcome stands for its effect."""
+        place, state = self.model.checked[-1], sample.state
+        mean = sample.values(self.design.factor(self._outcome)).mean()
+        standard = (mean - state["centre"][place]) / state["scale"][place]
+        return np.full(sample.size, standard if self.site_effects else 0.0)
+
+    def named_columns(self) -> list[str]:
+        offset = columns_in(parse_expression(self.offset)) if self.offset else []
+        return [*super().named_columns(), *offset]
+
+    def problems(self) -> list[str]:
+        problems = super().problems()
+        if any(self.design.factor(offset).levels for offset in self._offsets):
+            problems.append("the offset must be a number")
+        if self.setup.noised:
+            problems += self._refused_with_noise({"terms", "reference"})
+            if self._splines:
+                problems.append("with noise, a spline needs its knots, as in spline(x, [1, 2, 5])")
+            if self.family == "poisson":
+                problems.append("Poisson regression cannot be run with noise")
+        return problems
+
+    def describe(self) -> str:
+        counts = "rows and events" if self.family == "logistic" else "rows"
+        offset = "".join(f", offset by {text_of(own.formula)}" for own in self._offsets)
+        return (
+            f"{self._title}{offset}: its counts of {counts}, and its coefficients and their "
+            f"errors for {self._described()}"
+        )
+
+    def sentence(self) -> str:
+        offset = "".join(f", with the offset {text_of(own.formula)}" for own in self._offsets)
+        how = (
+            "by noisy Newton steps in which each patient's influence was bounded; 95% Wald "
+            "intervals allow for sampling and for the noise"
+            if self.setup.noised
+            else "by maximum likelihood from the sites' summed derivatives, which equals the fit "
+            "to the pooled rows; intervals are 95% Wald intervals"
+        )
+        first = (
+            f"{self._title} of {text_of(self._outcome.formula)} on "
+            f"{text_of_terms(self._effects) or 'an intercept'}{offset} was fitted {how}."
+        )
+        return " ".join([first, *self._option_sentences()])
+
+    def release(self) -> RowSums:
+        return self._engine.release()
+
+    def uses(self, rows: "Rows") -> Flags:
+        return self._sample(rows, {}).used
+
+    def groups(self) -> dict[str, Groups]:
+        return self.design.groups()
+
+    def start(self) -> Tensors:
+        return self._engine.start() | {"counts": np.zeros(5)}
+
+    def measure(self, rows: "Rows", state: State, runner: Runner) -> Integers:
+        return self._engine.measure(self._sample(rows, state), len(rows), state)
+
+    def absorb(self, total: Total, state: State) -> Tensors:
+        return self._engine.absorb(total, state)
+
+    def disclose(self, state: State) -> Tensors:
+        if self.setup.noised:
+            return {name: state[name] for name in self.start()}
+        return self._disclosed_fit(state)
+
+    def result(self, state: State) -> Fit:
+        propensity = self.weighting.model if self.weighting else None
+        offset = next((f"({text_of(own.formula)})" for own in self._offsets), None)
+        title = f"{self._title} for {text_of(self._outcome.formula)}"
+        return Reading(self.model, propensity, self.setup, state, self.effect).fit(title, offset)
+
+    def linear_predictor(self, frame: "pd.DataFrame", state: State) -> Floats:
+        """NaN for a row that lacks a value."""
+        offsets = (values_of(offset.formula, frame) for offset in self._offsets)
+        return sum(offsets, self._explained(frame, state))
+
+
+class LogisticRegression(GeneralisedLinear):
+    """Odds ratios with confidence intervals, as on the pooled rows.
+
+    The study's label is a comparison, or a column of yes and no, true and false, or 0 and 1.
+    docs/analyses.md explains the options: `terms`, `reference`, `offset`, `site_effects`,
+    `heterogeneity`, `robust`, `penalty`, `l1_ratio`, `imputations` and `weights`.
+    """
+
+    family = "logistic"
+    effect = "Odds ratio"
+
+    kind: Literal["logistic-regression"] = "logistic-regression"
+
+    @cached_property
+    def _outcome(self) -> Variable:
+        return Variable(event_of(self.task, self._title)[0])
+
+
+class LinearRegression(GeneralisedLinear):
+    """Differences in the mean of a number. It has the options of `ws.LogisticRegression`."""
+
+    family = "linear"
+    needs_number = True
+    effect = "Difference"
+
+    kind: Literal["linear-regression"] = "linear-regression"
+
+
+class PoissonRegression(GeneralisedLinear):
+    """Rate ratios for a count. It has the options of `ws.LogisticRegression`.
+
+    With `offset="log(days)"`, the rates are for each day.
+    """
+
+    family = "poisson"
+    needs_number = True
+    effect = "Rate ratio"
+
+    kind: Literal["poisson-regression"] = "poisson-regression"
+
+    def _eligible(self, rows: "Rows") -> Flags:
+        return values_of(self._outcome.formula, rows.frame) >= 0

@@ -1,0 +1,1 @@
+"""Survival curves and Cox models."""
