@@ -114,6 +114,14 @@ def test_a_score_that_sets_one_patient_apart_does_not_tell_the_outcome(score):
     assert_alike(held_out(scores, ill.astype(int)), held_out(scores, ill[::-1].astype(int)))
 
 
+def test_a_lone_score_counts_with_its_neighbours_in_the_auc():
+    scores = np.append(np.repeat([-2, -1, -0.5, 1, 2], 20), 9)
+    ill = np.arange(101) % 2
+    swapped = np.append(ill[:99], [0, 1])
+    assert evaluate([held_out(scores, ill)])[0].everyone.auc
+    assert_alike(held_out(scores, ill), held_out(scores, swapped))
+
+
 def test_one_patients_many_rows_are_not_a_group():
     names = [*map(str, range(60)), *["often"] * 20]
     frame = pd.concat([table(rejections=20, alarms=10, hits=30), table(misses=20)])

@@ -58,6 +58,12 @@ class Importance(Method):
     def describe(self) -> str:
         return "how much worse the model does on held-out patients when each feature is shuffled"
 
+    def warnings(self) -> list[str]:
+        return [
+            "Importance gives one figure for each feature. Code that changes one patient's score "
+            "between shuffles could learn that patient's outcome from two of them."
+        ]
+
     def release(self) -> RowSums:
         return RowSums((1 + len(self.task.features)) * self._counting.size, reach=_SHUFFLES)
 

@@ -71,6 +71,16 @@ class Saved(Safeguard):
     def outputs(self, outputs: NDArray[Any], state: State) -> NDArray[Any]:
         return self._chain.outputs(outputs, self._state)
 
+    def exported_inputs(self, x: Any, state: State) -> Any:
+        for step in self._chain.methods:
+            x = step.exported_inputs(x, self._chain.view(step, self._state))
+        return x
+
+    def exported_outputs(self, outputs: Any, state: State) -> Any:
+        for step in self._chain.methods:
+            outputs = step.exported_outputs(outputs, self._chain.view(step, self._state))
+        return outputs
+
     def result(self, state: State) -> Findings | None:
         return Findings(notes=self.remarks) if self.remarks else None
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class EarlyStopping(Method):
     """After each round it says only whether the model is the best so far, and whether to stop.
 
-    It goes by the figure that an evaluation could show, so no lone patient decides the answer.
+    It goes by the figure that an evaluation could show, which no lone extreme score can move.
     """
 
     reads = "stopping"
@@ -39,6 +39,12 @@ class EarlyStopping(Method):
     def describe(self) -> str:
         return "whether the model has improved on the patients kept apart for early stopping"
 
+    def warnings(self) -> list[str]:
+        return [
+            "Early stopping says after each round whether the model improved. Code that changes "
+            "one patient's score between rounds could learn that patient's outcome from it."
+        ]
+
     def release(self) -> RowSums:
         return RowSums(self._counting.size)
 
@@ -54,14 +60,14 @@ class EarlyStopping(Method):
         loss, least = metrics.loss() if metrics else None, float(state.get("least", math.inf))
         if not metrics or loss is None:  # Too few patients to tell, so training goes on.
             return {"round": number, "best": state["best"] if least < math.inf else number}
-        # A rounded figure can hide a gain, so a tie in one does not count as a round without any.
-        gained = loss < least or (loss == least and bool(metrics.rough))
-        return {
-            "round": number,
-            "best": number if loss <= least else state["best"],
-            "waited": state["waited"] * 0 if gained else state["waited"] + 1,
-            "least": np.array(min(loss, least)),
-        }
+        # A figure that was rounded for a small cell tells no smaller change from a gain.
+        was_rough, is_rough = bool(state.get("rough", False)), bool(metrics.rough)
+        gained = loss < least + (1 / metrics.rows if was_rough or is_rough else 0)
+        if gained:
+            notes = {"least": np.array(loss), "rough": np.array(is_rough)}
+            return {"round": number, "best": number, "waited": state["waited"] * 0, **notes}
+        best = number if loss == least else state["best"]
+        return {"round": number, "best": best, "waited": state["waited"] + 1}
 
     def disclose(self, state: State) -> Tensors:
         return {name: state[name] for name in self.start()}
