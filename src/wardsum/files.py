@@ -1,10 +1,10 @@
 """Writes that survive a crash and that other users of the machine cannot read."""
 
-import fcntl
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -28,15 +28,20 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+            file.close()  # Windows neither renames nor deletes an open file.
             Path(file.name).replace(path)
         finally:
+            with suppress(OSError):
+                file.close()
             Path(file.name).unlink(missing_ok=True)
     flush(path.parent)
 
 
 def flush(path: Path) -> None:
     """Put a file's content, or a folder's list of names, on disk."""
-    descriptor = os.open(path, os.O_RDONLY)
+    if sys.platform == "win32" and path.is_dir():
+        return  # Windows cannot open a folder, and journals its names itself.
+    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
@@ -48,13 +53,38 @@ def write_durably(path: Path, content: bytes) -> None:
         file.write(content)
 
 
-@contextmanager
-def locked(path: Path, busy: WardsumError | None = None) -> Iterator[None]:
+def locked(path: Path, busy: WardsumError | None = None) -> AbstractContextManager[None]:
     """Hold a lock that a crash releases. Wait for it, or raise `busy` if that is given."""
+    try:
+        import fcntl  # noqa: F401
+    except ImportError:
+        return _locked_on_windows(path, busy)
+    return _locked_on_unix(path, busy)
+
+
+@contextmanager
+def _locked_on_unix(path: Path, busy: WardsumError | None) -> Iterator[None]:
+    import fcntl
+
     with path.open("a") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
         except BlockingIOError:
             assert busy
             raise busy from None
+        yield
+
+
+@contextmanager
+def _locked_on_windows(path: Path, busy: WardsumError | None) -> Iterator[None]:
+    """filelock would do on Unix too, but it polls, and takes a tenth of a second to import."""
+    import filelock
+
+    lock = filelock.FileLock(path)
+    try:
+        held = lock.acquire(blocking=not busy)
+    except filelock.Timeout:
+        assert busy
+        raise busy from None
+    with held:
         yield

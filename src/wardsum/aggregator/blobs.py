@@ -4,11 +4,12 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 from wardsum.crypto.adder import Adder
-from wardsum.files import private_folder
+from wardsum.files import flush, private_folder
 from wardsum.protocol.wire import PIECE_BYTES
 
 
@@ -21,9 +22,7 @@ class Blobs:
         return secrets.token_hex(16)
 
     def create(self, name: str) -> BinaryIO:
-        return os.fdopen(
-            os.open(self._folder / name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), "r+b"
-        )
+        return open(self._folder / name, "x+b", opener=partial(os.open, mode=0o600))
 
     def open(self, name: str) -> BinaryIO:
         return (self._folder / name).open("rb")
@@ -31,11 +30,7 @@ class Blobs:
     def make_durable(self, file: BinaryIO) -> None:
         file.flush()
         os.fsync(file.fileno())
-        folder = os.open(self._folder, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        flush(self._folder)
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self._folder).free

@@ -2,7 +2,6 @@
 
 import asyncio
 import ipaddress
-import resource
 import socket
 import ssl
 from collections.abc import Callable
@@ -50,6 +49,10 @@ def _default_host(public: str) -> str:
 
 def _allow_open_files(connections: int) -> None:
     """Each connection may hold a socket, a contribution and a total. Many systems allow 1,024."""
+    try:
+        import resource
+    except ImportError:  # Windows has no such limit.
+        return
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 3 * connections + 100
     soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
@@ -61,7 +64,7 @@ class Server(uvicorn.Server):
         super().__init__(
             uvicorn.Config(
                 build(service),
-                loop="uvloop",
+                loop="auto",  # uvloop, except on Windows
                 http=cast(type[Connection], partial(Connection, service.limits)),
                 interface="asgi3",
                 ssl_context_factory=lambda *_: tls,

@@ -45,7 +45,7 @@ class Settings(Record):
     def read(cls, path: Path) -> Self:
         remedy = "Correct it; docs/aggregator.md lists the settings."
         try:
-            content = tomllib.loads(path.read_text())
+            content = tomllib.loads(path.read_text("utf-8"))
         except ValueError as error:
             raise WardsumError(f"{path} is not valid TOML: {error}", remedy) from None
         with explained(str(path), remedy):

@@ -1,6 +1,7 @@
 """The `wardsum` command."""
 
 import gc
+import io
 import json
 import os
 import signal
@@ -48,6 +49,9 @@ def main() -> None:
     # Imports make many objects and no garbage, yet collecting would take a third of a start.
     gc.set_threshold(50_000)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # Finding none reads every package.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # Windows's code pages have no ε.
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     # Unwinding, rather than dying, lets every command end what it started.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)

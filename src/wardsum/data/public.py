@@ -155,7 +155,7 @@ def _breast_cancer_file() -> Path:
 
     source = distribution("scikit-learn").locate_file("sklearn/datasets/data/breast_cancer.csv")
     header = ",".join(Schema.load(public_set("breast-cancer").schema_file).names)
-    content = "\n".join([header, *source.read_text().splitlines()[1:], ""]).encode()
+    content = "\n".join([header, *source.read_text("utf-8").splitlines()[1:], ""]).encode()
     return _cached("breast-cancer", "breast-cancer.csv", content)
 
 

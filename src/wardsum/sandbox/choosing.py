@@ -1,10 +1,12 @@
 """Which sandbox suits whom."""
 
+import os
 from pathlib import Path
 
 from wardsum.errors import WardsumError
 from wardsum.sandbox import Sandbox, confinement_problem, readable
 from wardsum.sandbox.kernel import why_no_landlock
+from wardsum.sandbox.spawned import SpawnedSandbox
 
 
 def site_sandbox(home: Path) -> Sandbox:
@@ -23,6 +25,8 @@ def site_sandbox(home: Path) -> Sandbox:
 
 def own_sandbox() -> Sandbox:
     """For the user's own code on the user's own files: confined where that costs it nothing."""
+    if not hasattr(os, "fork"):
+        return _started(SpawnedSandbox())
     return _started(Sandbox(confined=not (why_no_landlock() or confinement_problem())))
 
 

@@ -2,9 +2,9 @@
 
 import ctypes
 import errno
-import fcntl
 import os
 import sys
+from functools import cache
 from pathlib import Path
 from typing import IO
 
@@ -16,7 +16,10 @@ _WHY_NO_LANDLOCK = {
     errno.EOPNOTSUPP: "Landlock is off in this kernel; add it to the `lsm=` boot parameter",
 }
 
-_libc = ctypes.CDLL(None, use_errno=True)
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
 
 
 def check(result: int) -> int:
@@ -26,11 +29,13 @@ def check(result: int) -> int:
 
 
 def memory_file() -> IO[bytes]:
-    return os.fdopen(check(_libc.memfd_create(b"run", _MFD_CLOEXEC | _MFD_ALLOW_SEALING)), "w+b")
+    return os.fdopen(check(_libc().memfd_create(b"run", _MFD_CLOEXEC | _MFD_ALLOW_SEALING)), "w+b")
 
 
 def fix_size(file: IO[bytes]) -> None:
     """Of a memory file, for good."""
+    import fcntl
+
     fcntl.fcntl(file, _F_ADD_SEALS, _F_SEAL_GROW | _F_SEAL_SHRINK)
 
 
@@ -40,7 +45,7 @@ def why_no_landlock() -> str | None:
         return "only Linux has Landlock"
     arguments = map(ctypes.c_long, (_LANDLOCK_CREATE_RULESET, 0, 0, _LANDLOCK_VERSION))
     try:
-        check(_libc.syscall(*arguments))
+        check(_libc().syscall(*arguments))
     except OSError as error:
         refused = "a container's or a service's system call filter refuses Landlock"
         return _WHY_NO_LANDLOCK.get(error.errno or 0, refused)

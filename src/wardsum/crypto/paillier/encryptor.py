@@ -101,4 +101,5 @@ def _forget_stocks() -> None:
         encryptor._start_empty()
 
 
-os.register_at_fork(after_in_child=_forget_stocks)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_stocks)

@@ -1,6 +1,5 @@
 """Compile the kernel once for a machine, and load it from numba's cache after that."""
 
-import fcntl
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -31,6 +30,11 @@ def compiled(signature: str) -> Callable[[Callable[..., None]], Any]:
 @contextmanager
 def _one_process_at_a_time() -> Iterator[None]:
     """Of ten sites that start together, one compiles. A read-only file can be locked too."""
+    try:
+        import fcntl
+    except ImportError:  # Windows runs no site.
+        yield
+        return
     with Path(__file__).open("rb") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         try:
