@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from wardsum.connection import connect as connect
     from wardsum.datasite.site import Site as Site
+    from wardsum.demo.launch import launch as launch
     from wardsum.errors import WardsumError as WardsumError
     from wardsum.learning import models as models
     from wardsum.learning.methods.statistics.regression.generalised import (
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from wardsum.learning.training import Data as Data
     from wardsum.learning.training import Round as Round
     from wardsum.learning.training import fit as fit
+    from wardsum.pysyft.owner import login_do as login_do
+    from wardsum.pysyft.scientist import login_ds as login_ds
     from wardsum.simulator.simulate import simulate as simulate
     from wardsum.study.definition import Study as Study
     from wardsum.study.definition import Validation as Validation
@@ -46,6 +49,9 @@ _HOMES = {
     "errors": ["WardsumError"],
     "learning.training": ["Data", "Round", "fit"],
     "connection": ["connect"],
+    "demo.launch": ["launch"],
+    "pysyft.owner": ["login_do"],
+    "pysyft.scientist": ["login_ds"],
     "study.definition": ["Study", "Validation", "training_function"],
     "study.settings": [
         "CKKS",

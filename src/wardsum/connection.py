@@ -1,15 +1,15 @@
 """`ws.connect`: a researcher's client, together with the simulator that tries its studies."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wardsum.files import default_home
+from wardsum.files import chosen_home
 from wardsum.protocol.party import Party
 from wardsum.researcher.client import Researcher
 from wardsum.study.definition import Study
 
 if TYPE_CHECKING:
+    from wardsum.simulator.scripts import ScriptTrial
     from wardsum.simulator.trial import Trial
 
 
@@ -26,6 +26,29 @@ class Connection(Researcher):
         from wardsum.simulator.trial import try_study
 
         return try_study(self, study)
+
+    def try_script(
+        self,
+        script: Path | str,
+        dataset: str | None = None,
+        *,
+        entrypoint: str | None = None,
+        site: str | None = None,
+    ) -> "ScriptTrial":
+        """Run a script or a folder here, on one site's mock data, and return what it wrote.
+
+        Args:
+            script: A Python file or a folder.
+            dataset: The one that it reads. By default, the one that the code names.
+            entrypoint: Where a folder starts. By default main.py, or its only Python file.
+            site: The address of the site whose mock it gets. By default, the first that offers it.
+        """
+        from wardsum.simulator.scripts import try_script
+
+        sites = [site] if site else None
+        request = self.plan_script(script, dataset, entrypoint=entrypoint, sites=sites)
+        site, offer = next(iter(self.offers(request.terms.dataset, sites).items()))
+        return try_script(request, site, offer)
 
 
 def connect(home: Path | str | None = None) -> Connection:
@@ -45,5 +68,4 @@ def connect(home: Path | str | None = None) -> Connection:
     Raises:
         WardsumError: If the folder is not a researcher's.
     """
-    folder = home or os.environ.get("WARDSUM_HOME") or default_home("researcher")
-    return Connection(Party.open(Path(folder).expanduser(), "researcher"))
+    return Connection(Party.open(chosen_home(home, "researcher"), "researcher"))

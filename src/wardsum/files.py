@@ -3,7 +3,7 @@
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -13,6 +13,10 @@ from wardsum.errors import WardsumError
 
 def default_home(role: str) -> Path:
     return Path.home() / ".wardsum" / role
+
+
+def chosen_home(home: Path | str | None, role: str) -> Path:
+    return Path(home or os.environ.get("WARDSUM_HOME") or default_home(role)).expanduser()
 
 
 def private_folder(path: Path) -> Path:
@@ -51,6 +55,38 @@ def flush(path: Path) -> None:
 def write_durably(path: Path, content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)
+
+
+def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+    """The paths are relative, and the caller has checked them. Nothing is flushed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, content in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(content)
+
+
+def read_folder(source: Path, limit: int, skipped: Collection[str] = ()) -> dict[str, bytes]:
+    """A file, or a folder's files by their relative paths, without hidden and `skipped` ones."""
+    if not source.exists():
+        raise WardsumError(f"There is no {source}.", "Check the path.")
+    paths, pending = [], [source]
+    while pending:
+        if not (path := pending.pop()).is_dir():
+            paths.append(path)
+            continue
+        if path != source and path.is_symlink():
+            raise WardsumError(f"{path} is a link to a folder.", "Copy its files in instead.")
+        shown = (each for each in path.iterdir() if not each.name.startswith("."))
+        pending += [each for each in shown if each.name not in skipped]
+    try:
+        if sum(path.stat().st_size for path in paths) > limit:
+            raise WardsumError(f"{source} holds over {limit >> 20} MB.", "Make it smaller.")
+        root = source if source.is_dir() else source.parent
+        return {path.relative_to(root).as_posix(): path.read_bytes() for path in sorted(paths)}
+    except OSError as error:
+        raise WardsumError(
+            f"Cannot read {error.filename}: {error.strerror}.", "Check its permissions."
+        ) from None
 
 
 def locked(path: Path, busy: WardsumError | None = None) -> AbstractContextManager[None]:

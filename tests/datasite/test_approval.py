@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from syft_datasets.dataset_manager import SyftDatasetManager
-from syft_job import JobClient, SyftJobConfig
+from syft_job import JobClient, SyftJobConfig, SyftJobRunner
 
 import wardsum as ws
 from tests.ward import add_patients, patients
@@ -249,6 +249,19 @@ def test_syft_cannot_approve_what_the_policy_refuses_or_reopen_a_study(ward):
     syft_job(site, waiting.id).approve()
     site.inbox.reconcile()
     assert [entry.state for entry in site.requests()] == ["revoked", "denied"]
+
+
+@pytest.mark.parametrize("noticed", [True, False])
+def test_syfts_own_runner_neither_runs_nor_ends_a_study(ward, noticed):
+    site, study = ward.site, ward.submit()
+    (job := syft_job(site, study.id)).approve()
+    if noticed:
+        site.inbox.reconcile()
+    SyftJobRunner.from_config(job._client.config).process_approved_jobs(stream_output=False)
+    assert syft_job(site, study.id).status == "failed"
+    site.inbox.reconcile(), site.inbox.reconcile()
+    site.inbox.permit(study.id)
+    assert site.progress(study.id) == 0
 
 
 def test_a_denial_in_syft_reaches_the_researcher(ward):

@@ -14,6 +14,12 @@ if TYPE_CHECKING:
     from wardsum.protocol.identity import Card
     from wardsum.protocol.party import Party
 
+Proxy = Annotated[str | None, typer.Option(metavar="URL", help="Dial out through this HTTP proxy.")]
+CaBundle = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="PEM certificates of private authorities to accept."),
+]
+
 _EXAMPLES = {
     "site": '--name "St Olav" --email data@st-olav.example',
     "researcher": '--name "Heart group" --email heart@university.example',
@@ -69,13 +75,8 @@ def add_enrolment(app: typer.Typer, role: str) -> None:
     @command("join", "wardsum1.eyJ1cmwi... --proxy http://proxy.example:3128")
     def join(
         invitation: Annotated[str, typer.Argument(metavar="INVITE", help="The operator's text.")],
-        proxy: Annotated[
-            str | None, typer.Option(metavar="URL", help="Dial out through this HTTP proxy.")
-        ] = None,
-        ca_bundle: Annotated[
-            Path | None,
-            typer.Option(metavar="FILE", help="PEM certificates of private authorities to accept."),
-        ] = None,
+        proxy: Proxy = None,
+        ca_bundle: CaBundle = None,
         auxiliary: Annotated[
             bool, typer.Option("--auxiliary", help="It is an auxiliary aggregator, for shares.")
         ] = False,
@@ -106,16 +107,7 @@ def add_enrolment(app: typer.Typer, role: str) -> None:
         as_json: Json = False,
     ) -> None:
         """Pin other parties' keys, once you have checked their fingerprints."""
-        party = party_in(home)
-        pinned = party.roster.cards()
-        fresh = [card for card in _offered(party, roster, only) if pinned.get(card.email) != card]
-        replaced = [pinned[card.email] for card in fresh if card.email in pinned]
-        if fresh:
-            say(listed(fresh))
-            for old in replaced:
-                say(f"CHANGED: {old.email} was pinned with the fingerprint {old.fingerprint}.")
-            confirm("Has each party told you this fingerprint itself, say by phone?", yes)
-            party.roster.pin(fresh, replacing=replaced)
+        fresh, replaced = pin_checked(party_in(home), roster, only, yes)
         answer(
             as_json,
             {"pinned": list(map(described, fresh)), "replaced": list(map(described, replaced))},
@@ -157,6 +149,22 @@ def add_enrolment(app: typer.Typer, role: str) -> None:
             "Next: join by a fresh invitation, which shuts the old key out, restart anything that "
             "still runs, and have the others trust the new roster.",
         )
+
+
+def pin_checked(
+    party: "Party", roster: Path, only: list[str] | None, yes: bool
+) -> tuple[list["Card"], list["Card"]]:
+    """Returns the cards that were pinned, and those that they replaced."""
+    pinned = party.roster.cards()
+    fresh = [card for card in _offered(party, roster, only) if pinned.get(card.email) != card]
+    replaced = [pinned[card.email] for card in fresh if card.email in pinned]
+    if fresh:
+        say(listed(fresh))
+        for old in replaced:
+            say(f"CHANGED: {old.email} was pinned with the fingerprint {old.fingerprint}.")
+        confirm("Has each party told you this fingerprint itself, say by phone?", yes)
+        party.roster.pin(fresh, replacing=replaced)
+    return fresh, replaced
 
 
 def _offered(party: "Party", path: Path, only: list[str] | None) -> list["Card"]:

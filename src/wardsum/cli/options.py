@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,7 +11,7 @@ import typer
 
 from wardsum.errors import WardsumError
 from wardsum.files import default_home as default_home
-from wardsum.text import visible
+from wardsum.text import aligned, visible
 
 if TYPE_CHECKING:
     from wardsum.datasite.site import Site
@@ -116,7 +116,4 @@ def confirm(question: str, yes: bool) -> None:
         raise WardsumError("Not confirmed, so nothing was changed.", "Answer y, or pass --yes.")
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    cells = [list(headings), *([visible(str(cell)) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+table = aligned

@@ -20,7 +20,9 @@ from wardsum.cli.options import (
     table,
 )
 from wardsum.cli.outcome import described
+from wardsum.cli.setup import set_up_researcher
 from wardsum.errors import WardsumError
+from wardsum.files import write_folder
 from wardsum.text import counted, visible
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from wardsum.study.definition import Study
 
 app = commands("Write studies, ask hospitals to approve them, and train.")
+app.command("setup")(set_up_researcher)
 add_enrolment(app, "researcher")
 consoles.add_dashboard(app)
 
@@ -45,6 +48,12 @@ _OFFER_HEADINGS = [
 HOME = default_home("researcher")
 StudyFile = Annotated[
     Path, typer.Argument(metavar="STUDY.py", help="The file that defines the study.")
+]
+ScriptDataset = Annotated[
+    str | None, typer.Option(help="The dataset that a script reads; else the one that it names.")
+]
+Entrypoint = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Where a folder starts; else main.py.")
 ]
 
 
@@ -79,8 +88,8 @@ def datasets(
             (
                 site,
                 o.version,
-                f"about {o.patients:,}",
-                o.unit,
+                "files, for scripts only" if o.scripts_only else f"about {o.patients:,}",
+                "" if o.scripts_only else o.unit,
                 o.max_rows_per_patient or "-",
                 "required" if o.policy.require_noise else "optional",
                 o.policy.min_sites,
@@ -89,7 +98,9 @@ def datasets(
             for site, o in offers.items()
         ]
         blocks.append(f"{name}\n{table(_OFFER_HEADINGS, rows)}")
-        for schema in dict.fromkeys(offer.columns for offer in offers.values()):
+        for schema in dict.fromkeys(
+            offer.columns for offer in offers.values() if not offer.scripts_only
+        ):
             holders = ", ".join(site for site, offer in offers.items() if offer.columns == schema)
             blocks.append("\n  ".join([f"Columns at {holders}", *schema.describe().splitlines()]))
         if mock:
@@ -98,9 +109,12 @@ def datasets(
 
             (mock / name).mkdir(parents=True, exist_ok=True)
             for site, offer in offers.items():
-                table_to_csv(mock_table(offer.columns, 100), mock / name / f"{site}.csv")
+                if offer.own_mock:
+                    write_folder(mock / name / site, offer.own_mock.files)
+                else:
+                    table_to_csv(mock_table(offer.columns, 100), mock / name / f"{site}.csv")
     listed = [
-        {"site": site, **offer.model_dump(mode="json")}
+        {"site": site, **offer.model_dump(mode="json", exclude={"own_mock"})}
         for offers in published.values()
         for site, offer in offers.items()
     ]
@@ -112,15 +126,37 @@ def datasets(
 
 
 @app.command("try")
-def try_study(study_file: StudyFile, home: Home = HOME, as_json: Json = False) -> None:
-    """Run a study here on mock data, with full tracebacks and the expected noise.
+def try_study(
+    path: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A study's file, or a script or its folder.")
+    ],
+    dataset: ScriptDataset = None,
+    entrypoint: Entrypoint = None,
+    home: Home = HOME,
+    as_json: Json = False,
+) -> None:
+    """Run a study or a script here on mock data, with full tracebacks and the expected noise.
 
     \b
     Example: wardsum researcher try study.py
     """
+    if dataset or entrypoint or _is_script(path):
+        tried = connect(home).try_script(path, dataset, entrypoint=entrypoint)
+        sizes = {name: len(content) for name, content in tried.files.items()}
+        return answer(as_json, tried.model_dump() | {"files": sizes}, str(tried))
     with stdout_kept_clear():
-        trial = connect(home).try_study(_load(study_file))
-    answer(as_json, trial.model_dump(), str(trial))
+        trial = connect(home).try_study(_load(path))
+    return answer(as_json, trial.model_dump(), str(trial))
+
+
+def _is_script(path: Path) -> bool:
+    """It imports Syft and not Wardsum. Running it to find out would run it outside the sandbox."""
+    from wardsum.study.code.source import imported_modules
+
+    if not path.is_file():
+        return path.is_dir()
+    modules = imported_modules(path.read_text("utf-8-sig", errors="replace"))
+    return {name.partition(".")[0] for name in modules} & {"syft", "wardsum"} == {"syft"}
 
 
 def _submitted(study: str, as_json: bool, then: str = "run {} --save DIR") -> None:
@@ -193,8 +229,11 @@ def describe(
 
 @app.command("submit-script")
 def submit_script(
-    script: Annotated[Path, typer.Argument(metavar="SCRIPT.py", help="A plain PySyft script.")],
-    dataset: Annotated[str, typer.Option(help="The dataset that it reads.")],
+    script: Annotated[
+        Path, typer.Argument(metavar="SCRIPT.py", help="A PySyft script, or its folder.")
+    ],
+    dataset: ScriptDataset = None,
+    entrypoint: Entrypoint = None,
     purpose: Annotated[str, typer.Option(help="Why you ask.")] = "",
     ethics_ref: Annotated[str, typer.Option(help="Your ethics approval.")] = "",
     site: Annotated[
@@ -209,7 +248,7 @@ def submit_script(
     Example: wardsum researcher submit-script count.py --dataset heart
     """
     study = connect(home).submit_script(
-        script, dataset, purpose=purpose, ethics_ref=ethics_ref, sites=site
+        script, dataset, entrypoint=entrypoint, purpose=purpose, ethics_ref=ethics_ref, sites=site
     )
     _submitted(study, as_json, "outputs {} --save DIR")
 

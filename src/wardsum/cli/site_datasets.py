@@ -23,6 +23,7 @@ from wardsum.text import counted
 
 if TYPE_CHECKING:
     from wardsum.datasite.datasets.dataset import Dataset
+    from wardsum.study.messages import OwnMock
     from wardsum.study.policy import Policy
 
 app = typer.Typer()
@@ -42,24 +43,18 @@ def _described(dataset: "Dataset") -> dict[str, object]:
     }
 
 
-def _public_part(dataset: "Dataset") -> str:
-    size = f"about {counted(dataset.patients, 'patient')} and {counted(dataset.rows, 'row')}"
-    heading = f"{dataset.name}, version {dataset.version}: {size}; ε protects each {dataset.unit}"
-    return "\n  ".join([heading, *dataset.columns.describe().splitlines()])
+def fit_to_publish(dataset: "Dataset", yes: bool, own_mock: "OwnMock | None" = None) -> bool:
+    from wardsum.datasite.datasets.preview import preview, question
 
-
-def _fit_to_publish(dataset: "Dataset", yes: bool) -> bool:
-    from wardsum.data.schema.mock import mock_table
-
-    mock = mock_table(dataset.columns, 3).frame
-    say(f"{_public_part(dataset)}\n\nMock rows, made from that schema alone:")
-    say(table(list(mock.columns[:10]), mock.iloc[:, :10].itertuples(index=False)))
-    confirm("Are these bounds, levels and sizes fit to be public?", yes)
+    say(preview(dataset, own_mock))
+    confirm(question(own_mock), yes)
     return True
 
 
 def _stored(dataset: "Dataset", as_json: bool, then: str) -> None:
-    answer(as_json, _described(dataset), "\n".join([_public_part(dataset), *dataset.notes, then]))
+    from wardsum.datasite.datasets.preview import public_part
+
+    answer(as_json, _described(dataset), "\n".join([public_part(dataset), *dataset.notes, then]))
 
 
 @app.command("add-dataset")
@@ -136,7 +131,7 @@ def publish(
     Example: wardsum site publish heart --to heart@university.example
     """
     site = open_site(home)
-    _fit_to_publish(site.datasets.get(name), yes)
+    fit_to_publish(site.datasets.get(name), yes, site.datasets.own_mock(name))
     dataset = site.publish(name, names(to))
     answer(
         as_json,
@@ -154,7 +149,12 @@ def datasets(home: Home = SITE_HOME, as_json: Json = False) -> None:
     """
     held = open_site(home).datasets.all()
     rows = [
-        (d.name, d.version, f"about {d.patients:,}", ", ".join(d.published_to) or "nobody")
+        (
+            d.name,
+            d.version,
+            "files" if d.scripts_only else f"about {d.patients:,}",
+            ", ".join(d.published_to) or "nobody",
+        )
         for d in held
     ]
     text = (
@@ -209,7 +209,7 @@ def update_dataset(
         independent_rows=independent_rows,
         recipe=recipe,
         cohort=cohort,
-        confirm=lambda new: _fit_to_publish(new, yes),
+        confirm=lambda new: fit_to_publish(new, yes),
     )
     _stored(dataset, as_json, "Updated.")
 

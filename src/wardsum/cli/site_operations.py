@@ -1,12 +1,15 @@
 """A hospital's commands for backups and for finding faults."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from wardsum.cli.options import SITE_HOME, Home, Json, Yes, answer, confirm, open_site
 from wardsum.text import counted
+
+if TYPE_CHECKING:
+    from wardsum.datasite.operations.doctor import Finding
 
 app = typer.Typer()
 
@@ -77,15 +80,16 @@ def doctor(home: Home = SITE_HOME, as_json: Json = False) -> None:
     from wardsum.datasite.operations.doctor import examine
 
     findings = examine(home)
+    healthy = all(each.ok for each in findings)
+    checks = [each.model_dump() for each in findings]
+    answer(as_json, {"ok": healthy, "checks": checks}, checklist(findings))
+    if not healthy:
+        raise typer.Exit(1)
+
+
+def checklist(findings: "list[Finding]") -> str:
     lines = [
         f"{'ok' if each.ok else 'FAILED':7}{each.check:9}{each.detail}\n{each.remedy}".rstrip()
         for each in findings
     ]
-    healthy = all(each.ok for each in findings)
-    answer(
-        as_json,
-        {"ok": healthy, "checks": [each.model_dump() for each in findings]},
-        "\n".join(line.replace("\n", "\n" + " " * 16) for line in lines),
-    )
-    if not healthy:
-        raise typer.Exit(1)
+    return "\n".join(line.replace("\n", "\n" + " " * 16) for line in lines)

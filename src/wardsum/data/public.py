@@ -155,7 +155,7 @@ def _breast_cancer_file() -> Path:
 
     source = distribution("scikit-learn").locate_file("sklearn/datasets/data/breast_cancer.csv")
     header = ",".join(Schema.load(public_set("breast-cancer").schema_file).names)
-    content = "\n".join([header, *source.read_text("utf-8").splitlines()[1:], ""]).encode()
+    content = "\n".join([header, *source.read_text().splitlines()[1:], ""]).encode()
     return _cached("breast-cancer", "breast-cancer.csv", content)
 
 
@@ -172,6 +172,10 @@ def _tcga_regions(records: Path, splits: Path) -> list[Path]:
 
 
 def table_to_csv(table: "Table", path: Path) -> None:
+    write_durably(path, csv_of(table))
+
+
+def csv_of(table: "Table") -> bytes:
     """Safe to open in a spreadsheet. Patient ids, if any, come first, as `patient_id`."""
 
     def cell(value: object) -> str:
@@ -188,7 +192,7 @@ def table_to_csv(table: "Table", path: Path) -> None:
     for row in zip(*columns.values(), strict=True):
         cells = list(map(cell, row))
         writer.writerow(cells if any(cells) else ["#N/A"] * len(cells))  # empty rows are skipped
-    write_durably(path, text.getvalue().encode())
+    return text.getvalue().encode()
 
 
 def public_set(name: str) -> PublicSet:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Self
 
 from wardsum.data.recipes.cohort import Cohort
 from wardsum.data.schema import Mapping, Schema
+from wardsum.datasite.agent.turns import serving
 from wardsum.datasite.approval.review import Review, review
 from wardsum.datasite.core import Datasite
 from wardsum.datasite.datasets.dataset import Dataset, Reading
@@ -19,8 +20,8 @@ from wardsum.datasite.release.releases import Releases
 from wardsum.datasite.store.alerts import Alert
 from wardsum.datasite.store.ledger import Balance, Charge
 from wardsum.datasite.store.requests import Entry
+from wardsum.displayed import DisplayedDict, DisplayedList
 from wardsum.errors import WardsumError
-from wardsum.files import locked
 from wardsum.protocol.identity import checked_email
 from wardsum.protocol.party import Party
 from wardsum.record import explained
@@ -162,6 +163,7 @@ class Site(Datasite):
             confirm: Given the new version if it would publish another schema, size or unit.
                 Unless it returns True, nothing is changed.
         """
+        self.datasets.require_table(name)
         earlier = self.datasets.get(name)
         reading = earlier.reading
         if mapping:
@@ -246,7 +248,7 @@ class Site(Datasite):
         Args:
             states: Only those in these states, such as "pending". By default, all.
         """
-        return self.inbox.entries(*states)
+        return DisplayedList("requests", self.inbox.entries(*states))
 
     def review(self, study: str) -> Review:
         """What to read before deciding: who asks, what will leave, and what it costs.
@@ -268,8 +270,9 @@ class Site(Datasite):
         mock, policy = self.datasets.mock(entry.dataset), self.policy(entry.dataset)
         if entry.state == "denied":
             raise WardsumError(f"{study} was denied.", "Only other requests can be tried.")
+        request, own_mock = self.inbox.request(entry.id), self.datasets.own_mock(entry.dataset)
         with self.sandbox() as sandbox:
-            return trial(self.inbox.request(entry.id), self.email, mock, sandbox, policy)
+            return trial(request, self.email, mock, sandbox, policy, own_mock)
 
     def approve(
         self,
@@ -347,7 +350,8 @@ class Site(Datasite):
 
     def budget(self) -> dict[str, Balance]:
         """What studies have cost the patients of each dataset, by its name."""
-        return {d.name: self.records.balance(d.name) for d in self.datasets.all()}
+        balances = {d.name: self.records.balance(d.name) for d in self.datasets.all()}
+        return DisplayedDict("budget", balances)
 
     def alerts(self) -> list[Alert]:
         """What needs the owner's attention, such as a study with noise that broke its plan."""
@@ -467,9 +471,8 @@ class Site(Datasite):
             alerted: Called with each alert that has not been cleared.
             sandbox: One to share among sites in a process. By default the site starts its own.
         """
-        busy = WardsumError(f"An agent already serves {self.home}.", "Stop that one first.")
         with (
-            locked(self.home / "serve.lock", busy),
+            serving(self.home),
             self.party.board() as board,
             nullcontext(sandbox) if sandbox else self.sandbox() as shared,
         ):

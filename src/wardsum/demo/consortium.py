@@ -27,6 +27,8 @@ from wardsum.study.settings import Shares
 if TYPE_CHECKING:
     from wardsum.data.table import Table
 
+RESEARCHER = "research@university.example"
+
 _OWN_PROCESSES = 10
 _PATIENCE_SECONDS = 300
 
@@ -54,11 +56,19 @@ class Consortium(ExitStack):
     """On leaving the block, every process that it started is gone."""
 
     def __init__(
-        self, folder: Path, sites: int, entry: Sequence[str] = ("-m", "wardsum.demo.party")
+        self,
+        folder: Path,
+        sites: int | Sequence[str],
+        entry: Sequence[str] = ("-m", "wardsum.demo.party"),
+        researcher: str = RESEARCHER,
     ) -> None:
+        """`sites` is how many, or their addresses."""
         super().__init__()
-        self.folder, self._entry = folder, entry
-        self.hospitals = Hospital.first(sites)
+        self.folder, self._entry, self._researcher_email = folder, entry, researcher
+        if isinstance(sites, int):
+            self.hospitals = Hospital.first(sites)
+        else:
+            self.hospitals = [Hospital(name=email, email=email) for email in sites]
         self.processes: dict[Path, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> Self:
@@ -72,18 +82,14 @@ class Consortium(ExitStack):
     def _enrol(self) -> None:
         self.aggregator = self._start_aggregator("aggregator")
         self.sites = [
-            Site.create(
-                self.folder / each.email.partition("@")[2].partition(".")[0],
-                name=each.name,
-                email=each.email,
-            )
-            for each in self.hospitals
+            Site.create(self.folder / f"hospital-{number:02}", name=each.name, email=each.email)
+            for number, each in enumerate(self.hospitals, 1)
         ]
         self.researcher = self.enter_context(
             Connection.create(
                 self.folder / "researcher",
                 name="Demo research group",
-                email="research@university.example",
+                email=self._researcher_email,
             )
         )
         self._join(self.aggregator)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from wardsum.displayed import html
 from wardsum.record import Record
 from wardsum.text import visible
 
@@ -70,6 +71,9 @@ class Metrics(Record):
     def headline(self) -> dict[str, float | None]:
         return {name: getattr(self, name) for name in self.titles}
 
+    def _repr_html_(self) -> str:
+        return html("metrics", self)
+
 
 class Findings(Record):
     notes: tuple[str, ...] = ()
@@ -94,6 +98,9 @@ class Findings(Record):
     def summary(self) -> dict[str, object]:
         """What it adds to a study's JSON."""
         return {}
+
+    def _repr_html_(self) -> str:
+        return html("findings", self)
 
 
 def text_table(title: str, headings: Iterable[str], rows: Iterable[Iterable[str]]) -> TextTable:

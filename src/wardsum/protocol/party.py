@@ -49,6 +49,10 @@ class Party:
             write_durably(home / _IDENTITY, stored.to_bytes())
         return cls(home)
 
+    @staticmethod
+    def is_in(home: Path) -> bool:
+        return (home / _IDENTITY).exists()
+
     @classmethod
     def open(cls, home: Path, role: str) -> Self:
         home = Path(home).absolute()

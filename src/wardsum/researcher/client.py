@@ -5,8 +5,9 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
+from wardsum.displayed import DisplayedDict, DisplayedList
 from wardsum.errors import WardsumError
 from wardsum.files import locked, write_durably
 from wardsum.learning.findings import Findings
@@ -23,6 +24,7 @@ from wardsum.researcher.running.link import OLDER_COPY, NetworkLink, closed_else
 from wardsum.researcher.running.rounds import RoundLoop
 from wardsum.researcher.running.store import Stored
 from wardsum.researcher.running.watching import Bar, Watcher
+from wardsum.researcher.scripts import ScriptFiles
 from wardsum.study import messages
 from wardsum.study.adding import Aggregators
 from wardsum.study.definition import Study
@@ -80,7 +82,7 @@ class Researcher:
                 with explained(f"The catalog of {card.email}", _SAME_VERSION):
                     for offer in Catalog.model_validate_json(body).offers:
                         found.setdefault(offer.name, {})[card.email] = offer
-        return found
+        return DisplayedDict("offered", found)
 
     def offers(self, dataset: str, sites: Sequence[str] | None = None) -> dict[str, Offer]:
         """What each site has published of one dataset: its schema, declared size and policy.
@@ -99,7 +101,7 @@ class Researcher:
                 f"Published: {', '.join(published) or 'nothing'}. A site appears once you have "
                 "pinned each other, its owner has run `publish` and its agent is serving.",
             )
-        return {site: offers[site] for site in wanted}
+        return DisplayedDict("offers", {site: offers[site] for site in wanted})
 
     def mock(self, dataset: str, site: str | None = None, rows: int = 200) -> "pd.DataFrame":
         """Made-up rows that follow a site's schema.
@@ -111,7 +113,7 @@ class Researcher:
         """
         from wardsum.data.schema.mock import mock_table
 
-        offer, *_ = self.offers(dataset, [site] if site else None).values()
+        offer, *_ = self._tables(dataset, [site] if site else None).values()
         return mock_table(offer.columns, rows).frame
 
     def plan(
@@ -126,7 +128,7 @@ class Researcher:
         """
         from wardsum.sandbox.choosing import own_sandbox
 
-        offers, cards = self.offers(study.dataset, study.sites), self.party.roster.cards()
+        offers, cards = self._tables(study.dataset, study.sites), self.party.roster.cards()
         return planning.plan(
             study,
             offers,
@@ -180,45 +182,61 @@ class Researcher:
         """
         return self.submit(study.described(by))
 
-    def submit_script(
+    def plan_script(
         self,
         script: Path | str,
-        dataset: str,
+        dataset: str | None = None,
         *,
+        entrypoint: str | None = None,
+        name: str = "",
         purpose: str = "",
         ethics_ref: str = "",
         sites: Sequence[str] | None = None,
         days: float = 30,
-    ) -> str:
-        """Ask each owner to run a plain PySyft script once, and return the request's id.
+    ) -> Request:
+        """The signed request that `submit_script` would send. Nothing is sent.
 
         Args:
-            script: The Python file. Owners read what it writes before they release it.
-            dataset: The name under which the sites have published it.
+            script: A Python file, or a folder of Python and other text files.
+            dataset: The name under which the sites have published it. By default, the one that
+                the code names.
+            entrypoint: Where a folder starts. By default main.py, or its only Python file.
+            name: The request's. By default, the file's or the folder's.
             purpose: Why you ask, in your own words.
             ethics_ref: Your ethics approval.
             sites: Their addresses. By default, all that offer the dataset.
             days: Until the request expires.
         """
-        try:
-            source = Path(script).read_text(encoding="utf-8-sig")
-            compile(source, script, "exec", dont_inherit=True)
-        except (OSError, ValueError, SyntaxError) as error:
-            raise WardsumError(f"Cannot read {script}: {error}", "Give a Python file.") from None
+        files = ScriptFiles.read(script, entrypoint)
+        if not dataset:
+            asked = {site.lower() for site in sites or ()}
+            held = self.datasets().items()
+            dataset = files.dataset([each for each, offers in held if asked <= offers.keys()])
         offers, cards = self.offers(dataset, sites), self.party.roster.cards()
-        said = {"name": Path(script).stem, "purpose": purpose, "ethics_ref": ethics_ref}
+        said = {"name": name or files.name, "purpose": purpose, "ethics_ref": ethics_ref}
         terms = planning.terms_of(self.party.card, cards, offers, days, dataset=dataset, **said)
-        with explained("The script", "Submit a shorter one."):
-            request = Request.sign(self.party.identity, Script(**dict(terms), source=source))
+        with explained("The script", "Rename its files, or submit fewer or shorter ones."):
+            request = Request.sign(self.party.identity, Script(**dict(terms) | files.fields()))
         planning.check_policies(request, offers)
-        return self._send(Stored.create(self.party.home, request))
+        return request
 
-    def outputs(self, request: str, folder: Path | str) -> dict[str, list[Path]]:
-        """Save the files that owners have released from a script, and return their paths by site.
+    def submit_script(self, script: Path | str, dataset: str | None = None, **options: Any) -> str:
+        """Ask each owner to run a plain PySyft script once, and return the request's id.
+
+        Args:
+            script: A Python file or a folder. Its outputs leave only when an owner releases them.
+            dataset: The one that it reads. By default, the one that the code names.
+            options: `purpose`, `ethics_ref`, `sites` and the rest, as for `plan_script`.
+        """
+        return self._send(
+            Stored.create(self.party.home, self.plan_script(script, dataset, **options))
+        )
+
+    def released(self, request: str) -> dict[str, dict[str, bytes]]:
+        """The files that owners have released from a script, by site and name.
 
         Args:
             request: The id that `submit_script` gave, or enough of its start.
-            folder: Where they go, in a folder for each site.
         """
         stored = self._stored(request)
         if (standing := stored.standing()).unsent and not standing.outcome:
@@ -229,22 +247,33 @@ class Researcher:
                 body := self.board.read(card, f"outputs/{stored.id}", 2 * messages.MAX_OUTPUT_BYTES)
             ):
                 write_durably(kept, body)
-        saved: dict[str, list[Path]] = {}
+        files = {}
         for site in stored.request.terms.members:
             if (kept := stored.folder / f"outputs-{site}.json").exists():
                 with explained(f"What {site} released", _SAME_VERSION):
-                    files = Outputs.model_validate_json(kept.read_bytes()).files
-                Path(folder, site).mkdir(parents=True, exist_ok=True)
-                saved[site] = [Path(folder, site, name) for name in files]
-                for path in saved[site]:
-                    write_durably(path, files[path.name])
-        if len(saved) == len(stored.request.terms.cohort):
+                    files[site] = Outputs.model_validate_json(kept.read_bytes()).files
+        if len(files) == len(stored.request.terms.cohort):
             self._close(stored, "done")
+        return files
+
+    def outputs(self, request: str, folder: Path | str) -> dict[str, list[Path]]:
+        """Save the files that owners have released from a script, and return their paths by site.
+
+        Args:
+            request: The id that `submit_script` gave, or enough of its start.
+            folder: Where they go, in a folder for each site.
+        """
+        saved: dict[str, list[Path]] = {}
+        for site, files in self.released(request).items():
+            Path(folder, site).mkdir(parents=True, exist_ok=True)
+            saved[site] = [Path(folder, site, name) for name in files]
+            for path in saved[site]:
+                write_durably(path, files[path.name])
         return saved
 
     def studies(self) -> list[Overview]:
         """Every request, the latest first."""
-        return list(self.overviews(Stored.all(self.party.home)))
+        return DisplayedList("studies", self.overviews(Stored.all(self.party.home)))
 
     def status(self, study: str) -> Overview:
         """Where a study stands, and which site is awaited and why.
@@ -365,6 +394,15 @@ class Researcher:
         if stored.standing().outcome == "done":
             raise WardsumError(f"{stored.id} has finished.", "There is nothing to cancel.")
         self._close(stored, "cancelled")
+
+    def _tables(self, dataset: str, sites: Sequence[str] | None) -> dict[str, Offer]:
+        offers = self.offers(dataset, sites)
+        if other := [site for site, offer in offers.items() if offer.scripts_only]:
+            raise WardsumError(
+                f"At {other[0]}, {dataset} is not a table, so it serves scripts only.",
+                "Submit a script, or leave that site out.",
+            )
+        return offers
 
     def _train(self, stored: Stored, checkpoint: Checkpoint, shown: Watcher) -> Checkpoint:
         if stored.request.is_outdated:

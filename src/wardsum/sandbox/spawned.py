@@ -14,7 +14,7 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from wardsum.errors import WardsumError
@@ -34,17 +34,21 @@ _CHECK_SECONDS = 0.05
 class SpawnedSandbox(Sandbox):
     """Only the limits on time and output hold, and a run sees what earlier ones left in memory."""
 
-    def __init__(self, worker: str = "wardsum.sandbox.worker") -> None:
+    def __init__(
+        self, worker: str = "wardsum.sandbox.worker", *, import_paths: Sequence[Path] = ()
+    ) -> None:
         super().__init__(worker, confined=False)
-        self._process = _Process(worker)
+        self._process = _Process(worker, import_paths)
 
     def start(self) -> None:
         with self._process.turn:
             self._process.start()
 
-    def ready(self, *, sealed: bool = False) -> None:
+    @contextlib.contextmanager
+    def kept_warm(self, *, sealed: bool = False) -> Iterator[None]:
         with self._process.turn:
             self._process.wait_until_warm()
+        yield
 
     def run(
         self,
@@ -61,8 +65,8 @@ class SpawnedSandbox(Sandbox):
 
 
 class _Process:
-    def __init__(self, worker: str) -> None:
-        self.turn, self._worker = threading.Lock(), worker
+    def __init__(self, worker: str, import_paths: Sequence[Path]) -> None:
+        self.turn, self._worker, self._import_paths = threading.Lock(), worker, import_paths
         self._running: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
@@ -72,7 +76,7 @@ class _Process:
             prefix="wardsum-sandbox-", ignore_cleanup_errors=True
         )
         self._log = Path(self._folder.name, "log")
-        search = [str(paths.PACKAGE.parent), *paths.site_packages()]
+        search = map(str, [*self._import_paths, paths.PACKAGE.parent, *paths.site_packages()])
         with self._log.open("ab") as log:
             self._running = running = subprocess.Popen(
                 [sys.executable, "-I", "-u", "-X", "utf8", "-c", _BOOTSTRAP, self._worker, *search],

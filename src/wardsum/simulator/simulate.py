@@ -13,6 +13,7 @@ from wardsum.data.readers.sources import Source
 from wardsum.data.recipes.cohort import Cohort
 from wardsum.data.schema import Column, find_name
 from wardsum.data.table import Table
+from wardsum.displayed import html
 from wardsum.errors import WardsumError
 from wardsum.learning.encoding import select_rows
 from wardsum.learning.task import Task, resolve_task
@@ -42,6 +43,9 @@ class Simulation:
 
     def __repr__(self) -> str:
         return f"<Simulation {self.summary}>"
+
+    def _repr_html_(self) -> str:
+        return html("simulation", self)
 
 
 def simulate(

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from wardsum.data.schema.mock import mock_table
+from wardsum.displayed import html
 from wardsum.errors import WardsumError
 from wardsum.learning.methods.releases import RowSums
 from wardsum.record import Record
@@ -37,6 +38,9 @@ class Trial(Record):
     def __str__(self) -> str:
         printed = ["The code printed:", self.log] if self.log else []
         return visible("\n".join([*printed, *self.lines]), lines=True)
+
+    def _repr_html_(self) -> str:
+        return html("trial", self)
 
 
 def try_study(researcher: Researcher, study: Study) -> Trial:

@@ -1,12 +1,13 @@
 """What sites and researchers tell each other about a study, and in which slots."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from wardsum.data.schema import Schema
 from wardsum.protocol.identity import Bytes32, Signed
 from wardsum.record import Record
+from wardsum.study.folders import MAX_FILES, RelativePath, require_one_tree
 from wardsum.study.policy import Policy
 from wardsum.study.terms import MAX_SITES, Count, DatasetName
 
@@ -24,8 +25,29 @@ RequestState = Literal[
 OPEN: tuple[RequestState, ...] = ("pending", "accepted")
 
 
+class OwnMock(Record):
+    """Mock files that an owner made, and what else Syft shows of a dataset."""
+
+    format: Literal[1] = 1
+    files: dict[RelativePath, bytes] = Field(min_length=1, max_length=MAX_FILES)
+    readme: RelativePath | None = None  # one of the files
+    tags: tuple[Annotated[str, Field(max_length=100)], ...] = Field(default=(), max_length=50)
+    location: str | None = Field(default=None, max_length=200)
+
+    @model_validator(mode="after")
+    def _is_one_folder(self) -> Self:
+        require_one_tree(self.files)
+        if self.readme and self.readme not in self.files:
+            raise ValueError("the README is not among the files")
+        return self
+
+    @property
+    def data(self) -> dict[str, bytes]:
+        return {name: content for name, content in self.files.items() if name != self.readme}
+
+
 class Offer(Record):
-    """A published dataset. Mock rows derive from its schema."""
+    """A published dataset. Unless its owner made mock files, mock rows derive from its schema."""
 
     name: DatasetName
     summary: str = Field(max_length=2000)
@@ -37,6 +59,9 @@ class Offer(Record):
     own_split: bool | None = None  # whether the dataset marks test rows; None if not recorded
     columns: Schema
     policy: Policy
+    # Such a dataset is files, not a table. Its columns and sizes then say nothing.
+    scripts_only: bool = False
+    own_mock: OwnMock | None = None
 
     @property
     def max_rows_per_patient(self) -> int | None:

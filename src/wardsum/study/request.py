@@ -65,6 +65,12 @@ class Request(ABC):
         return self.digest[:8].hex()
 
     @property
+    def job_files(self) -> dict[str, bytes]:
+        """What its Syft job holds."""
+        code = {path: text.encode() for path, text in self.terms.files.items()}
+        return {"manifest.json": self.signed.body, **code}
+
+    @property
     def study(self) -> "StudyRequest":
         raise WardsumError(f"{self.id} is a one-off request.", "Give the id of a study.")
 
@@ -177,9 +183,7 @@ class ScriptRequest(Request):
         return [f"The script can read every row and column of the table {self.terms.dataset}."]
 
     def what_leaves(self) -> list[str]:
-        return [
-            "The files that the script writes, but only after an owner has seen and released them."
-        ]
+        return ["The files that the script writes, but only when an owner releases them."]
 
     def protection(self) -> list[str]:
         researcher = self.terms.researcher.email

@@ -1,14 +1,16 @@
 """What every request says. A site reads it as untrusted input."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, Field, model_validator
 
 from wardsum.protocol.identity import Card, Email
 from wardsum.record import Positive, Record
+from wardsum.study.folders import MAX_FILES, RelativePath, require_one_tree
 from wardsum.study.settings import MAX_SHARDS
 
 MAX_SITES = 1000
+MAX_SCRIPT_CHARACTERS = 1 << 20
 
 DatasetName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,63}$")]
 Count = Annotated[int, Field(ge=1, le=10**9)]
@@ -61,8 +63,20 @@ class Script(Terms):
 
     format: Literal[1] = 1
     kind: Literal["one-off"] = "one-off"
-    source: str = Field(max_length=1 << 20)
+    source: str = Field(max_length=MAX_SCRIPT_CHARACTERS)
+    entrypoint: RelativePath = "main.py"
+    # The rest of a folder: modules, settings and other text.
+    beside: dict[RelativePath, str] = Field(default_factory=dict, max_length=MAX_FILES)
+
+    @model_validator(mode="after")
+    def _is_one_folder(self) -> Self:
+        require_one_tree([self.entrypoint, *self.beside], reserved=("outputs", "manifest.json"))
+        if not self.entrypoint.endswith(".py"):
+            raise ValueError("the entry point is not a .py file")
+        if sum(map(len, self.files.values())) > MAX_SCRIPT_CHARACTERS:
+            raise ValueError(f"the files hold over {MAX_SCRIPT_CHARACTERS:,} characters")
+        return self
 
     @property
     def files(self) -> dict[str, str]:
-        return {"main.py": self.source}
+        return {self.entrypoint: self.source, **self.beside}

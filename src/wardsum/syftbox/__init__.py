@@ -1,1 +1,1 @@
-"""Every use of Syft: its dataset store, its job store and its permissions."""
+"""Syft's files: its dataset store, its job store and its permissions."""

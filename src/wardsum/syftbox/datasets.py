@@ -1,9 +1,10 @@
 """A site's datasets as Syft datasets, and who may see them as Syft permissions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from syft_datasets.dataset_manager import SyftDatasetManager
+from syft_datasets.url import SyftBoxURL
 from syft_permissions import (
     PERMISSION_FILE_NAME,
     AccessLevel,
@@ -15,7 +16,7 @@ from syft_permissions import (
 from syft_perms import SyftPermContext
 
 from wardsum.errors import WardsumError
-from wardsum.files import flush
+from wardsum.files import flush, write_folder
 
 
 class DatasetStore:
@@ -23,7 +24,7 @@ class DatasetStore:
         self._owner, self._datasite = owner, box / owner
         self._datasite.mkdir(parents=True, exist_ok=True)
         self._manager = SyftDatasetManager(box, owner)
-        self._storage, self._home = self._manager.storage, box.parent
+        self._storage, self._box, self._home = self._manager.storage, box, box.parent
 
     def names(self) -> list[str]:
         """Of damaged datasets too."""
@@ -35,6 +36,29 @@ class DatasetStore:
             self._manager.create(name, mock, private, summary=summary)
         except ValueError as error:
             raise WardsumError(f"Syft refuses {name!r}: {error}", "Choose another name.") from None
+        self._flush(name)
+
+    def replace_mock(
+        self,
+        name: str,
+        files: Mapping[str, bytes],
+        readme: str | None = None,
+        tags: Iterable[str] = (),
+        location: str | None = None,
+    ) -> None:
+        """`readme` is one of the files."""
+        ref = self._storage.find_dataset_ref(self._owner, name)
+        dataset, folder = self._storage.read_dataset(ref), self.folders(name)[0]
+        before, earlier = dataset.disk_dict(), {*dataset.mock_files, dataset.readme_path}
+        write_folder(folder, files)
+        urls = {path: SyftBoxURL.from_path(folder / path, self._box.resolve()) for path in files}
+        dataset.readme_url = urls.pop(readme) if readme else None
+        dataset.mock_files_urls = list(urls.values())
+        dataset.tags, dataset.location = list(tags), location
+        if dataset.disk_dict() != before:  # A crash while Syft writes would damage the dataset.
+            self._storage.write_dataset_metadata(ref, dataset)
+        for path in earlier - {None, *(folder / path for path in files)}:
+            path.unlink(missing_ok=True)
         self._flush(name)
 
     def delete(self, name: str) -> None:

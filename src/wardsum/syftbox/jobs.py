@@ -13,7 +13,7 @@ from syft_perms import SyftPermContext
 
 from wardsum.files import replacing, write_durably
 
-JobStage = Literal["pending", "approved", "rejected", "running", "done", "failed"]
+JobStage = Literal["received", "pending", "approved", "rejected", "running", "done", "failed"]
 
 _PROTOCOL = "1"
 _STUB = b"""#!/bin/sh
@@ -27,6 +27,7 @@ class Decision:
     stage: str
     by: str
     reason: str
+    was_approved: bool = False
 
 
 class JobStore:
@@ -38,7 +39,13 @@ class JobStore:
         self._seen: dict[Path, tuple[bytes, Decision]] = {}
 
     def receive(
-        self, researcher: str, job: str, files: Mapping[str, bytes], title: str, dataset: str
+        self,
+        researcher: str,
+        job: str,
+        files: Mapping[str, bytes],
+        title: str,
+        dataset: str,
+        submitted: datetime | None = None,
     ) -> None:
         """Write a pending job, over anything already there. Its researcher may only read."""
         ref = self._ref(researcher, job)
@@ -53,7 +60,8 @@ class JobStore:
             name=job,
             submitted_by=researcher,
             datasite_email=self._owner,
-            submitted_at=now,
+            submitted_at=submitted or now,
+            entrypoint=next((path for path in files if path.endswith(".py")), None),
             files=sorted(files),
             is_folder_submission=True,
             datasets={self._owner: [dataset]},
@@ -61,7 +69,11 @@ class JobStore:
         )
         self._storage.write_submission(ref, metadata)
         reviews = review.parents[1].resolve().relative_to(self._datasite.resolve())
-        SyftPermContext(datasite=self._datasite).open(f"{reviews}/").grant_read_access(researcher)
+        folder = SyftPermContext(datasite=self._datasite).open(f"{reviews.as_posix()}/")
+        folder.grant_read_access(researcher)
+
+    def outputs_folder(self, researcher: str, job: str) -> Path:
+        return Path(self._storage.review_dir(self._ref(researcher, job)), "outputs")
 
     def is_intact(self, researcher: str, job: str, files: Mapping[str, bytes]) -> bool:
         """Whether the folder that an owner reads in Syft still holds exactly these files."""
@@ -79,7 +91,9 @@ class JobStore:
             if path not in self._seen or self._seen[path][0] != content:
                 state = self._storage.read_state(ref)
                 by = state.rejected_by or state.approved_by or self._owner
-                decision = Decision(state.status.value, by, state.review_reason or "")
+                decision = Decision(
+                    state.status.value, by, state.review_reason or "", bool(state.approved_by)
+                )
                 self._seen[path] = content, decision
         except Exception:  # Syft lets through whatever YAML, pydantic or the file system raise.
             return Decision("unreadable", "", "")
@@ -92,7 +106,10 @@ class JobStore:
         readable = self.decision(researcher, job).stage != "unreadable"
         state = self._storage.read_state(ref) if readable else JobState(received_at=now)
         state.status, state.review_reason = JobStatus(stage), reason or state.review_reason
-        if stage == "approved":
+        state.completed_at = state.return_code = None
+        if stage == "pending":
+            state.approved_by = state.approved_at = state.approval_method = None
+        elif stage == "approved":
             state.approved_by, state.approved_at = by, now
             state.approval_method = "auto" if by == "policy" else "manual"
         elif stage == "rejected":

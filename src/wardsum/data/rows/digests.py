@@ -30,11 +30,11 @@ def row_digests(sheet: Sheet) -> Digests:
         return sheet.image_digests  # an image stays itself when its label is corrected
     for name, cells in sheet.columns.items():
         if not is_left_out_of_digests(name) and not counts_rows(cells):
-            total += _cell_digests(cells)
+            total += cell_digests(cells)
     return total
 
 
-def _cell_digests(cells: Cells) -> Digests:
+def cell_digests(cells: Cells) -> Digests:
     values, strays, _ = cells.numbers
     present = ~np.isnan(values)
     with np.errstate(over="ignore"):  # float32 outlasts a spreadsheet's rounding to 15 digits

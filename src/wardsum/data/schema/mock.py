@@ -37,3 +37,10 @@ def mock_table(schema: Schema, rows: int, seed: int = 0) -> Table:
         if schema.image
         else None,
     )
+
+
+def mock_files(schema: Schema, rows: int) -> dict[str, bytes]:
+    """The public half of a table's Syft dataset."""
+    from wardsum.data.public import csv_of
+
+    return {"mock.csv": csv_of(mock_table(schema, rows)), "schema.toml": schema.to_toml().encode()}

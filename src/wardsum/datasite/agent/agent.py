@@ -10,6 +10,7 @@ from collections.abc import Callable
 from wardsum.datasite.agent import peers
 from wardsum.datasite.agent.anchor import Anchor
 from wardsum.datasite.agent.serving import SERVING, Serving, log
+from wardsum.datasite.agent.turns import Syncs
 from wardsum.datasite.core import Datasite
 from wardsum.datasite.release.refusals import Refused
 from wardsum.datasite.store.alerts import Alert
@@ -47,6 +48,7 @@ class Agent:
         self._alerted, self._announced = alerted, set[Alert]()
         self._peers = peers.Peers(site.records, board)
         self._joining = site.party.joining
+        self._syncs, self._serves = Syncs(site.records.database), True
         self._wake = threading.Event()
         self._listing: Listing | None = None
         self._handled: set[Notice] = set()
@@ -70,6 +72,11 @@ class Agent:
         finally:
             for serving in self._serving.values():
                 serving.end()
+
+    def visit(self) -> None:
+        """Exchange messages once, and run nothing."""
+        self._serves = False
+        self._begin()
 
     def _begin(self) -> None:
         self._follow_joining()
@@ -99,6 +106,8 @@ class Agent:
             self._announced.add(alert)
             self._alerted(alert)
         self._follow_joining()
+        if ticket := self._syncs.waiting():
+            self._due["reconcile"] = self._due["offer"] = 0
         if self._is_due("refresh", _REFRESH_SECONDS):
             hold_back(self._records.home)
             self._records.requests.post_open_again()
@@ -110,13 +119,14 @@ class Agent:
             self._follow_roster()
             self._inbox.reconcile()
             self._due["reconcile"] += 20 * (time.monotonic() - start)
-        listing = self._listing
+        listing = self._board.listing() if ticket else self._listing
         if listing:
             self._handle(listing)
             # Only now, since the board may say that such a study finished before the upgrade.
             if self._is_due("outdated", math.inf):
                 self._inbox.end_outdated()
-        self._start_and_end_threads()
+        if self._serves:
+            self._start_and_end_threads()
         if listing:
             self._pass_on_calls(self._listing or listing)
         for entry in self._records.requests.unposted():
@@ -129,6 +139,8 @@ class Agent:
             self._offered = revision
         if self._is_due("anchor", _ANCHOR_SECONDS):
             self._anchor.update()
+        if ticket:
+            self._syncs.answer(ticket)
 
     def _is_due(self, task: str, seconds: float) -> bool:
         if due := time.monotonic() >= self._due[task]:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from wardsum.datasite.approval import objections
 from wardsum.datasite.approval.overlaps import Overlaps
-from wardsum.datasite.approval.syft_jobs import SyftJobs
+from wardsum.datasite.approval.syft_jobs import IN_SYFT, SyftJobs
 from wardsum.datasite.datasets.registry import Datasets
 from wardsum.datasite.release.releases import Releases
 from wardsum.datasite.store.alerts import breach
@@ -174,12 +174,14 @@ class Inbox:
         overdue = {}
         for entry in reversed(self.entries(*OPEN)):
             study, state, decision = entry.id, entry.state, self._jobs.decision(entry)
-            actor = f"{decision.by} (in Syft)"
+            actor = decision.by + IN_SYFT
             if entry.expires < datetime.now(UTC):
                 overdue[study] = self._overdue.get(study, time.monotonic())
                 if time.monotonic() - overdue[study] >= EXPIRY_GRACE_SECONDS:
                     self.close(study, "expired", "site")
-            elif decision.stage in ("rejected", "done", "failed"):
+            elif decision.stage == "failed":
+                self._jobs.undo_run(entry, decision)
+            elif decision.stage in ("rejected", "done"):
                 self.close(
                     study, "denied" if state == "pending" else "revoked", actor, decision.reason
                 )

@@ -20,6 +20,8 @@ def on_arrival(records: Records, datasets: Datasets, request: Request) -> list[s
         return [f"no dataset {terms.dataset} is published to this researcher"]
     if records.ledger.is_charged(request.id):
         return ["it was already approved once, before this site was restored"]
+    if request.is_study and datasets.get(terms.dataset).scripts_only:
+        return [f"{terms.dataset} is not a table, so it serves scripts only"]
     try:
         columns = datasets.get(terms.dataset).columns
         policy = records.policy(terms.dataset)

@@ -32,9 +32,9 @@ class Scripts:
         terms = request.terms
         if not self._file(study).exists():
             self._inbox.permit(study)
-            table, printed = self._datasets.table(terms.dataset), list[str]()
+            data, printed = self._datasets.for_script(terms.dataset), list[str]()
             policy = records.policy(terms.dataset)
-            outputs = run_script(request, records.email, table, sandbox, policy, printed.append)
+            outputs = run_script(request, records.email, data, sandbox, policy, printed.append)
             with records.database.transaction():
                 # Its dataset may have been removed meanwhile, and nothing of it may come back.
                 if self._inbox.entry(study).state == "accepted":

@@ -10,6 +10,7 @@ from wardsum.datasite.datasets.registry import Datasets
 from wardsum.datasite.store.ledger import Charge
 from wardsum.datasite.store.records import Records
 from wardsum.datasite.store.requests import Entry
+from wardsum.displayed import html
 from wardsum.errors import WardsumError
 from wardsum.record import Record
 from wardsum.study.messages import OPEN
@@ -55,6 +56,9 @@ class Review(Record):
         blocks = ["\n  ".join([title, *lines]) for title, lines in sections.items() if lines]
         return "\n\n".join([f"{visible(entry.name)} ({entry.id}) is {state}", *blocks])
 
+    def _repr_html_(self) -> str:
+        return html("review", self)
+
 
 def review(records: Records, datasets: Datasets, inbox: Inbox, study: str) -> Review:
     entry = inbox.entry(study)
@@ -89,6 +93,10 @@ def review(records: Records, datasets: Datasets, inbox: Inbox, study: str) -> Re
             f"It ends by {entry.expires:%Y-%m-%d %H:%M} UTC.",
         ],
     }
+    if dataset and dataset.scripts_only:
+        answers["Which patients and columns"] = [
+            f"The script can read every file of {dataset.name}, exactly as you gave it."
+        ]
     earlier = inbox.find(terms.replaces) if terms.replaces else None
     earlier = earlier if earlier and earlier.researcher == entry.researcher else None
     return Review(

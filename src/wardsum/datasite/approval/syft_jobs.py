@@ -9,6 +9,9 @@ from wardsum.study.request import Request
 if TYPE_CHECKING:
     from wardsum.syftbox.jobs import Decision
 
+# It ends the name under which a decision made with Syft's own steps is audited.
+IN_SYFT = " (in Syft)"
+
 
 class SyftJobs:
     def __init__(self, records: Records) -> None:
@@ -17,7 +20,7 @@ class SyftJobs:
     def file(self, request: Request) -> None:
         terms = request.terms
         self._records.syft_jobs.receive(
-            terms.researcher.email, request.id, _files(request), terms.name, terms.dataset
+            terms.researcher.email, request.id, request.job_files, terms.name, terms.dataset
         )
 
     def decision(self, entry: Entry) -> "Decision":
@@ -25,13 +28,20 @@ class SyftJobs:
 
     def is_intact(self, request: Request) -> bool:
         researcher = request.terms.researcher.email
-        return self._records.syft_jobs.is_intact(researcher, request.id, _files(request))
+        return self._records.syft_jobs.is_intact(researcher, request.id, request.job_files)
 
     def approve(self, entry: Entry, actor: str) -> None:
         self._records.syft_jobs.move(entry.researcher, entry.id, "approved", actor)
 
     def reopen(self, entry: Entry) -> None:
         self._records.syft_jobs.move(entry.researcher, entry.id, "pending")
+
+    def undo_run(self, entry: Entry, decision: "Decision") -> None:
+        """Syft's own runner fails every job, since `run.sh` refuses. That decides nothing."""
+        if entry.state == "accepted" or decision.was_approved:
+            self.approve(entry, decision.by)
+        else:
+            self.reopen(entry)
 
     def close(self, entry: Entry) -> None:
         refused = entry.state in ("denied", "revoked")
@@ -42,8 +52,3 @@ class SyftJobs:
             self._records.syft_jobs.move(
                 entry.researcher, entry.id, stage, self._records.email, reason
             )
-
-
-def _files(request: Request) -> dict[str, bytes]:
-    code = {path: text.encode() for path, text in request.terms.files.items()}
-    return {"manifest.json": request.signed.body, **code}

@@ -11,13 +11,14 @@ from wardsum.datasite.release.noised import NoisedMeasurement
 from wardsum.datasite.release.refusals import RunFailed
 from wardsum.datasite.release.runs import Runs
 from wardsum.datasite.release.scripts import run_script
+from wardsum.displayed import html
 from wardsum.learning.methods.releases import Gradients
 from wardsum.learning.rows import Rows
 from wardsum.learning.tensors import Tensors
 from wardsum.record import Record
 from wardsum.sandbox import Sandbox
 from wardsum.study.manifest import Manifest
-from wardsum.study.messages import ReleaseId
+from wardsum.study.messages import OwnMock, ReleaseId
 from wardsum.study.policy import Policy
 from wardsum.study.request import Request
 from wardsum.text import counted, visible
@@ -30,6 +31,9 @@ class Trial(Record):
     lines: list[str]
     log: str
 
+    def _repr_html_(self) -> str:
+        return html("trial", self)
+
 
 @dataclass(frozen=True)
 class _Rehearsal:
@@ -38,11 +42,13 @@ class _Rehearsal:
     mock: Table
     sandbox: Sandbox
     policy: Policy
+    own_mock: OwnMock | None
     log: list[str] = field(default_factory=list)
 
     def script(self) -> tuple[list[str], bool]:
+        data = self.own_mock.data if self.own_mock else self.mock
         outputs = run_script(
-            self.request, self.site, self.mock, self.sandbox, self.policy, self.log.append
+            self.request, self.site, data, self.sandbox, self.policy, self.log.append
         )
         files = outputs.files.items() if outputs else ()
         lines = [f"It wrote {name}: {counted(len(content), 'byte')}." for name, content in files]
@@ -71,10 +77,17 @@ _BY_KIND: dict[str, Callable[[_Rehearsal], tuple[list[str], bool]]] = {
 }
 
 
-def trial(request: Request, site: str, mock: Table, sandbox: Sandbox, policy: Policy) -> Trial:
+def trial(
+    request: Request,
+    site: str,
+    mock: Table,
+    sandbox: Sandbox,
+    policy: Policy,
+    own_mock: OwnMock | None = None,
+) -> Trial:
     lenient = {"min_patients": 1, "small_cells": "cohort"}
     policy = policy.changed(run_seconds=min(policy.run_seconds, _SECONDS), **lenient)
-    rehearsal = _Rehearsal(request, site, mock, sandbox, policy)
+    rehearsal = _Rehearsal(request, site, mock, sandbox, policy, own_mock)
     lines, passed = _BY_KIND[request.terms.kind](rehearsal)
     return Trial(passed=passed, lines=lines, log=visible("\n".join(rehearsal.log), lines=True))
 

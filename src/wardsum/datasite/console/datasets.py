@@ -27,6 +27,7 @@ def dataset(site: Site, visit: Visit, name: str) -> Reply:
         "listing": (columns, number, len(schema.columns) > (number + 1) * _COLUMNS),
         "mock": mock.astype(object).to_numpy(dtype=object, na_value="").tolist(),
         "policy": site.policy(name),
+        "own_mock": (own := site.datasets.own_mock(name)) and list(own.files),
     }
     return Page("dataset.html", shown)
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Literal
 
 from wardsum.data.recipes.cohort import Cohort
 from wardsum.data.schema import Mapping, Schema, listed
+from wardsum.displayed import html
 from wardsum.errors import WardsumError
 from wardsum.record import Record
 
@@ -49,6 +50,8 @@ class Dataset(Record):
     file: str
     sha256: str
     own_split: bool | None = None  # whether the dataset marks test rows; None if not recorded
+    # It is files, not a table. Its columns and sizes then say nothing.
+    scripts_only: bool = False
     published_to: tuple[str, ...] = ()
     # What reading the file came across. These count private values, so they are never offered.
     notes: tuple[str, ...] = ()
@@ -62,3 +65,6 @@ class Dataset(Record):
     def unit(self) -> Literal["patient", "row"]:
         """What ε and the minimum sizes protect."""
         return "patient" if self.has_ids else "row"
+
+    def _repr_html_(self) -> str:
+        return html("dataset", self)

@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wardsum.data.bundles import table_of_files, unbundled
 from wardsum.datasite.datasets.dataset import Dataset
 from wardsum.datasite.store.records import Records
 from wardsum.errors import WardsumError
-from wardsum.files import flush, write_durably
+from wardsum.files import flush, private_folder, write_durably
 
 if TYPE_CHECKING:
     from wardsum.data.table import Table
@@ -28,7 +29,12 @@ class DatasetFiles:
     def read(self, dataset: Dataset) -> "Table":
         from wardsum.data.table import read_clean
 
+        if dataset.scripts_only:
+            return table_of_files(self.read_bundle(dataset))
         return read_clean(self.checked_path(dataset))
+
+    def read_bundle(self, dataset: Dataset) -> dict[str, bytes]:
+        return unbundled(self.checked_path(dataset).read_bytes())
 
     def checked_path(self, dataset: Dataset) -> Path:
         path = self._records.syft_datasets.folders(dataset.name)[1] / dataset.file
@@ -41,36 +47,44 @@ class DatasetFiles:
 
     @contextmanager
     def writing(
-        self, name: str, table: "Table", summary: str, *, replacing: bool
+        self,
+        name: str,
+        table: "Table",
+        summary: str,
+        *,
+        replacing: bool,
+        bundle: bytes | None = None,
     ) -> Iterator[tuple[str, str]]:
-        """Yields the new private file's name and SHA-256. Earlier files go when the block ends."""
-        from wardsum.data.public import table_to_csv
-        from wardsum.data.schema.mock import mock_table
+        """Yields the new private file's name and SHA-256. Earlier files go when the block ends.
+
+        A `bundle` of files is stored in place of the table that lists them.
+        """
+        from wardsum.data.schema.mock import mock_files
         from wardsum.data.table import write_clean
 
         store = self._records.syft_datasets
         # Landlock does not stop `stat`, so the file's name must not be guessable.
         file = _ROWS.replace("*", secrets.token_hex(16))
         with tempfile.TemporaryDirectory(dir=self._records.home, prefix=".partial-") as scratch:
-            mock, private = Path(scratch, "mock"), Path(scratch, file)
-            mock.mkdir()
-            table_to_csv(mock_table(table.schema, MOCK_ROWS), mock / "mock.csv")
-            write_durably(mock / "schema.toml", table.schema.to_toml().encode())
-            write_clean(table, private)
+            empty, private = private_folder(Path(scratch, "empty")), Path(scratch, file)
+            mock = {} if bundle else mock_files(table.schema, MOCK_ROWS)
+            if bundle:
+                write_durably(private, bundle)
+            else:
+                write_clean(table, private)
             sha256 = _sha256(private)
             if replacing:
-                mock_folder, private_folder = store.folders(name)
-                private.replace(private_folder / file)
-                flush(private_folder)
+                stored = store.folders(name)[1]
+                private.replace(stored / file)
+                flush(stored)
             else:
                 self._clear_leftover(name)
-                store.create(name, mock, private, summary)
+                store.create(name, empty, private, summary)
+                store.replace_mock(name, mock)
             yield file, sha256
             if replacing:
-                for path in mock.iterdir():
-                    flush(path)
-                    path.replace(mock_folder / path.name)
-                for path in set(private_folder.glob(_ROWS)) - {private_folder / file}:
+                store.replace_mock(name, mock)
+                for path in set(stored.glob(_ROWS)) - {stored / file}:
                     path.unlink()
 
     def delete(self, name: str) -> None:

@@ -8,19 +8,22 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from wardsum.data.bundles import bundled_files, table_of_files
 from wardsum.datasite.datasets.dataset import Dataset, Reading
 from wardsum.datasite.datasets.files import MOCK_ROWS, DatasetFiles
 from wardsum.datasite.store.records import Records
 from wardsum.datasite.store.reserve import make_room
+from wardsum.displayed import DisplayedList
 from wardsum.errors import WardsumError
 from wardsum.files import locked
-from wardsum.study.messages import Catalog, Offer
+from wardsum.study.messages import MAX_CATALOG_BYTES, Catalog, Offer, OwnMock
 
 if TYPE_CHECKING:
     from wardsum.data.table import Table
 
 # A declared size stays as it is until the true one differs from it by this factor.
 DRIFT = 1.5
+_MOCK_WITHDRAWN = "Your own mock file is withdrawn. Mock rows now derive from the schema."
 
 
 log = logging.getLogger("wardsum.site")
@@ -44,7 +47,7 @@ class Datasets:
 
     def all(self) -> list[Dataset]:
         rows = self._database.execute("SELECT entry FROM datasets ORDER BY name")
-        return [Dataset.model_validate_json(row[0]) for row in rows]
+        return DisplayedList("datasets", (Dataset.model_validate_json(row[0]) for row in rows))
 
     def find(self, name: str) -> Dataset | None:
         entry = self._database.value("SELECT entry FROM datasets WHERE name = ?", name)
@@ -63,6 +66,7 @@ class Datasets:
         actor: str,
         summary: str = "",
         same_patients_as: str | None = None,
+        bundle: bytes | None = None,
     ) -> Dataset:
         self.require_free(name)
         if same_patients_as and not self._populations.account(same_patients_as):
@@ -72,7 +76,46 @@ class Datasets:
         with locked(self._records.home / "datasets.lock"):
             self.require_free(name)
             dataset = self._describe(name, table, reading, summary[:2000], None)
-            return self._store(dataset, table, actor, same_as=same_patients_as)
+            dataset = dataset.model_copy(update={"scripts_only": bool(bundle)})
+            return self._store(dataset, table, actor, same_as=same_patients_as, bundle=bundle)
+
+    def add_files(
+        self,
+        name: str,
+        files: dict[str, bytes],
+        actor: str,
+        summary: str = "",
+        same_patients_as: str | None = None,
+    ) -> Dataset:
+        """A dataset that is not a table. Scripts get its files as they are."""
+        table, bundle = table_of_files(files), bundled_files(files)
+        return self.add(name, table, Reading(), actor, summary, same_patients_as, bundle)
+
+    def own_mock(self, name: str) -> OwnMock | None:
+        stored = self._database.setting(f"mock/{name}")
+        return OwnMock.model_validate_json(stored) if stored else None
+
+    def set_own_mock(self, name: str, mock: OwnMock, actor: str) -> None:
+        """Only before it is published, so that the preview shows all that researchers get."""
+        with self._database.transaction():
+            if self.get(name).published_to:
+                raise WardsumError(f"{name} is already published.", "Add the dataset anew.")
+            self._database.set(f"mock/{name}", mock.model_dump_json())
+            if sum(map(len, self._database.settings("mock/"))) > MAX_CATALOG_BYTES // 2:
+                raise WardsumError(
+                    "This site's mock files would be too large for its catalog.",
+                    "Give smaller ones, or remove a dataset.",
+                )
+            self._records.audit.add(actor, "mock set", dataset=name, files=[*mock.files])
+            self._records.syft_datasets.replace_mock(
+                name, mock.files, mock.readme, mock.tags, mock.location
+            )
+
+    def require_table(self, name: str) -> None:
+        if self.get(name).scripts_only:
+            raise WardsumError(
+                f"{name} is files, not a table.", "Remove it, and create it from the changed files."
+            )
 
     def require_free(self, name: str) -> None:
         if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name):
@@ -115,6 +158,7 @@ class Datasets:
             self.get(name)
             with self._database.transaction():
                 self._database.execute("DELETE FROM datasets WHERE name = ?", name)
+                self._database.set(f"mock/{name}", "")
                 self._records.audit.add(actor, "dataset removed", dataset=name)
                 self._changed(Change(name, "the dataset was removed", actor, replaced=True))
             self._files.delete(name)
@@ -157,6 +201,8 @@ class Datasets:
                 own_split=dataset.own_split,
                 columns=dataset.columns,
                 policy=self._records.policy(dataset.name),
+                scripts_only=dataset.scripts_only,
+                own_mock=self.own_mock(dataset.name),
             )
             for reader in self._readers(dataset.name, researchers):
                 offers[reader].append(offer)
@@ -174,6 +220,7 @@ class Datasets:
         from wardsum.data.rows.pseudonyms import id_pseudonyms
         from wardsum.datasite.datasets.opt_outs import match
 
+        self.require_table(name)
         ids = self._files.read(self.get(name)).patient_ids
         if ids is None:
             raise WardsumError(
@@ -204,6 +251,10 @@ class Datasets:
             return table
         return table.take(~np.isin(patient_pseudonyms(table, self._records.key("patients")), out))
 
+    def for_script(self, name: str) -> "Table | dict[str, bytes]":
+        dataset = self.get(name)
+        return self._files.read_bundle(dataset) if dataset.scripts_only else self.table(name)
+
     def _readers(self, name: str, researchers: Collection[str]) -> list[str]:
         """A damaged dataset is offered to nobody, and stops no other."""
         try:
@@ -233,7 +284,7 @@ class Datasets:
             file="",
             sha256="",
             published_to=earlier.published_to if earlier else (),
-            notes=table.notes,
+            notes=(*table.notes, *([_MOCK_WITHDRAWN] if self.own_mock(name) else [])),
         )
 
     def _store(
@@ -244,13 +295,16 @@ class Datasets:
         *,
         replacing: bool = False,
         same_as: str | None = None,
+        bundle: bytes | None = None,
     ) -> Dataset:
         from wardsum.data.rows.pseudonyms import patient_pseudonyms, row_pseudonyms
 
         records, name, key = self._records, dataset.name, self._records.key("patients")
         pseudonyms = np.append(patient_pseudonyms(table, key), row_pseudonyms(table, key))
         with (
-            self._files.writing(name, table, dataset.summary, replacing=replacing) as (
+            self._files.writing(
+                name, table, dataset.summary, replacing=replacing, bundle=bundle
+            ) as (
                 file,
                 digest,
             ),
@@ -263,6 +317,7 @@ class Datasets:
             action = "dataset updated" if replacing else "dataset added"
             records.audit.add(actor, action, dataset=name, version=dataset.version)
             if replacing:
+                self._database.set(f"mock/{name}", "")  # It was checked against the earlier rows.
                 self._changed(Change(name, "the dataset was updated", actor, replaced=True))
                 ever_held = self._populations.all()
                 dropped = np.setdiff1d(ever_held.pop(name), pseudonyms)

@@ -10,6 +10,7 @@ from typing import Literal
 from pydantic import AwareDatetime
 
 from wardsum.datasite.store.database import Database
+from wardsum.displayed import html
 from wardsum.errors import WardsumError
 from wardsum.protocol.identity import Card, Signed
 from wardsum.record import Record
@@ -43,6 +44,9 @@ class Entry(Record):
     held: str
     failed: bytes | None
     changes: int
+
+    def _repr_html_(self) -> str:
+        return html("request", self)
 
 
 class Requests:

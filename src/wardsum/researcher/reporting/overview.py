@@ -4,6 +4,7 @@ from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Literal
 
+from wardsum.displayed import html
 from wardsum.record import Record
 from wardsum.researcher.running.link import explain
 from wardsum.researcher.running.store import Stored
@@ -28,6 +29,9 @@ class Overview(Record):
     releases: int
     planned: int
     sites: dict[str, SiteStanding]
+
+    def _repr_html_(self) -> str:
+        return html("status", self)
 
 
 def overview(stored: Stored, missing: Collection[str]) -> Overview:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from wardsum.displayed import html
 from wardsum.errors import WardsumError
 from wardsum.files import write_durably
 from wardsum.learning.findings import Findings, Metrics, Plot
@@ -152,3 +153,6 @@ class Result:
     def __repr__(self) -> str:
         figures = self.figures(self.metrics)
         return f"<Result of {self.manifest.name!r}: {figures}, ε = {self.epsilon}>"
+
+    def _repr_html_(self) -> str:
+        return html("result", self)

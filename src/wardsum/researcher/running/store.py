@@ -2,7 +2,7 @@
 
 import re
 from contextlib import AbstractContextManager
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
@@ -70,6 +70,10 @@ class Stored:
     def request(self) -> Request:
         with self._reading():
             return Request.read(Signed.model_validate_json(self._read("request.json")))
+
+    @property
+    def submitted(self) -> datetime:
+        return datetime.fromtimestamp((self.folder / "request.json").stat().st_mtime, UTC)
 
     def keys(self) -> Keys:
         with self._reading():

@@ -9,8 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from wardsum.data.bundles import unbundled
 from wardsum.data.rows.frames import frame_from_bytes
 from wardsum.errors import refuse_all
+from wardsum.files import write_folder
 from wardsum.learning.tensors import pack, prefixed, under, unpack
 from wardsum.privacy import gradients
 from wardsum.privacy.graph.run import predict
@@ -27,7 +29,7 @@ Parts = Mapping[str, bytes | memoryview]
 def work(parts: Parts) -> bytes:
     job = Job.model_validate_json(bytes(parts["job"]))
     if job.action == "script":
-        return _run_script(job, parts["frame"])
+        return _run_script(job, parts)
     weights, rows = (to_torch(unpack(bytes(parts[name]))) for name in ("weights", "rows"))
     if job.action == "export":
         return _export(job, weights, rows)
@@ -80,19 +82,25 @@ def _run_code(job: Job, weights: Named, rows: Named, parts: Parts) -> bytes:
     return pack({name: trained[name] for name in job.tensors} | kept | seen)
 
 
-def _run_script(job: Job, frame: bytes | memoryview) -> bytes:
-    from wardsum.syftbox.scratch import offer_rows
+def _run_script(job: Job, parts: Parts) -> bytes:
+    from wardsum.syftbox.scratch import offer_files, offer_rows
 
-    offer_rows(Path.cwd(), job.site, job.dataset, frame_from_bytes(frame))
-    outputs, script = Path("outputs").resolve(), Path("main.py")
+    if "files" in parts:
+        offer_files(Path.cwd(), job.site, job.dataset, unbundled(bytes(parts["files"])))
+    else:
+        offer_rows(Path.cwd(), job.site, job.dataset, frame_from_bytes(parts["frame"]))
+    outputs, script = Path("outputs").resolve(), Path(next(iter(job.script)))
     outputs.mkdir()
-    script.write_text(job.script, encoding="utf-8")
+    write_folder(Path.cwd(), {path: text.encode() for path, text in job.script.items()})
     sys.argv = [str(script)]
+    sys.path[:0] = [str(script.parent.resolve()), str(Path.cwd())]
     try:
         runpy.run_path(str(script), run_name="__main__")
     except SystemExit as stop:
         if stop.code:
             raise
-    written = (path for path in sorted(outputs.rglob("*")) if path.is_file())
+    written = [path for path in sorted(outputs.rglob("*")) if path.is_file()]
     files = {"-".join(path.relative_to(outputs).parts): path.read_bytes() for path in written}
+    if len(files) < len(written):
+        raise ValueError("Two outputs have one name once their folders are joined to it by '-'.")
     return Outputs(files=files).to_bytes()

@@ -26,7 +26,7 @@ class Job(Record):
     ]
     code: Code | None = None
     graph: Graph | None = None
-    script: str = ""
+    script: dict[str, str] = {}  # its files, the entry point first
     input_shape: tuple[int, ...] = ()
     outcome: AnyOutcome | None = None
     dataset: str = ""
