@@ -1,4 +1,8 @@
-"""One DP-SGD step, noise and Adam included, against each of Opacus's modes.
+"""A DP-SGD step, and a site's whole round, against the fastest of Opacus's modes.
+
+A step has 64 rows, and includes noise and Adam. It is timed in processor time. A round is one step
+on all of a site's 1,500 patients, timed by the clock. Wardsum's goes through a real gate, with its
+sandbox, padding, deadline and record. Opacus's is the step alone, in its best size of pieces.
 
 Both sides use one thread and the same optimiser. Wardsum's noise is secure. Opacus's secure mode
 needs torchcsprng, which no longer installs, so its "secure" figures are a lower bound: that mode's
@@ -9,9 +13,11 @@ import argparse
 import copy
 import math
 import statistics
+import tempfile
 import time
 import warnings
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,22 +25,29 @@ from opacus import PrivacyEngine
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
+from benchmarks._noised_site import timed_rounds
+from wardsum.data.schema import Column, Schema
+from wardsum.data.schema.mock import mock_table
 from wardsum.learning.models import CNN, RDBN
 from wardsum.privacy import noise
 from wardsum.privacy.clipping import rounding_slack
 from wardsum.privacy.gradients import PatientGradients
 from wardsum.privacy.graph.trace import trace
+from wardsum.sandbox import Sandbox
+from wardsum.sandbox.choosing import own_sandbox
 
 BATCH, CLIP, MULTIPLIER, STEPS = 64, 1.0, 1.0, 2**20
 MODES = ("hooks", "functorch", "ew", "ghost")
 # The secure sampler adds the same work to every mode, so only the contenders are timed with it.
 SECURE_MODES = {"ew_secure": "ew", "ghost_secure": "ghost"}
 
+PATIENTS, PIECES, ROUNDS = 1500, (64, 256), 5
+
 Step = Callable[[Tensor, Tensor], None]
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--repeats", type=int, default=5, help="turns that each side takes")
+    parser.add_argument("--repeats", type=int, default=3, help="turns that each side takes")
 
 
 def adam(model: nn.Module) -> torch.optim.Optimizer:
@@ -59,7 +72,7 @@ def wardsum_step(model: nn.Module, shape: tuple[int, ...], classes: int) -> Step
     return step
 
 
-def opacus_step(model: nn.Module, mode: str, *, secure: bool = False) -> Step:
+def opacus_step(model: nn.Module, mode: str, *, secure: bool = False, piece: int = 0) -> Step:
     criterion: Any = nn.CrossEntropyLoss()
     private = PrivacyEngine().make_private(
         module=model,
@@ -77,9 +90,13 @@ def opacus_step(model: nn.Module, mode: str, *, secure: bool = False) -> Step:
         criterion = private[2]
 
     def step(x: Tensor, y: Tensor) -> None:
-        optimiser.zero_grad(set_to_none=True)
-        criterion(module(x), y).backward()
-        optimiser.step()
+        pieces = list(zip(x.split(piece), y.split(piece), strict=True)) if piece else [(x, y)]
+        for number, (rows, labels) in enumerate(pieces, 1):
+            # As Opacus's BatchMemoryManager does, so that noise is added once.
+            optimiser.signal_skip_step(number < len(pieces))
+            optimiser.zero_grad(set_to_none=True)
+            criterion(module(rows), labels).backward()
+            optimiser.step()
 
     return step
 
@@ -109,12 +126,48 @@ def compare(
     return {name: round(statistics.median(turn[name] for turn in turns), 2) for name in steps}
 
 
+def compare_rounds(
+    factory: Callable[..., nn.Module],
+    shape: tuple[int, ...],
+    classes: int,
+    mode: str,
+    sandbox: Sandbox,
+) -> dict[str, float]:
+    label = Column(name="label", kind="category", levels=tuple(map(str, range(classes))))
+    if len(shape) == 1:
+        inputs = (Column(name=f"x{n}", kind="number", bounds=(-1, 1)) for n in range(shape[0]))
+        schema = Schema(columns=(*inputs, label))
+    else:
+        schema = Schema(columns=(label,), image=shape)
+    x, y = torch.randn(PATIENTS, *shape), torch.randint(classes, (PATIENTS,))
+    inputs = shape[0] if len(shape) == 1 else shape
+    steps = {
+        f"{mode}_by_{piece}": opacus_step(factory(inputs, classes), mode, piece=piece)
+        for piece in (*PIECES, PATIENTS)
+    }
+
+    def seconds(step: Step) -> float:
+        start = time.perf_counter()
+        step(x, y)
+        return time.perf_counter() - start
+
+    with tempfile.TemporaryDirectory() as folder:
+        table = mock_table(schema, PATIENTS)
+        first, *later = (
+            {"wardsum": ours} | {name: seconds(step) for name, step in steps.items()}
+            for ours in timed_rounds(Path(folder, "site"), sandbox, table, factory, 1 + ROUNDS)
+        )
+    times = {name: statistics.median(turn[name] for turn in later) for name in first}
+    times["wardsum_first"] = first["wardsum"]  # It also times the step on blank rows.
+    return {name: round(1000 * value, 1) for name, value in times.items()}
+
+
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     torch.set_num_threads(1)
     torch.manual_seed(0)
     warnings.simplefilter("ignore")
-    fixed = [BATCH] * 16
-    sampled = torch.poisson(torch.full((16,), float(BATCH))).long().tolist()
+    fixed = [BATCH] * 8
+    sampled = torch.poisson(torch.full((8,), float(BATCH))).long().tolist()
     rdbn, cnn = (RDBN(34, 6), (34,), 6), (CNN((1, 28, 28), 2), (1, 28, 28), 2)
     cases = {
         "rdbn": compare(*rdbn, fixed, arguments.repeats),
@@ -124,9 +177,25 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     }
 
     def ratios(rivals: Collection[str]) -> dict[str, float]:
-        return {
-            case: round(min(times[name] for name in rivals) / times["wardsum"], 2)
-            for case, times in cases.items()
-        }
+        return {case: _ratio(times, rivals) for case, times in cases.items()}
 
-    return {"milliseconds": cases, "ratios": ratios(MODES), "secure_ratios": ratios(SECURE_MODES)}
+    with own_sandbox() as sandbox:
+        rounds = {
+            f"round_{case}": compare_rounds(
+                type(model), shape, classes, min(MODES, key=cases[case].get), sandbox
+            )
+            for case, (model, shape, classes) in {"rdbn": rdbn, "cnn": cnn}.items()
+        }
+    of_rounds = {
+        case: _ratio(times, times.keys() - {"wardsum", "wardsum_first"})
+        for case, times in rounds.items()
+    }
+    return {
+        "milliseconds": cases | rounds,
+        "ratios": ratios(MODES) | of_rounds,
+        "secure_ratios": ratios(SECURE_MODES),
+    }
+
+
+def _ratio(times: dict[str, float], rivals: Collection[str]) -> float:
+    return round(min(times[name] for name in rivals) / times["wardsum"], 2)

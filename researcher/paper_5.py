@@ -32,5 +32,6 @@ study = ws.Study(
         mechanism="laplace",
         clip=20,
         shards=128,
+        shard_seconds=0.25,  # A shard needs about 0.03 s of one core. A late one counts as zero.
     ),
 )

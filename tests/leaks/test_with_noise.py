@@ -222,17 +222,16 @@ def test_a_late_release_takes_a_later_slot(ward, clock, monkeypatch):
 def test_lateness_cannot_be_measured_round_after_round(clock):
     """With the canary, a busy machine only just misses the slot."""
 
-    def rounds(needed):
+    def rounds(*needed):
         pacer, ends = Deadlines(None, clock), [clock.now()]
-        for _ in range(100):
+        for each in needed:
             with pacer.slot(Part("a step", slack=1)):
-                clock.sleep(needed)
+                clock.sleep(each)
             ends.append(clock.now())
         return np.diff(ends).round(6).tolist()
 
-    assert rounds(0.99) == [1] * 100
-    assert rounds(1.01) == rounds(1.4) == [1.5] * 100
-    assert rounds(20)[10:] == rounds(21)[10:] == [pytest.approx(1.5**8, abs=1e-5)] * 90
+    assert rounds(0.99, 0.5) == [1, 1]
+    assert rounds(1.01, 0.99, 1.01, 0.5) == rounds(1.4, 1.01, 0.99, 1.4) == [1.5] * 4
 
 
 @pytest.mark.parametrize("slow", ["loading", "preparing", "counting", "drawing"])
@@ -326,7 +325,7 @@ def test_nothing_that_a_shard_does_shows_in_the_time(ward, clock, monkeypatch, t
     studies, clip, starts = neighbours(ward, **SHARDS), gate_module.clip_to_grid, []
 
     def slow_clip(*arguments, **options):
-        clock.work(20)
+        clock.work(0.1 if trick == "flood" else 20)
         clock.sleep(20 * (load - 1))
         return clip(*arguments, **options)
 

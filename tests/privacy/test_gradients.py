@@ -186,17 +186,21 @@ def assert_same_at_any_place(gradients, state, x, y):
         assert first.right is None or first.right[3:].equal(second.right)
 
 
-@pytest.mark.parametrize("width", [5, 2**12])
-def test_a_rows_gradient_is_the_same_to_the_bit_at_any_place(width):
-    """This uses every operation, in both sizes of chunk."""
+@pytest.mark.parametrize(
+    ("width", "usual_rows", "size"), [(5, 0, 64), (5, 1000, 128), (2**12, 0, 32), (2**12, 1000, 64)]
+)
+def test_a_rows_gradient_is_the_same_to_the_bit_at_any_place(width, usual_rows, size):
+    """This uses every operation, in every size of chunk."""
     graph = specimen()
     spare = Call(operation="expand", inputs=(1,), options={"size": (width, 16)})
     *nodes, last = (
         node.model_copy(update={"options": {"p": 0.0}}) if "'dropout'" in repr(node) else node
         for node in graph.training
     )
-    gradients = RowGradients(graph.model_copy(update={"training": (*nodes, spare, last)}))
-    assert gradients.size == (64 if width == 5 else 32)
+    gradients = RowGradients(
+        graph.model_copy(update={"training": (*nodes, spare, last)}), usual_rows
+    )
+    assert gradients.size == size
     torch.manual_seed(0)
     state = {name: torch.rand(shape) + 0.5 for name, shape in graph.state.items()}
     x, y = rows(gradients.size, graph.input_shape)
@@ -204,9 +208,10 @@ def test_a_rows_gradient_is_the_same_to_the_bit_at_any_place(width):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_models_gradients_are_the_same_at_any_place(name):
+@pytest.mark.parametrize("usual_rows", [0, 1000])
+def test_a_models_gradients_are_the_same_at_any_place(name, usual_rows):
     model, shape = built(name)
-    gradients = RowGradients(trace(model, shape, 3))
+    gradients = RowGradients(trace(model, shape, 3), usual_rows)
     assert_same_at_any_place(gradients, model.state_dict(), *rows(gradients.size, shape))
 
 

@@ -33,10 +33,11 @@ _FLOAT32_MAX = torch.finfo(torch.float32).max
 class PatientGradients:
     """Runs a researcher's graph so that no patient moves the result by more than the clip."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, usual_rows: int = 0) -> None:
+        """`usual_rows` is a public size of batch, for which it is to be quick."""
         require_valid(graph)
         self._graph = graph
-        self._rows = RowGradients(graph)
+        self._rows = RowGradients(graph, usual_rows)
         self._sizes = [math.prod(shape) for shape in graph.trainable.values()]
 
     def clipped_sum(

@@ -136,7 +136,7 @@ class RoundRunner:
             "y": _padded(self._targets(rows), count, 0),
             "patients": _padded(rows.by_patient[0], count, _PADDING),
         }
-        job = self._job("gradient", clip=release.clip, unit=self.stage.unit)
+        job = self._job("gradient", clip=release.clip, unit=self.stage.unit, usual_rows=count)
         expected = {"sum": TensorSpec(shape=(release.size,), dtype="int64")}
         return self._run(job, sample, expected)["sum"]
 

@@ -39,7 +39,7 @@ class _Use:
 class RowGradients:
     """Differentiates a valid graph's loss on up to `size` rows at a time."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, usual_rows: int = 0) -> None:
         self._trainable = graph.trainable
         self._program = program = Program(graph, graph.training)
         layers = _sole_layers(graph, program)
@@ -64,7 +64,7 @@ class RowGradients:
             and source.name in graph.trainable
             and source.name not in self.one_pass
         )
-        self.size = chunk_rows(program.row_values + copied)
+        self.size = chunk_rows(program.row_values + copied, usual_rows)
         self._run = ChunkRunner(program, self.size, set(self._general), set(self._watched))
 
     def __call__(self, state: Mapping[str, Tensor], x: Tensor, y: Tensor) -> list[Factors]:

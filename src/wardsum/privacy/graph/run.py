@@ -32,6 +32,8 @@ CHUNK_ROWS = 64
 CHUNK_VALUES = 2**25
 # Above this, a smaller chunk saves more on padding than it adds in calls.
 _LIGHT_ROW_VALUES = 2**16
+# From so many chunks on, larger ones save more in calls than the last adds in padding.
+_MANY_CHUNKS = 12
 
 
 class Program:
@@ -137,11 +139,14 @@ def checked_state(graph: Graph, state: Mapping[str, Tensor], x: Tensor) -> dict[
     return {name: state[name].detach().float().contiguous() for name in graph.state}
 
 
-def chunk_rows(values_per_row: int) -> int:
+def chunk_rows(values_per_row: int, usual_rows: int = 0) -> int:
+    """`usual_rows` must be public, since the size of a chunk changes how its rows round."""
     # A chunk that is not a whole number of vectors would send its last rows through scalar code.
-    if values_per_row <= _LIGHT_ROW_VALUES:
-        return CHUNK_ROWS
-    return 32 if 32 * values_per_row <= CHUNK_VALUES else 1
+    size = CHUNK_ROWS if values_per_row <= _LIGHT_ROW_VALUES else CHUNK_ROWS // 2
+    if size * values_per_row > CHUNK_VALUES:
+        return 1
+    many = usual_rows >= _MANY_CHUNKS * size and 2 * size * values_per_row <= CHUNK_VALUES
+    return 2 * size if many else size
 
 
 def shuffled(rows: Tensor) -> Tensor:

@@ -129,7 +129,8 @@ class BuiltModel:
     def shard_seconds(self, task: Task, frame: pd.DataFrame) -> float:
         """A late shard counts as zero, so this leaves room for a slow, busy site.
 
-        It is timed on as many made-up rows as `frame` has. The first of two runs only warms up.
+        It is processor time, which this machine's load leaves alone, on as many made-up rows as
+        `frame` has. The first of two runs only warms up.
         """
         assert self.code
         job = Job(
@@ -138,10 +139,10 @@ class BuiltModel:
         x, y = torch.randn(len(frame), *task.input_shape), _example(task, len(frame))
         rows = {"x": x, "y": y, CLASS_WEIGHTS: torch.ones(len(task.classes))}
         for _ in range(2):
-            start = time.perf_counter()
+            start = time.process_time()
             with suppress(Exception):  # The rehearsal reports it, with any other problem.
                 Run(job, self.module.state_dict()).train(1, rows, frame_to_bytes(frame), b"")
-        seconds = 0.5 + 8 * (time.perf_counter() - start)
+        seconds = 0.5 + 8 * (time.process_time() - start)
         packages = {name.partition(".")[0] for name in self.code.imports}
         return round(seconds + _IMPORT_SECONDS * bool(packages - _PRELOADED), 1)
 

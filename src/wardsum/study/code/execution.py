@@ -39,7 +39,7 @@ def work(parts: Parts) -> bytes:
     if job.action == "predict":
         answer = {"logits": predict(job.graph, weights, rows["x"]).numpy()}
     else:
-        total = gradients.PatientGradients(job.graph).clipped_sum(
+        total = gradients.PatientGradients(job.graph, job.usual_rows).clipped_sum(
             weights, rows["x"], rows["y"], rows["patients"], job.clip, job.unit
         )
         answer = {"sum": total}

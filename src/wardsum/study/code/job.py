@@ -43,6 +43,7 @@ class Job(Record):
     gpu: bool = False
     clip: float = 1
     unit: int = 1
+    usual_rows: int = 0
 
     @classmethod
     def of(cls, manifest: Manifest, action: str, **fields: object) -> Self:
