@@ -8,6 +8,9 @@ import psutil
 import pytest
 from syft_job import JobClient, SyftJobConfig
 
+from wardsum.demo import crowding
+from wardsum.demo.scenario import Scenario
+
 PROMISED = {
     *("accuracy", "balanced_accuracy", "auc", "epsilon", "encryption", "rounds", "parameters"),
     *("upload_bytes_per_site", "seconds_per_round"),
@@ -59,3 +62,13 @@ def test_an_interrupted_demo_leaves_no_process(tmp_path, interruption):
         assert time.monotonic() < deadline
         time.sleep(0.1)
     assert interruption == signal.SIGKILL or not list(tmp_path.glob("wardsum-*"))
+
+
+@pytest.mark.parametrize(
+    ("cores", "slowdown", "seconds"), [(8, 1, 0.25), (1, 1, 0.5), (2, 3, 0.75)]
+)
+def test_shards_get_more_time_on_a_small_or_busy_machine(monkeypatch, cores, slowdown, seconds):
+    monkeypatch.setattr(crowding.os, "cpu_count", lambda: cores)
+    monkeypatch.setattr(crowding, "_slowdown", lambda: slowdown)
+    study = crowding.with_time_for_shards(Scenario.of(5, None, None).study(), sites=10)
+    assert study.privacy.shard_seconds == seconds

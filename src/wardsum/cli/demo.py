@@ -51,6 +51,7 @@ def demo(
     Example: wardsum demo --epsilon 1
     """
     from wardsum.demo.consortium import Consortium
+    from wardsum.demo.crowding import with_time_for_shards
     from wardsum.demo.owner import Owner
     from wardsum.demo.scenario import Scenario
     from wardsum.study.choices import with_choices
@@ -65,11 +66,12 @@ def demo(
         say(f"Starting an aggregator, {counted(len(tables), 'hospital')} and a researcher.")
         consortium = stack.enter_context(Consortium(folder.absolute(), len(tables)))
         owner = Owner(consortium) if review else None
-        consortium.start_sites()
+        consortium.start_sites(scenario.shared_processes)
         consortium.publish(scenario.data, tables)
         model = model or ("cnn" if tables[0].schema.image and not paper else None)
         study = with_choices(scenario.study(), False, model, encryption, epsilon, rounds=rounds)
-        study_id = consortium.submit(study)
+        consortium.wait_for_offers(study.dataset)  # Until then the hospitals are busy starting.
+        study_id = consortium.submit(with_time_for_shards(study, len(tables)))
         say(f"The researcher has submitted {study.name!r} on {scenario.data} as {study_id}.")
         if owner:
             say(owner.invite(study_id))
@@ -88,6 +90,11 @@ def demo(
         consortium.wait_for(
             lambda: all(s.inbox.entry(study_id).state != "accepted" for s in consortium.sites)
         )
+        if late := sum("] timed-out" in s.journal(study_id).read() for s in consortium.sites):
+            say(
+                f"At {counted(late, 'hospital')} some shards were late and counted as zero, so "
+                "the model may be worse. That happens when this machine is too busy."
+            )
         summary = result.summary() | _exact_figures(consortium, result)
         if keep:
             summary["sites"] = [

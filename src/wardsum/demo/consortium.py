@@ -124,8 +124,10 @@ class Consortium(ExitStack):
         self.wait_for_offers(study.dataset)
         return self.researcher.submit(study)
 
-    def start_sites(self) -> None:
-        count = len(self.sites) if len(self.sites) <= _OWN_PROCESSES else os.cpu_count() or 1
+    def start_sites(self, shared: bool = False) -> None:
+        """Many sites, or `shared` ones, have one process for each core between them."""
+        shared = shared or len(self.sites) > _OWN_PROCESSES
+        count = (os.cpu_count() or 1) if shared else len(self.sites)
         for first in range(min(count, len(self.sites))):
             self.start("site", *(site.home for site in self.sites[first::count]))
 

@@ -33,7 +33,7 @@ def _aggregate(home: Path, auxiliary: bool) -> None:
 
 
 def _serve(*homes: Path) -> None:
-    """Hospitals beyond ten share a process and its sandbox, to fit in one machine's memory.
+    """Many hospitals share a process and its sandbox, to fit in one machine's memory.
 
     If the first has a login, it gets a console, whose address is the first line of output.
     """

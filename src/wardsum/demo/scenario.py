@@ -19,6 +19,7 @@ class Scenario:
     data: str
     sites: int | None = None
     rows: int | None = None
+    shared_processes: bool = False  # They start sooner.
 
     @classmethod
     def of(cls, paper: int | None, data: str | None, sites: int | None) -> "Scenario":
@@ -52,5 +53,5 @@ _PAPERS = {
     2: Scenario("paper_2.py", "diabetes-130", 100, rows=500),
     3: Scenario("paper_3.py", "retina", 3),
     4: Scenario("paper_4.py", "pneumonia", 5),
-    5: Scenario("paper_5.py", "pneumonia", 10),
+    5: Scenario("paper_5.py", "pneumonia", 10, shared_processes=True),
 }
