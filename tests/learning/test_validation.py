@@ -3,12 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import wardsum as ws
 from tests.ward import SCHEMA, Submitted, Ward, patients
 from wardsum.learning.tensors import pack
 from wardsum.researcher.planning import plan as planning
+from wardsum.researcher.reporting.report import render
 
 pytestmark = pytest.mark.slow
 
@@ -33,7 +35,7 @@ def world(tmp_path_factory, site_sandbox):
 
 
 def validation(folder, **settings):
-    analysis = ws.Validation(model=folder)
+    analysis = folder and ws.Validation(model=folder)
     usual = {"dataset": "other", "label": "ill", "encryption": ws.Masks(), "analysis": analysis}
     return ws.Study(name="validation", **usual | settings)
 
@@ -81,6 +83,34 @@ def test_it_can_be_run_with_noise_and_on_a_model_of_dp_sgd(world, tmp_path):
         assert result.metrics.mean_risk == pytest.approx(expected, abs=doubt)
         assert "does not know 'ward=new'" in result.notes[0]
     assert result.epsilon == pytest.approx(4, rel=0.02)
+
+
+def test_a_regression_is_judged_on_the_rows_that_it_can_predict(world, tmp_path):
+    ward, _, rows = world
+    analysis = ws.LogisticRegression(terms="marker + age")
+    fitted = run(ward, validation(None, dataset="clinic", analysis=analysis))
+    fitted.save(tmp_path)
+    first, marker, age = (estimate.coefficient for estimate in fitted.analysis.estimates)
+    rows = rows.dropna()
+    risks, ill = expit(first + marker * rows.marker + age * rows.age), rows.ill == "yes"
+    for privacy, doubt in (None, 0.003), (ws.DPSGD(epsilon=8), 0.04):
+        result = run(ward, validation(tmp_path, privacy=privacy))
+        assert result.metrics.auc == pytest.approx(roc_auc_score(ill, risks), abs=doubt)
+        assert result.summary()["mean_risk"] == pytest.approx(risks.mean(), abs=doubt)
+        flow = result.findings[0].flow()
+        assert privacy or flow["Excluded for an unknown outcome or a missing value"] == "45"
+        assert "An existing regression" in render(result)
+
+
+def test_a_linear_regression_is_judged_in_its_own_units(world, tmp_path):
+    ward, _, rows = world
+    analysis = ws.LinearRegression(terms="ill")
+    fitted = run(ward, validation(None, dataset="clinic", label="marker", analysis=analysis))
+    fitted.save(tmp_path)
+    first, ill = (estimate.coefficient for estimate in fitted.analysis.estimates)
+    errors = rows.marker - first - ill * (rows.ill == "yes")
+    result = run(ward, validation(tmp_path, label="marker"))
+    assert result.metrics.rmse == pytest.approx((errors**2).mean() ** 0.5, rel=0.005)
 
 
 @pytest.mark.parametrize(

@@ -204,7 +204,7 @@ class Manifest(Terms):
             yield "sites are held out in turn only in a fixed cohort, and without noise"
         if self.split.stopping and (self.privacy or not self.fixed_cohort):
             yield "early stopping needs a fixed cohort, and no noise: each look would cost ε"
-        if self.split.evaluated_fits and not model:
+        if self.split.evaluated_fits and not (model or self.validates):
             yield "only a study with a model holds patients out"
         if model and len(model.class_weights) not in (0, len(self.task.classes)):
             yield f"there must be one class weight for each of {self.task.classes}"
@@ -221,11 +221,12 @@ class Manifest(Terms):
             return
         if self.validates:
             kinds = [method.kind for method in self.methods]
-            if kinds[:2] != ["saved", "evaluation"] or kinds[2:] not in ([], ["importance"]):
+            of_a_model = ["saved", "evaluation"], ["saved", "evaluation", "importance"]
+            if kinds not in (of_a_model if self.model else (["saved-regression"],)):
                 yield "a validation has a saved model's steps, and then only judges it"
                 return
-        elif self.task.saved_encoding:
-            yield "only a validation may encode columns otherwise than the sites declare"
+        elif self.task.saved_encoding or any(m.kind.startswith("saved") for m in self.methods):
+            yield "only a validation may encode columns or predict as a saved model does"
         elif self.methods[0].reads != "training":
             yield "a plan needs rounds on the training patients before any on the held-out ones"
         if not (self.model or len(self.steps) == 1):

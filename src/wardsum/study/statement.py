@@ -19,7 +19,7 @@ def patients_and_columns(manifest: Manifest) -> list[str]:
         *(f"Also read, for subgroups: {visible(c.name)}." for c in task.subgroup_columns),
         f"Outcome: {task.outcome.describe()}.",
         *(f"Derived: {formula}." for formula in task.describe_formulas()),
-        *([manifest.split.describe()] if manifest.model else []),
+        *([manifest.split.describe()] if manifest.model or manifest.validates else []),
         *_own_split(manifest),
         *manifest.split.describe_stopping(),
     ]

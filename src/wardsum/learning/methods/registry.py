@@ -31,6 +31,7 @@ METHODS = Registry[Method](
         "evaluation": "evaluate.evaluation:Evaluation",
         "early-stopping": "evaluate.stopping:EarlyStopping",
         "saved": "evaluate.saved:Saved",
+        "saved-regression": "evaluate.saved_regression:SavedRegression",
         "importance": "evaluate.importance:Importance",
     },
 )

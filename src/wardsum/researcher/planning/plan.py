@@ -48,14 +48,15 @@ class Plan:
 def task_of(study: Study, offers: Mapping[str, Offer]) -> Task:
     schemas = {site: offer.columns for site, offer in offers.items()}
     rest = study.where, study.derived, study.subgroups
-    names_all = study.analysis and not study.analysis.reads_features()
+    analysis = study.analysis if isinstance(study.analysis, Method) else None
+    names_all = analysis and not analysis.reads_features()
     listed = study.features or (study.named_columns if names_all else None)
     task = resolve_task(schemas, study.label, listed, *rest)
     read = [*(column.name for column in task.features), task.outcome.column.name]
     if missing := [name for name in study.named_columns if not find_name(name, read)]:
         features = [*(column.name for column in task.features), *missing]
         task = resolve_task(schemas, study.label, features, *rest)
-    if study.analysis and study.analysis.needs_number:
+    if analysis and analysis.needs_number:
         task = task.with_number_outcome()
     unused = ["nothing reads its derived columns"] if study.derived and not task.derived else []
     refuse_all("The study is not valid:", unused, "Name one as the label, a feature or a term.")
@@ -138,7 +139,7 @@ def plan(
         if saved:
             judging = Composition(study, task, Hooks(), (), patients, True, shard_size).judging(1)
             weights, model = saved.trained.weights, saved.model(bool(study.privacy))
-            methods = (saved.steps(offered), *judging)
+            methods = saved.methods(offered, judging)
         elif isinstance(study.analysis, Method):
             model, methods = None, (study.analysis,)
         else:

@@ -7,6 +7,10 @@ from wardsum.data.schema import listed
 from wardsum.errors import WardsumError
 from wardsum.learning.methods.chain import MODEL
 from wardsum.learning.methods.evaluate.saved import Saved
+from wardsum.learning.methods.evaluate.saved_regression import SavedRegression
+from wardsum.learning.methods.method import Method
+from wardsum.learning.methods.statistics.regression.fit import Fit
+from wardsum.learning.methods.statistics.regression.generalised import GeneralisedLinear
 from wardsum.learning.task import Task
 from wardsum.learning.tensors import digest_of, pack
 from wardsum.study.definition import Study
@@ -39,7 +43,8 @@ class SavedModel:
 
     def task_at(self, offered: Task) -> Task:
         """The study's patients and outcome, with the columns encoded as the model knows them."""
-        own, outcome = self._task.outcome, offered.outcome
+        own = self._task.outcome
+        outcome = (offered if own.classes else offered.with_number_outcome()).outcome
         same_kind = (outcome.kind, outcome.outputs) == (own.kind, own.outputs)
         # A comparison is false and then true. Names that both have must be in the same places.
         renamed = len(own.classes) == 2 and {*own.classes}.isdisjoint(outcome.classes)
@@ -65,10 +70,31 @@ class SavedModel:
             checkpoint=None,
         )
 
-    def steps(self, offered: Task) -> Saved:
-        manifest, remarks = self.trained.manifest, tuple(self._remarks(offered))
-        if isinstance(earlier := manifest.methods[0], Saved):
-            return earlier.changed(remarks=remarks)
+    def methods(self, offered: Task, judging: list[Method]) -> tuple[Method, ...]:
+        saved = self._steps().changed(remarks=tuple(self._remarks(offered)))
+        if self.trained.manifest.model:
+            return saved, *judging
+        regression = saved.methods[0]
+        if not isinstance(regression, GeneralisedLinear):
+            raise WardsumError(
+                "The saved study has nothing that a validation can judge.",
+                "Give a trained model, or a logistic, linear or Poisson regression.",
+            )
+        if problem := self._problem():
+            raise WardsumError(f"The saved regression has no estimates: {problem}", "Fit it again.")
+        if len(judging) > 1:
+            raise WardsumError("Importance is for a trained model.", "Remove importance=.")
+        return (SavedRegression(**{**dict(judging[0]), "kind": "saved-regression"}, saved=saved),)
+
+    def _problem(self) -> str | None:
+        manifest = self.trained.manifest
+        found = manifest.main.result(manifest.chain.view(manifest.main, self.trained.state))
+        return found.problem if isinstance(found, Fit) else None
+
+    def _steps(self) -> Saved:
+        manifest = self.trained.manifest
+        if isinstance(earlier := manifest.methods[0], Saved | SavedRegression):
+            return earlier if isinstance(earlier, Saved) else earlier.saved
         judging = (f"{MODEL}/", *(f"{method.name}/" for method in manifest.steps if method.judges))
         return Saved(
             methods=tuple(method for method in manifest.methods if not method.judges),
@@ -76,7 +102,7 @@ class SavedModel:
             noised=bool(manifest.privacy),
             traced=manifest.chain.setup.traced,
             state=pack({k: v for k, v in self.trained.state.items() if not k.startswith(judging)}),
-            remarks=remarks,
+            sites=tuple(manifest.members),
         )
 
     def _remarks(self, offered: Task) -> Iterator[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from functools import cached_property
 from itertools import compress
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +49,7 @@ class Evaluation(Method):
 
     reads = "held-out"
     protects_one_site = True
+    unknown: ClassVar[str] = "an unknown outcome"  # why a patient who passes the filter is left out
 
     kind: Literal["evaluation"] = "evaluation"
     name: str = "evaluate"
@@ -86,8 +87,11 @@ class Evaluation(Method):
         """Submitted code could let one patient sway every prediction; a graph cannot."""
         return self.setup.noised and self.setup.traced is None
 
+    def _lacks_a_model(self) -> bool:
+        return not self.setup.has_code and self.setup.traced is None
+
     def problems(self) -> list[str]:
-        if not (self.setup.has_code or self.setup.traced is not None):
+        if self._lacks_a_model():
             return ["there is no model to evaluate"]
         if any(grouping.by_outcome for grouping in self._groupings):
             return ["the outcome makes no subgroups, since each would hold one class"]
@@ -126,7 +130,7 @@ class Evaluation(Method):
         return self._scorer.sensitivity(norm) * math.pow(1 + len(self.subgroups), 1 / norm)
 
     def measure(self, rows: "Rows", state: State, runner: Runner) -> NDArray[Any]:
-        outputs, each_row = runner.outputs(rows), np.full(len(rows), EXACT_UNIT)
+        outputs, each_row = self._outputs(rows, runner), np.full(len(rows), EXACT_UNIT)
         fine = self.task.outcome.scorer(FINE_BINS)
         runner.show_owner(fine.count(outputs, rows.y, each_row) / EXACT_UNIT)
         members = self._members(rows)
@@ -140,6 +144,9 @@ class Evaluation(Method):
             return sums
         # A crowded shard is scaled by its size. The gate's clip would depend on how it scored.
         return sums / EXACT_UNIT / max(len(sizes) / self.shard_patients, 1)
+
+    def _outputs(self, rows: "Rows", runner: Runner) -> NDArray[Any]:
+        return runner.outputs(rows)
 
     def _members(self, rows: "Rows") -> Flags:
         lines = [own.places(rows) == np.arange(len(own.labels))[:, None] for own in self._groupings]
@@ -255,7 +262,7 @@ class Evaluation(Method):
         filtered, unknown, included, judged = (few if np.isnan(n) else f"{n:,.0f}" for n in counts)
         return {
             **({"Excluded by the row filter": filtered} if self.task.where else {}),
-            "Excluded for an unknown outcome": unknown,
+            f"Excluded for {self.unknown}": unknown,
             "Included": included,
             "Evaluated": judged,
         }

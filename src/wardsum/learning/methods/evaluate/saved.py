@@ -10,7 +10,7 @@ from pydantic import Field
 
 from wardsum.learning.findings import Findings
 from wardsum.learning.methods.chain import MODEL, Chain
-from wardsum.learning.methods.method import Part, Rules, Safeguard, State
+from wardsum.learning.methods.method import Method, Part, Rules, Safeguard, State
 from wardsum.learning.methods.registry import AnyMethod
 from wardsum.learning.methods.safeguards import safeguards
 from wardsum.learning.methods.screening import Screening
@@ -39,14 +39,14 @@ class Saved(Safeguard):
     rules: Rules
     noised: bool
     traced: tuple[str, ...] | None
+    sites: tuple[str, ...]
     state: bytes
     remarks: tuple[str, ...] = ()
 
     @cached_property
     def _chain(self) -> Chain:
-        setup = replace(
-            self.setup, rules=self.rules, noised=self.noised, traced=self.traced, trains=True
-        )
+        known = {name: getattr(self, name) for name in ("rules", "noised", "traced", "sites")}
+        setup = replace(self.setup, trains=True, **known)
         steps = (*safeguards(setup), *(method.within(setup) for method in self.methods))
         return Chain(
             setup, (Screening.of(setup, steps, _Nobody()), *steps), (1,) * len(self.task.classes)
@@ -64,6 +64,10 @@ class Saved(Safeguard):
         needed = {k: v for k, v in self._chain.specs.items() if not k.startswith(f"{MODEL}/")}
         require_specs({name: self._state[name] for name in needed.keys() & self._state}, needed)
         return []
+
+    def last_step(self) -> tuple[Method, State]:
+        step = self._chain.methods[-1]
+        return step, self._chain.view(step, self._state)
 
     def inputs(self, x: NDArray[np.float32], state: State) -> NDArray[np.float32]:
         return self._chain.inputs(x, self._state)

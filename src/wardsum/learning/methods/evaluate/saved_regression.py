@@ -1,0 +1,89 @@
+"""Judging a saved regression. It has no code, so the site works out its predictions itself."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardsum.learning.methods.evaluate.evaluated import Evaluated
+from wardsum.learning.methods.evaluate.evaluation import Evaluation
+from wardsum.learning.methods.evaluate.saved import Saved
+from wardsum.learning.methods.method import Runner, State
+from wardsum.learning.methods.statistics.events import event_of
+from wardsum.learning.methods.statistics.regression.generalised import GeneralisedLinear
+from wardsum.learning.tensors import Flags, Floats
+
+if TYPE_CHECKING:
+    from wardsum.learning.rows import Rows
+
+
+class SavedRegression(Evaluation):
+    """A row that lacks a value of a term has no prediction, and is left out."""
+
+    unknown = "an unknown outcome or a missing value"
+
+    kind: Literal["saved-regression"] = "saved-regression"  # type: ignore[assignment]
+    saved: Saved
+
+    @cached_property
+    def _saved(self) -> Saved:
+        return self.saved.within(self.setup)
+
+    @property
+    def _by_shard(self) -> bool:
+        return False
+
+    def _lacks_a_model(self) -> bool:
+        steps = self.saved.methods
+        return not (len(steps) == 1 and isinstance(steps[0], GeneralisedLinear))
+
+    def problems(self) -> list[str]:
+        return super().problems() or self._saved.problems()
+
+    def describe(self) -> str:
+        return f"for a regression whose coefficients the researcher gives, {super().describe()}"
+
+    def warnings(self) -> list[str]:
+        return [
+            "The researcher's coefficients give the scores, so they choose which patients share a "
+            "group. Someone who knows the outcomes of the rest of a group can work out the last."
+        ]
+
+    def _linear_predictor(self, rows: "Rows") -> Floats:
+        regression, state = self._saved.last_step()
+        assert isinstance(regression, GeneralisedLinear)
+        with np.errstate(all="ignore"):
+            return regression.linear_predictor(rows.frame, state)
+
+    def uses(self, rows: "Rows") -> Flags:
+        return ~np.isnan(self._linear_predictor(rows))
+
+    def measure(self, rows: "Rows", state: State, runner: Runner) -> NDArray[Any]:
+        kept, (filtered, unknown) = rows.take(self.uses(rows)), rows.excluded_patients
+        patients = len(kept.by_patient[1])
+        excluded = filtered, unknown + rows.included_patients - patients
+        kept = replace(kept, excluded_patients=excluded, included_patients=patients)
+        return super().measure(kept, state, runner)
+
+    def _outputs(self, rows: "Rows", runner: Runner) -> NDArray[Any]:
+        regression, predictor = self._saved.last_step()[0], self._linear_predictor(rows)
+        assert isinstance(regression, GeneralisedLinear)
+        if regression.family == "logistic":
+            return np.outer(
+                predictor.clip(-1e30, 1e30), np.arange(2) == event_of(self.task, "It")[1]
+            )
+        return (np.exp(predictor.clip(max=700)) if regression.family == "poisson" else predictor)[
+            :, None
+        ]
+
+    def result(self, state: State) -> Evaluated | None:
+        found = super().result(state)
+        return found and found.changed(notes=(*self.saved.remarks, *found.notes))
+
+    def sentence(self) -> str:
+        return (
+            "An existing regression was applied, with its coefficients unchanged, to all eligible "
+            f"patients who had a value for each of its terms. {super().sentence()}"
+        )
