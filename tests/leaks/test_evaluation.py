@@ -161,7 +161,9 @@ def test_no_single_fold_is_shown():
 def test_a_point_of_the_learning_curve_is_a_coarse_headline():
     found, (point, _) = evaluate([ordinary(100)], rounds=2)
     figures = point["figures"][0, 1:].tolist()
-    assert figures[:3] == [round(20 * value) / 20 for value in found.everyone.headline().values()]
+    assert figures[:3] == [
+        int(20 * value + 1e-9) / 20 for value in found.everyone.headline().values()
+    ]
     assert np.isnan([*figures[3:], *point["details/histograms"].ravel()]).all()
 
 

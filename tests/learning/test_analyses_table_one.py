@@ -9,7 +9,6 @@ from tests.learning.test_analyses_common import cohort, task_of
 from tests.methods import NO_RULES, analyse, bound, rows_of
 from wardsum.data.schema import Column, Mapping, Schema
 from wardsum.data.table import load_tables
-from wardsum.learning.methods.statistics import wide_sums
 from wardsum.learning.methods.statistics.table_one import TableOne
 from wardsum.learning.task import resolve_task
 
@@ -88,14 +87,6 @@ def test_values_too_large_to_sum_are_withheld_and_never_wrap():
     frame = cohort(50, missing=0)
     found = describe(task_of(["age"]), [frame, frame.assign(age=frame.age * 1e200)])
     assert found.variables[0].groups[0].mean_and_sd() == "withheld"
-
-
-@settings(max_examples=50, derandomize=True)
-@given(st.lists(st.floats(-1e40, 1e40), min_size=1, max_size=5))
-def test_limbs_add_up_as_their_values_do(values):
-    limbs = sum(wide_sums.to_limbs(np.array([value])) for value in values)
-    margin = 1e-15 * sum(map(abs, values)) + 1e-25
-    assert wide_sums.from_limbs(limbs / 2**30) == pytest.approx([sum(values)], abs=margin)
 
 
 def test_a_patient_counts_once():

@@ -4,6 +4,8 @@ import statsmodels.api as sm
 from scipy.stats import beta
 from sklearn import metrics as reference
 
+from wardsum.data.schema import Column
+from wardsum.learning.outcomes.classes import Classes
 from wardsum.learning.outcomes.diagnostics import Diagnosis, accuracy
 from wardsum.learning.outcomes.histograms import probabilities
 from wardsum.learning.outcomes.outcome import FINE_BINS
@@ -159,3 +161,24 @@ def test_one_row_stays_within_the_sensitivity(scorer, norm):
             np.vstack([logits, row]), np.append(labels, 1), np.append(weights, 999)
         )
         assert np.linalg.norm(after - before, norm) <= 999 * scorer.sensitivity(norm) + 1e-9
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(40))
+def test_any_scores_give_a_whole_report_with_no_small_count(seed):
+    random = np.random.default_rng(seed)
+    classes, rows = random.choice([2, 2, 3, 6]), random.choice([10, 25, 80, 400])
+    logits, labels = scored(classes, rows, random.choice([0, 1, 9]), random=random)
+    logits = [logits, logits.round(), logits * 1e30, logits * np.nan][random.integers(4)]
+    labels = np.where(random.random(rows) < random.choice([0, 0.9]), 0, labels)
+    outcome = Classes(column=Column(name="y", kind="integer", bounds=(0, classes - 1)))
+    shown, sketch = disclosed(logits, labels), outcome.noised_scorer(16)
+    sums = summed(sketch, logits, labels) + random.normal(0, 5, sketch.size)
+    for metrics, noise in (shown, 0), (judged(logits, labels), 0), (sketch.estimate(sums, 5), 5):
+        for _, headings, lines in outcome.tables({"All": metrics}, noise):
+            assert all(len(line) == len(headings) and "nan" not in str(line) for line in lines)
+        for plot in outcome.plots(metrics, noise).values():
+            assert np.isfinite(np.hstack([*plot.lines.values()])).all()
+    cells = np.append(np.array(shown.confusion, float), np.array(shown.class_rows, float))
+    assert not (cells < 5).any()
+    assert not np.isin(shown.histograms, [1, 2, 3, 4]).any()

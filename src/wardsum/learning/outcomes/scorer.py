@@ -66,8 +66,9 @@ def three_digits(value: float | None) -> float | None:
     return None if value is None else float(f"{value:.3g}")
 
 
-def rounded(value: float, finest: float) -> float:
+def rounded(value: float, finest: float, down: bool = False) -> float:
     """To a round step of at least `finest`."""
     power = 10.0 ** math.floor(math.log10(finest))
     step = next(step * power for step in _STEPS if step * power >= finest * (1 - 1e-9))
-    return float(f"{round(value / step) * step:.12g}")
+    steps = math.floor(value / step + 1e-9) if down else round(value / step)
+    return float(f"{steps * step:.12g}")

@@ -23,7 +23,7 @@ def headline_only(line: Floats, headline: int, least: int) -> Floats:
     for place, value in enumerate(line[1 : 1 + headline], 1):
         if not np.isnan(value):
             size = 1 if 0.1 <= abs(value) <= 1 or not value else _power_above(abs(value))
-            point[place] = rounded(value, min(finest, 1) * size)
+            point[place] = rounded(value, min(finest, 1) * size, down=True)
     return point
 
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from wardsum.learning.methods.groups import Variation
-from wardsum.learning.methods.statistics import wide_sums
 from wardsum.learning.methods.statistics.columns import Grouping
+from wardsum.learning.methods.statistics.procedure import Sum
 from wardsum.learning.methods.statistics.suppression import ranges
 from wardsum.learning.methods.statistics.table_variables import Levels, Quantity
 from wardsum.learning.outcomes.scorer import enough
@@ -23,6 +23,7 @@ Shapes = dict[str, tuple[int, ...]]
 
 # The parts that hold sums of values, which no bound limits.
 _WIDE = ("moments", "shown moments")
+_LIMBS, _LARGEST = 8, 2.0**120
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class TableSums:
         }
 
     def _length(self, name: str) -> int:
-        return int(np.prod(self._shapes[name])) * (wide_sums.LIMBS if name in _WIDE else 1)
+        return int(np.prod(self._shapes[name])) * (_LIMBS if name in _WIDE else 1)
 
     @property
     def size(self) -> int:
@@ -113,7 +114,7 @@ class TableSums:
             values = own.get(name, np.zeros(shape)).astype(float)
             wide = name in _WIDE
             parts.append(
-                wide_sums.to_limbs(values) if wide else np.rint(values * rows.unit).ravel()
+                Sum(shape, _LIMBS).encode(values) if wide else np.rint(values * rows.unit).ravel()
             )
         return np.concatenate(parts).astype(np.int64)
 
@@ -130,7 +131,7 @@ class TableSums:
                     sums = [(weights[known] * values[known] ** n).sum() for n in range(3)]
                 moments[group, place] = sums
                 variation[group, place] = Variation(quantity.column).count(own).clip(max=least)
-        overflows = ~(moments[..., 2] < wide_sums.LARGEST)
+        overflows = ~(moments[..., 2] < _LARGEST)
         moments[overflows] = 0
         return {
             "excluded": np.array(rows.excluded_patients, float),
@@ -145,7 +146,7 @@ class TableSums:
     def read(self, total: Floats) -> Tensors:
         parts = np.split(total[: self.size], np.cumsum([*map(self._length, self._shapes)])[:-1])
         return {
-            name: (wide_sums.from_limbs(part) if name in _WIDE else part).reshape(shape)
+            name: (Sum(shape, _LIMBS).decode(part) if name in _WIDE else part).reshape(shape)
             for (name, shape), part in zip(self._shapes.items(), parts, strict=True)
         }
 
