@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from wardsum.learning.methods.train.strategies import FedAvg as FedAvg
     from wardsum.learning.methods.train.strategies import FedProx as FedProx
     from wardsum.learning.methods.train.strategies import Scaffold as Scaffold
+    from wardsum.learning.outcomes.label import Quantity as Quantity
+    from wardsum.learning.outcomes.label import TimeToEvent as TimeToEvent
     from wardsum.learning.training import Data as Data
     from wardsum.learning.training import Round as Round
     from wardsum.learning.training import fit as fit
@@ -70,6 +72,7 @@ _HOMES = {
     "learning.methods.statistics.survival.method": ["Survival"],
     "learning.methods.statistics.table_one": ["TableOne"],
     "learning.methods.train.strategies": ["FedAdam", "FedAvg", "FedProx", "Scaffold"],
+    "learning.outcomes.label": ["Quantity", "TimeToEvent"],
     "study.trained": ["TrainedModel"],
 }
 __all__ = ["models", *(name for names in _HOMES.values() for name in names)]

@@ -10,7 +10,7 @@ from tests.ward import Ward, add_patients, patients
 from wardsum.data.schema import Column
 from wardsum.learning.encoding import encode_features
 from wardsum.learning.methods.statistics.table_one import TableOne
-from wardsum.sandbox.predicting import predict
+from wardsum.sandbox.predicting import confined
 from wardsum.study.splits import Holdout
 from wardsum.study.trained import TrainedModel
 
@@ -182,7 +182,7 @@ def test_a_failing_model_shows_nothing_that_it_wrote(ward):
     state = study.loop.checkpoint.course.public_state | {"model/bias": np.float32([101, 0])}
     row = ward.site.datasets.table("clinic").take([0])
     with pytest.raises(ws.WardsumError, match="crashed") as error:
-        predict(TrainedModel(study.manifest, state), row, ward.sandbox, None)
+        TrainedModel(study.manifest, state).outputs(row, confined(ward.sandbox))
     assert "diagnostic code" not in str(error.value)
 
 

@@ -9,6 +9,9 @@ from hypothesis.extra.numpy import arrays
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 
+import wardsum as ws
+from tests.learning import trees
+from tests.learning.trees import FEATURES, frames, table, task_of
 from wardsum.errors import WardsumError
 from wardsum.learning.methods import arithmetic
 from wardsum.learning.methods.method import Rules, Setup
@@ -97,7 +100,10 @@ ANYTHING = st.floats() | st.integers(-2, 5).map(float)
 
 @given(
     st.fixed_dictionaries(
-        {name: arrays(float, v.shape, elements=ANYTHING) for name, v in SMALL.start().items()}
+        {
+            name: arrays(v.dtype, v.shape, elements=ANYTHING if v.dtype == float else None)
+            for name, v in SMALL.start().items()
+        }
     ),
     arrays(np.float32, (3, 4), elements=st.floats(width=32)),
 )
@@ -107,6 +113,16 @@ def test_any_state_keeps_a_patient_within_the_stated_bounds(state, x):
     assert 0 <= counts.min() <= counts.max() <= SMALL.release().reach
     assert np.isfinite(SMALL.outputs(x, state)).all()
     SMALL.finished(state)
+
+
+def test_it_takes_a_tables_levels_and_missing_values():
+    training, new = frames(3, 600), table(2000, 9)
+    grown = trees.grow(ws.models.RandomForest(trees=20, depth=6), task_of("ill"), training)
+    peer = RandomForestClassifier(20, max_depth=6, criterion="entropy", random_state=0)
+    pooled = pd.concat(training)
+    peer.fit(pd.get_dummies(pooled[FEATURES]), pooled.ill)
+    reference = peer.score(pd.get_dummies(new[FEATURES]), new.ill)
+    assert (grown.outputs(new).argmax(1) == new.ill).mean() > reference - 0.02
 
 
 def test_depth_does_not_grow_the_vector():

@@ -1,16 +1,21 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.linear_model import LinearRegression
-from sklearn.metrics import mean_absolute_error, r2_score, root_mean_squared_error
+from lifelines import CoxPHFitter
+from lifelines.utils import concordance_index
+from sklearn.metrics import mean_absolute_error, r2_score, roc_auc_score, root_mean_squared_error
 
 import wardsum as ws
+from tests.ward import Ward, add_patients, patients
 from wardsum.data.schema import Column, Schema
 from wardsum.learning.methods.releases import EXACT_UNIT
 from wardsum.learning.methods.wide_sums import from_digits, to_digits
 from wardsum.learning.outcomes.number import Number
 from wardsum.learning.task import resolve_task
+from wardsum.researcher.reporting.report import render
 
 COST = Column(name="cost", kind="number", bounds=(0, 1000))
 
@@ -99,48 +104,197 @@ def test_one_patient_moves_noised_errors_by_no_more_than_declared():
                 assert np.linalg.norm(added, norm) <= scorer.sensitivity(norm)
 
 
-def costs(rows=900):
+SCHEMA = Schema(
+    columns=(
+        COST,
+        Column(name="days", kind="number", bounds=(0, 4000)),
+        Column(name="died", kind="integer", bounds=(0, 1)),
+        Column(name="stroke", kind="category", levels=("Yes", "No")),
+        Column(name="status", kind="category", levels=("alive", "dead")),
+    )
+)
+SURVIVAL = ws.TimeToEvent(time="days", event="died")
+
+
+def outcome_of(label):
+    return resolve_task({"site": SCHEMA}, label).outcome
+
+
+def test_a_label_says_which_value_is_yes_or_is_refused():
+    task = resolve_task({"site": SCHEMA}, ["stroke", "died", "cost > 5", "cost > 9"])
+    assert task.outcome.names == ("stroke == 'Yes'", "died == 1", "cost > 5", "cost > 9")
+    assert [column.name for column in task.features] == ["days", "status"]
+    assert outcome_of(ws.Quantity(column="died")).kind == "number"
+    for label, complaint in [
+        (["status", "died"], "not clear which values of 'status'"),
+        (["died", "died == 1"], "a label twice"),
+        (ws.TimeToEvent(time="days", event="status"), "not clear which"),
+        (ws.TimeToEvent(time="status", event="died"), "not a number"),
+        (ws.TimeToEvent(time="days", event="days > 3"), "another column"),
+    ]:
+        with pytest.raises(ws.WardsumError, match=complaint):
+            outcome_of(label)
+
+
+def test_several_labels_have_scikit_learns_figures():
     random = np.random.default_rng(0)
-    frame = pd.DataFrame(random.normal(size=(rows, 3)).round(2), columns=["a", "b", "c"])
-    cost = 20_000 + 3000 * frame.a - 2000 * frame.b + random.normal(0, 1500, rows)
-    return frame.assign(cost=cost.round(2))
+    outputs = random.normal(size=(2000, 2))
+    y = (outputs * [1, 3] + random.logistic(size=outputs.shape) > 0).astype(float)
+    scorer = outcome_of(["stroke", "died"]).scorer(128)
+    sums = summed(scorer, outputs, y)
+    shown = scorer.disclose(sums, sums, 5)
+    assert [own.auc for own in shown.each()] == pytest.approx(
+        roc_auc_score(y, outputs, average=None), abs=2e-3
+    )
+    assert shown.auc == pytest.approx(roc_auc_score(y, outputs), abs=2e-3)
+    assert shown.accuracy == pytest.approx(((outputs > 0) == y).mean())
+    y[3:, 1] = 0
+    sums = summed(scorer, outputs, y)
+    rare = scorer.disclose(sums, sums, 5)
+    assert (rare.auc, rare.each()[1].auc, rare.each()[0].auc) == (None, None, shown.each()[0].auc)
 
 
-def simulated(folder, frame, **settings):
-    frame.to_csv(folder / "rows.csv", index=False)
-    usual = {"model": ws.models.Linear, "encryption": ws.Masks(), "evaluations": 1}
-    study = ws.Study(name="test", dataset="data", **usual | settings)
-    ws.simulate(study, data=folder / "rows.csv", sites=3, quiet=True, save=folder / "model")
-    return ws.TrainedModel.load(folder / "model").predict(folder / "rows.csv")
+def followed(rows, seed=0, mean_days=1500):
+    random = np.random.default_rng(seed)
+    scores = random.normal(size=rows)
+    event, end = random.exponential(mean_days / np.exp(scores)), random.uniform(0, mean_days, rows)
+    return scores[:, None], np.column_stack([np.minimum(event, end).round(), event < end])
+
+
+@pytest.mark.parametrize(
+    ("sites", "mean_days", "shift", "error"),
+    [(1, 30, 0, 1e-12), (5, 3000, 0, 0.003), (5, 200, 4, 0.005), (60, 3000, 0, 0.005)],
+)
+def test_concordance_is_that_of_lifelines_on_the_pooled_rows(sites, mean_days, shift, error):
+    scores, y = followed(900, mean_days=mean_days)
+    scores, scorer = scores.round(1) + shift, outcome_of(SURVIVAL).scorer(128)
+    found = scorer.metrics(summed(scorer, scores, y, sites)).concordance
+    assert found == pytest.approx(concordance_index(y[:, 0], -scores, y[:, 1]), abs=error)
+
+
+def test_concordance_counts_the_pairs_between_sites():
+    scores, y = followed(900)
+    order, scorer = scores[:, 0].argsort(), outcome_of(SURVIVAL).scorer(128)
+    found = scorer.metrics(summed(scorer, scores[order], y[order], 3)).concordance
+    assert found == pytest.approx(concordance_index(y[:, 0], -scores, y[:, 1]), abs=0.006)
+
+
+def test_a_concordance_of_few_events_or_of_one_patients_score_is_withheld():
+    (scores, y), scorer = followed(200), outcome_of(SURVIVAL).scorer(128)
+
+    def shown(scores, y):
+        sums = summed(scorer, scores, y)
+        return scorer.disclose(sums, sums, 5).concordance
+
+    assert shown(scores, y) > 0.6
+    assert shown(scores * (np.arange(200) < 4)[:, None], y) is None
+    y[np.flatnonzero(y[:, 1])[4:], 1] = 0
+    assert shown(scores, y) is None
+
+
+def test_concordance_under_noise_is_near_the_truth():
+    (scores, y), scorer = followed(3000, mean_days=3000), outcome_of(SURVIVAL).noised_scorer(8)
+    draws = summed(scorer, scores, y) + np.random.default_rng(0).normal(0, 4, (50, scorer.size))
+    found = [scorer.estimate(noised, 4).concordance for noised in draws]
+    assert np.mean(found) == pytest.approx(concordance_index(y[:, 0], -scores, y[:, 1]), abs=0.015)
+    assert np.std(found) < 0.02
+
+
+def test_the_survival_loss_is_least_at_coxs_estimate():
+    x, y = followed(300, mean_days=1e6)
+    frame = pd.DataFrame({"x": x[:, 0], "days": y[:, 0], "died": y[:, 1]})
+    slope = torch.tensor(CoxPHFitter().fit(frame, "days", "died").params_.x, requires_grad=True)
+    outcome_of(SURVIVAL).loss(slope * torch.tensor(x - x.mean()), torch.tensor(y), None).backward()
+    assert abs(slope.grad) < 1e-4
 
 
 def squared_error(model, data, round):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    for x, y in data.batches(32):
+    for x, y in data.batches(16):
         optimizer.zero_grad()
         torch.nn.functional.mse_loss(model(x).squeeze(1), y).backward()
         optimizer.step()
 
 
+def broadcasting(model, data, round):
+    torch.nn.functional.mse_loss(model(data.x), data.y).backward()
+
+
+def clinic(rows, seed):
+    """The ward's columns, with an age that falls as the marker rises."""
+    frame = patients(rows, seed)
+    noise = np.random.default_rng(seed).normal(0, 4, rows)[::-1]
+    return frame.assign(age=(55 - 12 * frame.marker + noise).round().astype(int))
+
+
+@pytest.fixture(scope="module")
+def large_ward(tmp_path_factory, site_sandbox):
+    ward = Ward(tmp_path_factory.mktemp("outcomes"), site_sandbox, size=20)
+    for seed, site in enumerate(ward.sites):
+        add_patients(site, clinic(500, 10 + seed), "large")
+    return ward
+
+
+def explained_share(answers, new):
+    return r2_score(new.age, answers.prediction)
+
+
+def mean_auc(answers, new):
+    risks = answers[["P(ill == 'yes')", "P(age > 60)"]]
+    return roc_auc_score(np.column_stack([new.ill == "yes", new.age > 60]), risks)
+
+
+def concordance(answers, new):
+    return concordance_index(new.age, -answers.risk_score, new.ill == "yes")
+
+
+OUTCOMES = {
+    "r2": ("age", explained_share),
+    "auc": (["ill", "age > 60"], mean_auc),
+    "concordance": (ws.TimeToEvent(time="age", event="ill"), concordance),
+}
+WAYS = {
+    "ready": {"rounds": 10},
+    "noised": {"privacy": ws.DPSGD(epsilon=3), "rounds": 8},
+    "trees": {"model": ws.models.BoostedTrees(depth=2), "rounds": 12},
+}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("settings", "loss"),
+    ("figure", "settings"),
     [
-        ({}, 0.01),
-        ({"train": squared_error, "rounds": 3}, 0.01),
-        ({"privacy": ws.DPSGD(epsilon=4)}, 0.05),
+        *(pytest.param(f, own, id=f"{f}-{way}") for f in OUTCOMES for way, own in WAYS.items()),
+        ("r2", {"train": squared_error}),
     ],
 )
-def test_a_number_is_learned_and_predicted_in_its_own_units(tmp_path, settings, loss):
-    frame = costs()
-    answers = simulated(tmp_path, frame, label="cost", **settings)
-    x = frame.drop(columns="cost")
-    pooled = LinearRegression().fit(x, frame.cost).score(x, frame.cost)
-    assert r2_score(frame.cost, answers.prediction) > pooled - loss
+def test_each_outcome_is_learned_judged_reported_and_predicted(large_ward, figure, settings):
+    label, judge = OUTCOMES[figure]
+    usual = {"dataset": "large", "model": ws.models.Linear, "evaluations": 1, "scale": True}
+    study = large_ward.approved(label=label, features=["marker", "ward"], **usual | settings)
+    result, new = study.run(), clinic(1000, 0)
+    found = judge(result.model.predict(new), new)
+    assert found > 0.83
+    assert result.summary()[figure] == pytest.approx(found, abs=0.1 if result.epsilon else 0.04)
+    assert result.titles[figure] in render(result)
 
 
-@pytest.mark.slow
-def test_a_number_that_sets_few_patients_apart_stops_the_study(tmp_path):
-    frame = costs(200).assign(cost=np.append([31.5, 77.25], np.zeros(198)))
-    with pytest.raises(ws.WardsumError, match="fewer than 5 training patients have another"):
-        simulated(tmp_path, frame, label="cost")
+def test_a_loss_that_broadcasts_is_refused(ward):
+    with pytest.raises(ws.WardsumError, match="target size"):
+        ward.plan(lambda: nullcontext(ward.sandbox), label="age", train=broadcasting)
+
+
+@pytest.mark.parametrize(
+    ("label", "complaint"),
+    [
+        ("age", "have another outcome"),
+        (["ill", "age > 50"], "have 'age > 50'"),
+        (ws.TimeToEvent(time="marker", event="age > 50"), "had the event"),
+    ],
+)
+def test_an_outcome_that_sets_few_patients_apart_stops_the_study(ward, label, complaint):
+    for seed, site in enumerate(ward.sites):
+        add_patients(site, patients(30, 10 + seed).assign(age=[77] + [50] * 29), "alike")
+    study = ward.approved(dataset="alike", label=label, features=["ward"], holdout=0)
+    with pytest.raises(ws.WardsumError, match=f"fewer than 5 training patients {complaint}"):
+        study.run()

@@ -91,8 +91,12 @@ def test_the_command_writes_a_file_that_needs_no_wardsum(tmp_path):
         {"impute": "median", "threshold": 0.3, "where": "ward != 'west' or age is missing"},
         {"privacy": ws.DPSGD(epsilon=8), "model": ws.models.MLP},
         {"label": "stay", "derived": DERIVED, "features": [*DERIVED], "where": "old in [0, 1]"},
+        {"model": ws.models.BoostedTrees(depth=3), "rounds": 4},
+        {"model": ws.models.BoostedTrees, "label": ws.TimeToEvent(time="stay", event="ill")},
+        {"model": ws.models.RandomForest(trees=3, depth=3), "rounds": None},
+        {"label": ["ill", "stay > 5"]},
     ],
-    ids=["classes", "threshold", "traced", "number"],
+    ids=["classes", "threshold", "traced", "number", "trees", "survival", "forest", "labels"],
 )
 def test_a_table_model_gives_the_answers_of_predict(settings, tmp_path):
     model, new = trained(**{"scale": True} | settings), with_gaps(60, 1)

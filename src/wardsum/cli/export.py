@@ -6,11 +6,17 @@ from typing import Annotated
 import typer
 
 from wardsum.cli.options import Json, answer
+from wardsum.errors import WardsumError
 
 
 def export(
     model: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that --save wrote.")],
-    onnx: Annotated[Path, typer.Option(metavar="FILE", help="The ONNX file to write.")],
+    onnx: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The ONNX file to write.")
+    ] = None,
+    xgboost: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For boosted trees, XGBoost's JSON file.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Write a model that takes columns in their own units, and runs without Wardsum.
@@ -22,7 +28,16 @@ def export(
     from wardsum.sandbox.predicting import confined
     from wardsum.study.trained import TrainedModel
 
-    trained = TrainedModel.load(model)
-    with own_sandbox() as sandbox:
-        trained.export(onnx, confined(sandbox))
-    answer(as_json, {"onnx": onnx}, f"Wrote {onnx}. On made-up rows it answers as `predict` does.")
+    if not (onnx or xgboost):
+        raise WardsumError("There is no file to write.", "Give --onnx FILE or --xgboost FILE.")
+    trained, written, lines = TrainedModel.load(model), {}, []
+    if xgboost:
+        trained.export_xgboost(xgboost)
+        written["xgboost"] = xgboost
+        lines.append(f"Wrote {xgboost}. docs/trees.md says how XGBoost must be given the columns.")
+    if onnx:
+        with own_sandbox() as sandbox:
+            trained.export(onnx, confined(sandbox))
+        written["onnx"] = onnx
+        lines.append(f"Wrote {onnx}. On made-up rows it answers as `predict` does.")
+    answer(as_json, written, "\n".join(lines))

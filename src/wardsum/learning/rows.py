@@ -117,6 +117,11 @@ class Rows:
         return filtered * self.unit, unknown * self.unit
 
     @cached_property
+    def notes(self) -> dict[str, object]:
+        """By method: what saves it work in later rounds on the same rows. It may be lost."""
+        return {}
+
+    @cached_property
     def frame_bytes(self) -> bytes:
         return frame_to_bytes(self.frame)
 

@@ -18,14 +18,14 @@ from wardsum.data.schema import (
     listed,
     repeated,
 )
-from wardsum.data.schema.condition import Comparison, Condition, parse_condition, parse_label
+from wardsum.data.schema.condition import Condition, parse_condition, parse_label
 from wardsum.errors import WardsumError, refuse_all
 from wardsum.learning.formulas.derived import Derived, column_of, formulas_of
 from wardsum.learning.formulas.expression import Expression, columns_in, text_of
 from wardsum.learning.outcomes.classes import Classes
+from wardsum.learning.outcomes.label import Label, outcome_of, texts_of
 from wardsum.learning.outcomes.number import Number
-from wardsum.learning.outcomes.outcome import Outcome
-from wardsum.learning.outcomes.registry import OUTCOMES, AnyOutcome
+from wardsum.learning.outcomes.registry import AnyOutcome
 from wardsum.record import Record, explained
 from wardsum.text import visible
 
@@ -88,7 +88,7 @@ class Task(Record):
 
     @property
     def definitions(self) -> tuple[Column, ...]:
-        return (*self.features, self.outcome.column, *self.where_columns, *self.subgroup_columns)
+        return (*self.features, *self.outcome.columns, *self.where_columns, *self.subgroup_columns)
 
     @property
     def needed_to_predict(self) -> tuple[Column, ...]:
@@ -164,7 +164,7 @@ def input_width(column: Column) -> int:
 
 def resolve_task(
     schemas: dict[str, Schema],
-    label: str,
+    label: Label,
     features: Sequence[str] | None = None,
     where: str | None = None,
     derived: Mapping[str, str] | None = None,
@@ -179,19 +179,20 @@ def resolve_task(
         given = [Derived(name=name, formula=text) for name, text in (derived or {}).items()]
     formulas = dict(formulas_of(given, list(stored)))
     known = stored | dict.fromkeys(formulas)
-    outcome, comparison = parse_label(label, known)
+    parts = [parse_label(text, known) for text in texts_of(label)]
+    outcomes = [name for name, _ in parts]
     condition = parse_condition(where, known) if where else None
     image = None if features else next((s.image for s in schemas.values() if s.image), None)
     inputs = [find_name(name, known) or name for name in features or ()]
     if not inputs and not image:
         later = {c.name for schema in schemas.values() for c in schema.columns if c.outcome}
         # Whatever the outcome is made of would give it away too.
-        telling = later | _with_sources([outcome], formulas).keys()
+        telling = later | _with_sources(outcomes, formulas).keys()
         inputs = [name for name in known if telling.isdisjoint(_with_sources([name], formulas))]
     compared = [c.column for c in condition.comparisons()] if condition else []
-    filtered = [name for name in dict.fromkeys(compared) if name not in (*inputs, outcome)]
+    filtered = [name for name in dict.fromkeys(compared) if name not in (*inputs, *outcomes)]
     grouping = dict.fromkeys(find_name(name, known) or name for name in subgroups)
-    grouped = [name for name in grouping if name not in (*inputs, outcome, *filtered)]
+    grouped = [name for name in grouping if name not in (*inputs, *outcomes, *filtered)]
 
     problems = [
         f"{visible(site)}: {problem}"
@@ -201,7 +202,7 @@ def resolve_task(
     problems += [
         f"{listed([name])} is both derived and stored" for name in formulas if name in stored
     ]
-    named = dict.fromkeys([outcome, *inputs, *filtered, *grouped])
+    named = dict.fromkeys([*outcomes, *inputs, *filtered, *grouped])
     read = _with_sources(named, formulas)
     for name in read:
         if name in stored:
@@ -219,7 +220,8 @@ def resolve_task(
 
     merged = {n: _union([columns[n] for columns in held.values()]) for n in read if n in stored}
     sources = [column for name, column in merged.items() if name not in named]
-    if outcome in stored and not comparison:
+    outcome, comparison = parts[0]
+    if isinstance(label, str) and outcome in stored and not comparison:
         own = [columns[outcome] for columns in held.values()]
         merged[outcome] = _without_empty_other(merged[outcome], own)
     with explained("The study", "Correct its label, features or row filter."):
@@ -230,7 +232,7 @@ def resolve_task(
             {
                 "features": [merged[name] for name in inputs],
                 "image": image,
-                "outcome": _outcome_of(merged[outcome], comparison),
+                "outcome": outcome_of(label, [(merged[name], own) for name, own in parts]),
                 "where": condition,
                 "where_columns": [merged[name] for name in filtered],
                 "subgroup_columns": [merged[name] for name in grouped],
@@ -246,10 +248,6 @@ def _with_sources(names: Iterable[str], formulas: Mapping[str, Expression]) -> d
         if name in found:
             found |= dict.fromkeys(columns_in(formula))
     return found
-
-
-def _outcome_of(column: Column, comparison: Comparison | None) -> Outcome:
-    return next(filter(None, (kind.of(column, comparison) for kind in OUTCOMES.all())))
 
 
 def _image_mismatches(image: tuple[int, int, int] | None, schema: Schema) -> list[str]:

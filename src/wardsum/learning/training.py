@@ -33,7 +33,7 @@ class Round:
 
 @dataclass(frozen=True)
 class Data:
-    """The rows that one run may see: scaled inputs `x` and class numbers `y`."""
+    """The rows that one run may see: scaled inputs `x`, and `y` as docs/outcomes.md says."""
 
     x: Tensor
     y: Tensor

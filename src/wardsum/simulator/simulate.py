@@ -16,6 +16,7 @@ from wardsum.data.table import Table
 from wardsum.displayed import html
 from wardsum.errors import WardsumError
 from wardsum.learning.encoding import select_rows
+from wardsum.learning.outcomes.label import Label, texts_of
 from wardsum.learning.task import Task, resolve_task
 from wardsum.researcher.reporting.results import Result
 from wardsum.researcher.running.watching import Bar, Watcher
@@ -52,7 +53,7 @@ def simulate(
     study: Study | None = None,
     *,
     data: Sequence[Source] | Source,
-    label: str | None = None,
+    label: Label | None = None,
     schema: Path | str | None = None,
     mapping: Path | str | None = None,
     labels: Path | None = None,
@@ -139,7 +140,10 @@ def simulate(
     rules = Policy.load(policy) if policy else usual_policy()
     with ExitStack() as stack:
         sandbox = stack.enter_context(own_sandbox())
-        kept = [*(study.stored_columns(label) if study else [label]), *filter(None, [site_column])]
+        kept = [
+            *(study.stored_columns(label) if study else texts_of(label)),
+            *filter(None, [site_column]),
+        ]
         tables, extracts = population.load(
             sources,
             schema=schema,
@@ -152,7 +156,7 @@ def simulate(
             labels=labels,
             recipe=recipe,
             cohort=Cohort.load(cohort) if cohort else None,
-            outcome=label,
+            outcome=texts_of(label)[0],
         )
         everyone = Population.of(tables)
         everyone = everyone.by_column(site_column) if site_column else everyone

@@ -12,6 +12,8 @@ MODELS = {
     "mlp": "MLP",
     "rdbn": "RDBN",
     "autoencoder": "Autoencoder",
+    "boosted-trees": "BoostedTrees",
+    "random-forest": "RandomForest",
     "cnn": "CNN",
     "vae-forest": "VAEForest",
     "pooled-logistic": "PooledLogistic",

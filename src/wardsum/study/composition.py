@@ -17,6 +17,7 @@ from wardsum.learning.methods.prepare.means import Means
 from wardsum.learning.methods.prepare.medians import Medians
 from wardsum.learning.methods.prepare.outcome_scaling import OutcomeScaling
 from wardsum.learning.methods.prepare.scaling import Scaling
+from wardsum.learning.methods.prepare.time_scaling import TimeScaling
 from wardsum.learning.methods.train.calibration import Calibration
 from wardsum.learning.methods.train.descent import CohortDescent
 from wardsum.learning.methods.train.dp_sgd import PrivateTraining
@@ -24,7 +25,9 @@ from wardsum.learning.methods.train.pretraining import Pretraining
 from wardsum.learning.methods.train.strategies import FedAvg
 from wardsum.learning.methods.train.training import Training
 from wardsum.learning.methods.trees.forest import Forest
+from wardsum.learning.methods.trees.settings import Circumstances
 from wardsum.learning.outcomes.number import Number
+from wardsum.learning.outcomes.survival import TimeUntil
 from wardsum.learning.task import Task
 from wardsum.study.definition import Study
 from wardsum.study.settings import CKKS, DPSGD, UpdateNoise
@@ -35,6 +38,7 @@ _CURVE_POINTS, _NOISED_BINS = 10, 16
 # With fewer rounds, local steps get further. With fewer bits, small gradients round to nothing.
 _FEWEST_DESCENT_ROUNDS, _FEWEST_DESCENT_BITS = 10, 24
 _ENOUGH_TO_CALIBRATE = 700  # patients for each class, at ε = 1 and in one fit
+_SURVIVAL_PENALTY = 10  # times the usual one; chosen on the training rows of TCGA-BRCA
 _IMPUTERS = {"median": Medians, "model": ChainedEquations}
 
 
@@ -68,15 +72,32 @@ class Composition:
     @property
     def outputs(self) -> int:
         """How many numbers the model gives for a row."""
+        if self.study.trees:
+            return len(self.task.features)
         return int(self.hooks.latent) if self.has_forest else self.task.outcome.outputs
 
     def methods(self) -> tuple[Method, ...]:
+        if trees := self.study.trees:
+            binning, main = trees.methods(self._circumstances())
+            balance = [ClassBalance()] if self.study.class_weights == "balanced" else []
+            return (*balance, binning, main, *(self.judging(1) if self.evaluates else ()))
         main = self._forest() if self.has_forest else self._training()
         evaluation = self.judging(1 if self.has_forest else main.rounds) if self.evaluates else []
         patience = self.study.early_stopping
         stopping = [EarlyStopping(rounds=main.rounds, patience=patience)] if patience else []
         after = stopping or self._calibration()
         return (*self._preparation(), *self._pretraining(), main, *after, *evaluation)
+
+    def _circumstances(self) -> Circumstances:
+        study = self.study
+        epsilon = study.privacy.epsilon if study.privacy else None
+        return Circumstances(
+            columns=len(self.task.features),
+            patients=self.patients,
+            epsilon=min(epsilon.values(), default=1) if isinstance(epsilon, dict) else epsilon,
+            trees=study.rounds,
+            early_stopping=study.early_stopping,
+        )
 
     @property
     def _clip(self) -> float:
@@ -97,6 +118,8 @@ class Composition:
             yield Scaling()
         if study.scale and isinstance(self.task.outcome, Number):
             yield OutcomeScaling()
+        if isinstance(study.privacy, DPSGD) and isinstance(self.task.outcome, TimeUntil):
+            yield TimeScaling()
         if study.class_weights == "balanced":
             yield ClassBalance()
 
@@ -152,6 +175,8 @@ class Composition:
         settings: dict[str, Any] = {"rounds": hooks.rounds, **hooks.cohort_descent}
         if study.rounds or "rounds" in hooks.model_fields_set:
             settings["rounds"] = study.rounds or hooks.rounds
+        if isinstance(self.task.outcome, TimeUntil):
+            settings["penalty"] = settings.get("penalty", 0) * _SURVIVAL_PENALTY
         bits = encryption.bits if isinstance(encryption, CKKS) else None
         if settings["rounds"] < _FEWEST_DESCENT_ROUNDS or (bits and bits < _FEWEST_DESCENT_BITS):
             return None

@@ -3,9 +3,10 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
 from pydantic import Field, SerializeAsAny
 
@@ -16,6 +17,8 @@ from wardsum.learning.formulas.expression import columns_in
 from wardsum.learning.formulas.parsing import parse_expression
 from wardsum.learning.methods.method import Method
 from wardsum.learning.methods.train.strategies import Strategy
+from wardsum.learning.methods.trees.settings import TableTrees
+from wardsum.learning.outcomes.label import Label, texts_of
 from wardsum.record import Setting
 from wardsum.study.settings import CKKS, DPSGD, Encryption, Paillier, UpdateNoise
 
@@ -92,7 +95,8 @@ class Study(Setting):
         purpose: Why you ask, in your own words.
         ethics_ref: Your ethics approval.
         dataset: The name under which the sites have published it.
-        label: The outcome: a column, or a comparison such as "num > 0".
+        label: The outcome: a column, or a comparison such as "num > 0"; a list of those, each
+            a yes or a no; or `ws.TimeToEvent(time=..., event=...)`.
         features: The columns that are read. By default, all the others.
         where: A filter on rows, such as "age >= 18 and sex == 'F'".
         derived: New columns that work wherever a column does, each from a formula, such as
@@ -102,7 +106,8 @@ class Study(Setting):
         sites_per_round: Draw this many sites for each round.
         patience: Seconds before a study with `min_sites` goes on without a site.
         analysis: Such as `ws.TableOne()`, `ws.LogisticRegression()` or `ws.Survival(time=...)`.
-        model: A callable `(inputs, classes)` that returns a `torch.nn.Module`.
+        model: A callable `(inputs, classes)` that returns a `torch.nn.Module`, or trees such as
+            `ws.models.BoostedTrees`.
         train: A function `(model, data, round)` that changes the model. By default, `ws.fit`.
         loss: For DP-SGD, `loss(outputs, y)` of one row.
         rounds: Of training. By default the model's own, or 20.
@@ -138,7 +143,7 @@ class Study(Setting):
     ethics_ref: str = ""
 
     dataset: str
-    label: str
+    label: Label
     features: Sequence[str] | None = None
     where: str | None = None
     derived: Mapping[str, str] = {}
@@ -148,7 +153,7 @@ class Study(Setting):
     patience: float = 600
 
     analysis: SerializeAsAny[Method] | Validation | None = None
-    model: Callable[..., Any] | None = None
+    model: Callable[..., Any] | SerializeAsAny[TableTrees] | None = None
     train: Callable[..., Any] | None = None
     loss: Callable[..., Any] | None = None
     rounds: Annotated[int, Field(ge=1)] | None = None
@@ -174,6 +179,16 @@ class Study(Setting):
     encryption: Encryption = Paillier()
     privacy: DPSGD | UpdateNoise | None = None
     days: float = Field(default=30, gt=0, le=3650)
+
+    @property
+    def trees(self) -> TableTrees | None:
+        """Its model, if that is trees: as settings, as their class, or as a partial of it."""
+        if isinstance(self.model, TableTrees):
+            return self.model
+        kind = self.model.func if isinstance(self.model, partial) else self.model
+        if self.model and isinstance(kind, type) and issubclass(kind, TableTrees):
+            return cast(TableTrees, self.model())
+        return None
 
     @property
     def named_columns(self) -> list[str]:
@@ -215,11 +230,11 @@ class Study(Setting):
         usable = _OF_ANY_STUDY | (_OF_JUDGING if isinstance(self.analysis, Validation) else set())
         return [name for name in self.given() if name not in usable]
 
-    def stored_columns(self, label: str) -> list[str]:
+    def stored_columns(self, label: Label) -> list[str]:
         """The dataset's own columns that it names, or that its derived columns read."""
         formulas = map(parse_expression, self.derived.values())
         read = [name for formula in formulas for name in columns_in(formula)]
-        names = [label, *self.named_columns, *self.subgroups, *read]
+        names = [*texts_of(label), *self.named_columns, *self.subgroups, *read]
         return [name for name in names if not self._derives(name)]
 
     def _derives(self, name: str) -> bool:

@@ -75,6 +75,8 @@ def _made_up(model: TrainedModel, rows: int) -> Table:
 
 def _through_network(model: TrainedModel, x: Traced, run: Run) -> Traced:
     assert model.manifest.model
+    if model.manifest.model.built_in:
+        return x
     job = Job.of(model.manifest, "export").to_bytes()
     parts = {"job": job, "weights": pack(model.weights), "rows": pack({"x": x.sample})}
     network = onnx.load_model_from_string(run(parts, _LARGEST_FILE))

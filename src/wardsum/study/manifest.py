@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from wardsum.learning.methods.chain import Chain
+from wardsum.learning.methods.evaluate.saved import Saved
 from wardsum.learning.methods.method import Method, Rules, Setup
 from wardsum.learning.methods.registry import AnyMethod
 from wardsum.learning.methods.releases import Gradients, RowSums, Update
@@ -29,7 +30,7 @@ _RESERVED_NAMES = {"model", "screening", "start"}
 
 
 class Model(Record):
-    """Submitted code, a traced graph of it, or both."""
+    """Submitted code, a traced graph of it, or both. Trees on a table have neither."""
 
     code: Code | None = None
     graph: Graph | None = None
@@ -38,14 +39,21 @@ class Model(Record):
     starting_digest: Bytes32
     # The starting tensors that come from a file, and not from the code and the seed; and the name
     # of that file's checkpoint, if it is a public one that sites know.
-    supplied: tuple[Annotated[str, Field(max_length=300)], ...] = Field((), max_length=10_000)
+    supplied: tuple[Annotated[str, Field(max_length=300)], ...] = Field(
+        default=(), max_length=10_000
+    )
     checkpoint: str | None = Field(default=None, max_length=100)
     class_weights: tuple[Positive, ...] = ()
 
+    @property
+    def built_in(self) -> bool:
+        """Its outputs are then its inputs, of which a method makes predictions."""
+        return not (self.code or self.graph)
+
     @model_validator(mode="after")
     def _can_run(self) -> Self:
-        if not (self.code or self.graph):
-            raise ValueError("a model needs code or a graph")
+        if self.built_in and self.tensors:
+            raise ValueError("a model with weights needs code or a graph")
         for spec in self.tensors.values():
             if spec.tied_to and self.tensors.get(spec.tied_to) != spec.changed(tied_to=None):
                 raise ValueError("a tied tensor is unlike the one that it names")
@@ -123,6 +131,7 @@ class Manifest(Terms):
             task=self.task,
             tensors=model.tensors if model else {},
             has_code=bool(model and model.code),
+            built_in=bool(model and model.built_in),
             traced=tuple(model.graph.trainable) if model and model.graph else None,
             noised=bool(self.privacy),
             rules=self.rules,
@@ -229,6 +238,11 @@ class Manifest(Terms):
             yield "only a validation may encode columns or predict as a saved model does"
         elif self.methods[0].reads != "training":
             yield "a plan needs rounds on the training patients before any on the held-out ones"
+        if self.model and self.model.built_in:
+            made_by = first.methods if isinstance(first := self.methods[0], Saved) else self.methods
+            growing = [m for m in made_by if not (m.judges or m.kind == "class-balance")]
+            if not (len(growing) == 2 and growing[0].kind == "binning" and growing[1].predicts):
+                yield "a model without code is trees on binned columns"
         if not (self.model or len(self.steps) == 1):
             yield "a study without a model has one method, since two could be subtracted"
         summed = [method.kind for method in self.steps if not isinstance(method.release(), Update)]

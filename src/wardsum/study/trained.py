@@ -126,6 +126,18 @@ class TrainedModel:
             raise WardsumError("This study is an analysis.", "Only a trained model can predict.")
         write_durably(Path(onnx), exported(self, run))
 
+    def export_xgboost(self, path: Path | str) -> None:
+        """Write boosted trees as a JSON file that `xgboost.Booster(model_file=path)` loads.
+
+        Args:
+            path: The file to write. XGBoost needs its name to end in .json.
+        """
+        from wardsum.learning.methods.trees.xgboost_format import xgboost_model
+
+        if Path(path).suffix != ".json":
+            raise WardsumError(f"XGBoost could not read {path}.", "End its name in .json.")
+        write_durably(Path(path), xgboost_model(self.manifest.chain, self.state))
+
     def outputs(self, table: "Table", run: Run = _in_this_process) -> NDArray[Any]:
         """The model's numbers for each row, such as logits, whatever the study's filter."""
         from wardsum.learning.encoding import encode_features
@@ -137,9 +149,11 @@ class TrainedModel:
         for start in range(0, len(table), _ROWS_AT_ONCE):
             rows = table.take(np.arange(start, min(start + _ROWS_AT_ONCE, len(table))))
             x = for_model(chain.inputs(encode_features(manifest.task, rows), self.state))
-            spec = TensorSpec(shape=(len(x), manifest.model.outputs))
-            output = run(parts | {"rows": pack({"x": x})}, 4 * spec.size + 1024)
-            pieces.append(chain.outputs(unpack(output, {"logits": spec})["logits"], self.state))
+            if not manifest.model.built_in:
+                spec = TensorSpec(shape=(len(x), manifest.model.outputs))
+                output = run(parts | {"rows": pack({"x": x})}, 4 * spec.size + 1024)
+                x = unpack(output, {"logits": spec})["logits"]
+            pieces.append(chain.outputs(x, self.state))
         return np.concatenate(pieces)
 
 

@@ -11,7 +11,12 @@ from wardsum.study.manifest import Manifest
 from wardsum.study.settings import CKKS, DPSGD
 
 _OF_EVALUATION = ("evaluations", "site_figures", "subgroups", "threshold", "importance")
-_OF_GRADIENT_DESCENT = ("train", "strategy", "class_weights")
+_OF_GRADIENT_DESCENT = ("train", "strategy")
+_OF_NETWORKS = (
+    *("loss", "impute", "labelled", "starting_weights", "pretraining_rounds"),
+    *("privacy.clip", "privacy.loss", "privacy.learning_rate", "privacy.sampling_rate"),
+    *("privacy.local_steps", "privacy.shards", "privacy.shard_seconds"),
+)
 
 
 def unused_settings(study: Study, manifest: Manifest) -> list[str]:
@@ -55,6 +60,10 @@ def _in_training(study: Study, manifest: Manifest) -> Unused:
         isinstance(step, Training | CohortDescent | PrivateTraining) for step in manifest.steps
     ):
         yield _OF_GRADIENT_DESCENT, "this model's trees are grown from sums, and not trained"
+    if manifest.main.kind == "forest":
+        yield ["class_weights"], "a forest counts every patient alike"
+    if study.trees:
+        yield _OF_NETWORKS, "the sites' own code grows these trees from the columns as they are"
 
 
 def _in_evaluation(study: Study, manifest: Manifest) -> Unused:

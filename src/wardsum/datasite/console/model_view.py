@@ -54,7 +54,8 @@ class ModelView:
     @property
     def outcome_name(self) -> str:
         outcome = self.task.outcome
-        usual = self.outcome if self._yes_or_no else self.title(outcome.column)
+        is_a_column = not (self._yes_or_no or len(outcome.columns) > 1)
+        usual = self.title(outcome.column) if is_a_column else self.outcome
         return self.layout.outcome_name or usual
 
     def in_own_export(self, column: Column) -> str:
@@ -74,7 +75,8 @@ class ModelView:
         return ", ".join(parts)
 
     def headings(self, answers: "pd.DataFrame") -> list[str]:
-        return [self.outcome_name, *self._shown_columns(answers)[1:]]
+        first, *rest = self._shown_columns(answers)
+        return [self.outcome_name if first in ("class", "prediction") else first, *rest]
 
     def shown(self, answers: "pd.DataFrame") -> list[Answer]:
         names, words = self._shown_columns(answers), self._yes_or_no

@@ -36,7 +36,7 @@ class NoisedMeasurement:
     def warm(self) -> AbstractContextManager[None]:
         """An idle sandbox rests, and waking it would show how long ago a run had ended."""
         stage = self.measurement.stage
-        if not stage.manifest.model:
+        if not stage.manifest.model or stage.manifest.model.built_in:
             return nullcontext()
         return self._runs.sandbox.kept_warm(sealed=stage.by_shard)
 

@@ -152,6 +152,8 @@ class RoundRunner:
     def _outputs(self, rows: Rows) -> NDArray[Any]:
         manifest, x = self.runs.manifest, for_model(rows.x)
         assert manifest.model
+        if manifest.model.built_in:
+            return manifest.chain.outputs(x, self.state, self.stage.method)
         if manifest.model.graph:
             training = manifest.split.training_share(self.release.fit)
             rate = 1 - training if self.stage.method.reads == "held-out" else training

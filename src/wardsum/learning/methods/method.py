@@ -40,6 +40,7 @@ class Setup:
     task: Task
     tensors: Mapping[str, TensorSpec] = field(default_factory=dict)  # the model's, if any
     has_code: bool = False
+    built_in: bool = False  # It has a model, but one that a method grows: trees on a table.
     # The tensors that the model's traced graph trains, if it has such a graph.
     traced: tuple[str, ...] | None = None
     noised: bool = False
@@ -100,6 +101,8 @@ class Method(Setting, ABC):
     checks_leverage: ClassVar[bool] = False
     # Whether it takes a label of a few whole numbers as a quantity, and not as classes.
     needs_number: ClassVar[bool] = False
+    # Whether its `outputs` make predictions of features.
+    predicts: ClassVar[bool] = False
 
     kind: str
     name: str = Field(pattern=r"^[a-z][a-z0-9-]{0,39}$")  # prefixes its state

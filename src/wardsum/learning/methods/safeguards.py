@@ -9,12 +9,13 @@ from wardsum.learning.methods.prepare.rare_values import RareValues
 
 
 def safeguards(setup: Setup) -> Iterator[Method]:
-    """For a study that runs a model's code. An analysis declares groups of its own."""
-    if not (setup.has_code and setup.trains and setup.rules.min_cell > 1):
+    """For a study that trains a model. An analysis declares groups of its own."""
+    if not ((setup.has_code or setup.built_in) and setup.trains and setup.rules.min_cell > 1):
         return
     if setup.task.classes:
         yield RareClasses().within(setup)
     else:
         yield RareOutcomes().within(setup)
-    if not setup.task.image:
+    # Trees pool rare values node by node.
+    if not (setup.task.image or setup.built_in):
         yield RareValues().within(setup)

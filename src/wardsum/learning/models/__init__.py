@@ -1,5 +1,6 @@
 """Ready models. Each takes `(inputs, classes)`, so a study can name it as its `model`."""
 
+from wardsum.learning.methods.trees.settings import BoostedTrees, RandomForest
 from wardsum.learning.models.images import CNN, PooledLogistic
 from wardsum.learning.models.inputs import Inputs
 from wardsum.learning.models.pretrained import save_pretrained
@@ -12,12 +13,14 @@ __all__ = [
     "MLP",
     "RDBN",
     "Autoencoder",
+    "BoostedTrees",
     "EfficientNetB0",
     "Inputs",
     "Linear",
     "Logistic",
     "MobileNetV2",
     "PooledLogistic",
+    "RandomForest",
     "ResNet50",
     "VAEForest",
     "save_pretrained",

@@ -4,6 +4,7 @@ Most of a declared range is often empty. A sum of squares over all of it would d
 while a histogram's empty bins can be left out. A row is shared between its two nearest knots.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,6 +42,12 @@ class Knots:
         added = (gaps[:-1] * gaps[:-1] + gaps[1:] * gaps[1:]) / 12
         terms = np.stack([np.ones(self.size), places, places * places - added])
         return np.asarray((terms * _occupied(counts, noise)).cumsum(axis=1)[:, -1].clip(0))
+
+    def moments(self, counts: Floats, noise: float) -> tuple[float, float]:
+        """The mean, and a spread that is never much narrower than the knots can tell."""
+        rows, first, second = self.powers(counts, noise)
+        mean, square = min(first / max(rows, 1), 1), second / max(rows, 1)
+        return mean, math.sqrt(min(max(square - mean * mean, mean / self.size**2), 0.25) or 0.25)
 
 
 ERRORS, VALUES = Knots(21, 3), Knots(25, 2)

@@ -43,6 +43,11 @@ class Outcome(Record, ABC):
         """What an owner reads after "Outcome:"."""
 
     @property
+    def columns(self) -> tuple[Column, ...]:
+        """All that it reads, `column` first."""
+        return (self.column,)
+
+    @property
     def classes(self) -> tuple[str, ...]:
         """The names of its classes, if it has any."""
         return ()

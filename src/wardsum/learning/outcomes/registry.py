@@ -12,6 +12,8 @@ OUTCOMES = Registry[Outcome](
     {
         "classes": "classes:Classes",
         "number": "number:Number",
+        "labels": "labels:Labels",
+        "time-to-event": "survival:TimeUntil",
     },
 )
 

@@ -50,7 +50,7 @@ class BuiltModel:
 
     @classmethod
     def of(cls, study: Study, task: Task) -> "BuiltModel":
-        if study.model is None:
+        if not callable(study.model):
             raise WardsumError("The study has nothing to run.", "Give it model= or analysis=.")
         if study.class_weights is not None and not task.classes:
             raise WardsumError("This outcome has no classes to weight.", "Remove class_weights=.")
@@ -108,6 +108,10 @@ class BuiltModel:
         with in_mode(self.module, training=True):
             return tuple(name for name, spec in self.tensors.items() if changes(name, spec))
 
+    @property
+    def trains_buffers(self) -> bool:
+        return any(self.tensors[name].buffer for name in self.trained(noised=False))
+
     @cached_property
     def hooks(self) -> Hooks:
         return Hooks.of(self.module)
@@ -148,7 +152,7 @@ class BuiltModel:
 
 
 def _built(study: Study, task: Task, code: Code | None) -> torch.nn.Module:
-    assert study.model
+    assert callable(study.model)
     with seeded(study.seed):
         factory = getattr(Program(code).main, code.model) if code else study.model
         try:

@@ -11,7 +11,7 @@ from wardsum.errors import refuse_all
 from wardsum.learning.hooks import Hooks
 from wardsum.learning.methods.method import Method, Rules
 from wardsum.learning.task import Task, resolve_task
-from wardsum.learning.tensors import Tensors
+from wardsum.learning.tensors import Tensors, digest_of
 from wardsum.protocol.identity import Card, Identity
 from wardsum.record import explained
 from wardsum.researcher.planning import calibration, noise
@@ -19,7 +19,7 @@ from wardsum.researcher.planning.keys import Keys
 from wardsum.researcher.planning.validating import SavedModel
 from wardsum.study.composition import Composition
 from wardsum.study.definition import Study, Validation
-from wardsum.study.manifest import Attendance, Manifest
+from wardsum.study.manifest import Attendance, Manifest, Model
 from wardsum.study.messages import Offer
 from wardsum.study.request import Request, StudyRequest
 from wardsum.study.splits import Everyone, Folds, Holdout, KeptOut, SiteFolds, Split
@@ -52,7 +52,7 @@ def task_of(study: Study, offers: Mapping[str, Offer]) -> Task:
     names_all = analysis and not analysis.reads_features()
     listed = study.features or (study.named_columns if names_all else None)
     task = resolve_task(schemas, study.label, listed, *rest)
-    read = [*(column.name for column in task.features), task.outcome.column.name]
+    read = [column.name for column in (*task.features, *task.outcome.columns)]
     if missing := [name for name in study.named_columns if not find_name(name, read)]:
         features = [*(column.name for column in task.features), *missing]
         task = resolve_task(schemas, study.label, features, *rest)
@@ -143,22 +143,23 @@ def plan(
         elif isinstance(study.analysis, Method):
             model, methods = None, (study.analysis,)
         else:
-            from wardsum.researcher.planning.modelling import BuiltModel
+            if not study.trees:
+                from wardsum.researcher.planning.modelling import BuiltModel
 
-            built = BuiltModel.of(study, task)
+                built = BuiltModel.of(study, task)
             steps = Composition(
                 study,
                 task,
-                built.hooks,
-                built.trained(bool(study.privacy)),
+                built.hooks if built else Hooks(),
+                built.trained(bool(study.privacy)) if built else (),
                 patients,
                 bool(split.evaluated_fits),
                 shard_size,
-                has_graph=bool(built.graph),
-                has_buffers=any(built.tensors[name].buffer for name in built.trained(False)),
+                has_graph=bool(built and built.graph),
+                has_buffers=bool(built and built.trains_buffers),
             )
-            weights = built.weights
-            model, methods = built.signed_as(study, steps.outputs), steps.methods()
+            weights, methods = built.weights if built else {}, steps.methods()
+            model = (built.signed_as if built else _without_code)(study, steps.outputs)
         manifest = Manifest(
             **dict(terms),
             researcher_key=StudyKey(keys.mask_secret).public,
@@ -187,8 +188,17 @@ def plan(
     return Plan(request, weights, keys)
 
 
+def _without_code(study: Study, outputs: int) -> Model:
+    given = study.class_weights
+    class_weights = () if given is None or isinstance(given, str) else tuple(given)
+    return Model(
+        tensors={}, outputs=outputs, starting_digest=digest_of({}), class_weights=class_weights
+    )
+
+
 def _split(study: Study, sites: Collection[str]) -> Split:
-    stops = study.early_stopping and not study.analysis
+    # Trees keep their own patients apart, since they judge themselves in every round.
+    stops = study.early_stopping and not (study.analysis or study.trees)
     return _held_out(study, sites).changed(stopping=_STOPPING_SHARE if stops else 0)
 
 

@@ -1,6 +1,7 @@
 """A study's code with its model, and what a round of it changes that no upload carries."""
 
 import random
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -61,7 +62,11 @@ class Run:
             self.model.pretrain(job.layer, x)  # type: ignore[operator]
         else:
             data = self._data(rows, frame)
-            returned = getattr(self._program.main, job.code.train)(self.model.train(), data, round)
+            train = getattr(self._program.main, job.code.train)
+            with warnings.catch_warnings():
+                # torch would compare every output with every outcome, and learn only their mean.
+                warnings.filterwarnings("error", "Using a target size")
+                returned = train(self.model.train(), data, round)
             if isinstance(returned, nn.Module) and returned is not self.model:
                 self.problems.append(
                     "The training function returns another model, which would be ignored. "

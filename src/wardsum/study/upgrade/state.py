@@ -4,7 +4,11 @@ Whoever changes a method's public state converts the old one here. tests/upgrade
 to what Wardsum 0.1 showed.
 """
 
+import numpy as np
+
 from wardsum.learning.methods.chain import SCREENING
+from wardsum.learning.methods.trees.forest import Forest
+from wardsum.learning.methods.trees.splits import packed
 from wardsum.learning.tensors import Tensors, pack, unpack
 from wardsum.study.manifest import Manifest
 
@@ -23,6 +27,11 @@ def converted_state(manifest: Manifest, tensors: Tensors) -> Tensors:
     added = (*_ADDED, *(f"{m.name}/" for m in manifest.methods if m.kind == "table-one"))
     state = {name: tensor for name, tensor in chain.start({}).items() if name.startswith(added)}
     state |= {_RENAMED.get(name, name): tensor for name, tensor in tensors.items()}
+    for method in manifest.steps:
+        if isinstance(method, Forest) and f"{method.name}/threshold" in state:
+            # A threshold was the last bin on the left, and there was no bin for missing values.
+            last_left = state[f"{method.name}/threshold"][..., None] + 1
+            state[f"{method.name}/right"] = packed(np.arange(method.bins + 1) > last_left)
     return unpack(pack({k: v for k, v in state.items() if k in chain.specs}), chain.specs)
 
 

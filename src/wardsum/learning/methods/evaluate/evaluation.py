@@ -85,10 +85,10 @@ class Evaluation(Method):
     @property
     def _by_shard(self) -> bool:
         """Submitted code could let one patient sway every prediction; a graph cannot."""
-        return self.setup.noised and self.setup.traced is None
+        return self.setup.noised and self.setup.has_code and self.setup.traced is None
 
     def _lacks_a_model(self) -> bool:
-        return not self.setup.has_code and self.setup.traced is None
+        return not (self.setup.has_code or self.setup.built_in) and self.setup.traced is None
 
     def problems(self) -> list[str]:
         if self._lacks_a_model():

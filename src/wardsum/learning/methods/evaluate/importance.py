@@ -77,7 +77,8 @@ class Importance(Method):
             patients=np.tile(rows.patients, _SHUFFLES),
         )
         sums = [self._counting.count(runner.outputs(rows), rows)]
-        for start, end in pairwise(accumulate(map(input_width, self.task.features), initial=0)):
+        widths = (1 if self.setup.built_in else input_width(c) for c in self.task.features)
+        for start, end in pairwise(accumulate(widths, initial=0)):
             outputs = []
             for order in orders:
                 x = rows.x.copy()

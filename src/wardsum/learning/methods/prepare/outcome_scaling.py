@@ -53,18 +53,22 @@ class OutcomeScaling(Method):
         return {"centre": np.zeros(1), "scale": np.ones(1)}
 
     def absorb(self, total: Total, state: State) -> Tensors:
-        noised = self.setup.noised
-        sums = VALUES.powers(total.values, total.noise) if noised else from_digits(total.values)
-        patients = max(sums[0], 1)
-        mean, second = (sums[1:] / patients).clip(0, 1)
-        # Knots cannot tell a spread that is much narrower than their own distance.
-        variance = max(second - mean * mean, (mean / VALUES.size**2 if noised else 1e-12 * second))
-        spread = np.sqrt([min(variance, 0.25) or 0.25])
-        if self.setup.rules.min_cell:
-            spread = power_of_two(spread * 0.7)
-            mean = coarsened(mean, spread * max(self.setup.rules.min_cell / patients, 1 / 8))
+        if self.setup.noised:
+            mean, spread = VALUES.moments(total.values, total.noise)
+        else:
+            mean, spread = self._moments(from_digits(total.values))
         low, high = self._bounds
-        return {"centre": np.ravel(low + mean * (high - low)), "scale": spread * (high - low)}
+        centre, scale = low + mean * (high - low), spread * (high - low)
+        return {"centre": np.array([centre]), "scale": np.array([scale])}
+
+    def _moments(self, sums: Floats) -> tuple[float, float]:
+        patients, least = max(sums[0], 1), self.setup.rules.min_cell
+        mean, square = sums[1:] / patients
+        spread = np.sqrt(max(square - mean * mean, 1e-12 * square) or 0.25)
+        if least:
+            spread = power_of_two(spread * 0.7)
+            mean = coarsened(mean, spread * max(least / patients, 1 / 8))
+        return float(mean), float(spread)
 
     def disclose(self, state: State) -> Tensors:
         return {"centre": state["centre"], "scale": state["scale"]}
