@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from wardsum.cli.options import table
-from wardsum.text import counted
+from wardsum.text import counted, visible
 
 if TYPE_CHECKING:
     from wardsum.researcher.reporting.results import Result
@@ -21,6 +21,7 @@ def described(result: "Result", summary: Mapping[str, Any]) -> str:
         "Federated": summary,
         "As released, with noise": summary.get("released"),
         **summary["site_figures"],
+        **{visible(name): own for name, own in summary.get("subgroups", {}).items()},
         "Pooled": baselines.get("pooled"),
         **{f"Site {n} alone": own for n, own in enumerate(baselines.get("single_site", ()), 1)},
         **{f"ε = {point['epsilon']:g}": point for point in summary.get("curve", ())},
