@@ -189,6 +189,7 @@ def test_an_owner_picks_among_jobs_of_one_name_by_id(do, ds, here):
     with pytest.raises(WardsumError, match="2 jobs"):
         do.jobs["twice"]
     assert do.jobs[do.jobs[1].id].name == "twice"
+    assert str(do.jobs).splitlines()[2].split()[:2] == ["1", do.jobs[1].id]
 
 
 def test_a_study_is_a_job_that_owners_approve_with_syfts_steps(lab, ds):

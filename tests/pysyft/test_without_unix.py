@@ -7,15 +7,18 @@ from pathlib import Path
 
 import pytest
 
+from wardsum.protocol.party import Party
+from wardsum.protocol.roster import RosterFile
+
 pytestmark = pytest.mark.slow
 
-# All in one process, to load torch once. portalocker, which Syft imports, chooses by `os.name`.
+# All in one process, to load torch once. It and Syft's portalocker go by the system's name.
 DRIVER = """
-import importlib.util, json, os, socket, sys
-import multiprocessing.util, portalocker, psutil, random, subprocess, threading
+import json, os, socket, sys
+import portalocker, torch
 for name in ("fcntl", "resource", "uvloop"):
     sys.modules[name] = None
-for name in ("fork", "forkpty", "killpg", "setpgid", "pread", "pwrite"):
+for name in ("fork", "forkpty", "register_at_fork", "killpg", "setpgid", "pread", "pwrite"):
     delattr(os, name)
 del socket.send_fds, socket.recv_fds
 
@@ -46,9 +49,6 @@ open("outputs/size", "w").write(open(sy.resolve_dataset_file_path("breast-cancer
 
 
 def test_a_researcher_needs_no_fcntl_resource_fork_or_uvloop(lab, here):
-    from wardsum.protocol.party import Party
-    from wardsum.protocol.roster import RosterFile
-
     Path("study.py").write_text(STUDY)
     Path("script.py").write_text(SCRIPT)
     Path("roster.json").write_bytes(

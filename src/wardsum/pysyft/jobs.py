@@ -9,7 +9,9 @@ from syft_job import JobClient, JobInfo, JobsList, SyftJobConfig
 from wardsum.errors import WardsumError
 from wardsum.notebook.markup import code, page, paragraph, table
 from wardsum.pysyft.engine import Engine
-from wardsum.text import visible
+from wardsum.text import aligned, visible
+
+_NO_JOBS = "There are no jobs."
 
 
 class Job(JobInfo):
@@ -84,8 +86,17 @@ class Jobs(JobsList):
             )
         return found[0]
 
+    def __repr__(self) -> str:
+        return aligned(*self._table()) if len(self) else _NO_JOBS
+
+    # Syft's own text advises a call that is refused here.
+    __str__ = __repr__
+
     def _repr_html_(self) -> str:
-        rows = [
+        return page(table("", *self._table()) if len(self) else paragraph(_NO_JOBS))
+
+    def _table(self) -> tuple[list[str], list[tuple[object, ...]]]:
+        rows: list[tuple[object, ...]] = [
             (
                 place,
                 job.id,
@@ -98,8 +109,7 @@ class Jobs(JobsList):
             for place, job in enumerate(self)
         ]
         party = "From" if self._has_do_role else "To"
-        columns = ["", "Id", "Kind", "Status", party, "Name", "Reason"]
-        return page(table("", columns, rows) if rows else paragraph("There are no jobs."))
+        return ["", "Id", "Kind", "Status", party, "Name", "Reason"], rows
 
 
 class JobReader(JobClient):

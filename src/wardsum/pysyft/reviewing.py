@@ -64,7 +64,7 @@ class ReceivedJob(Job):
         share_figures: bool = False,
     ) -> None:
         """`reason` goes to the audit log. `override` and `share_figures` are as in `ws.Site`."""
-        note = reason or ("" if approval_method == "manual" else approval_method)
+        note = reason or ("" if approval_method == "manual" else "Approved by the owner's rule.")
         self._site.approve(self.id, note=note, override=override, share_figures=share_figures)
         self._follow()
         then = (
@@ -157,6 +157,7 @@ class ReceivedJob(Job):
         entry, state = self._site.inbox.entry(self.id), self._state
         stage = self._site.records.syft_jobs.decision(entry.researcher, entry.id).stage
         state.approved_by, state.review_reason = entry.approved_by, entry.reason or entry.note
+        state.approval_method = None  # The audit log says who approved it, and how.
         if entry.state == "pending":
             state.status = JobStatus.PENDING
         elif entry.state != "accepted":

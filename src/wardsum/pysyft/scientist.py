@@ -25,6 +25,14 @@ class SubmittedJob(Job):
         self._request = request
 
     @property
+    def output_paths(self) -> list[Path]:
+        """A script's released files, or a finished study's model."""
+        if self.status in ("rejected", "failed"):
+            print(f"{self.name!r} has no outputs. It is {self.status}: {self.review_reason}")
+            return []
+        return sorted(super().output_paths)
+
+    @property
     def stdout(self) -> NoReturn:
         refuse_logs()
 
