@@ -285,3 +285,14 @@ def test_through_real_gates_a_site_has_its_own_effect_only_with_consent(tmp_path
     frame = pd.concat([patients(60, n).assign(site=n) for n in range(5)])
     peer = smf.logit("I(1 * (ill == 'yes')) ~ age + C(site, Treatment(1))", frame).fit(disp=False)
     assert own.coefficient == pytest.approx(peer.params["C(site, Treatment(1))[T.3]"], abs=1e-6)
+
+
+@pytest.mark.slow
+def test_a_derived_column_that_singles_a_patient_out_stops_a_table(ward):
+    def table(formula):
+        named = {"features": ["age", "made"], "derived": {"made": formula}}
+        return ward.approved(analysis=ws.TableOne(), **named).run()
+
+    assert table("log(age) * marker").analysis.variables
+    with pytest.raises(WardsumError, match="a derived column differs"):
+        table(f"age + marker * (marker == {patients(60, 0).marker[3]})")

@@ -12,7 +12,8 @@ from wardsum.data.readers.sources import Source
 from wardsum.data.rows.values import numbers
 from wardsum.data.schema import Column, Mapping, Schema, find_name, spelled
 from wardsum.data.table import Table
-from wardsum.learning.encoding import passes_filter
+from wardsum.learning.encoding import passes_filter, with_derived
+from wardsum.learning.formulas.predictor import Predictor
 from wardsum.learning.task import Task
 from wardsum.learning.tensors import Flags, Floats
 from wardsum.text import counted, inert, visible
@@ -67,17 +68,21 @@ def answers(
     outputs: Callable[[Table], NDArray[Any]],
     mapping: Mapping | None = None,
     id_column: str | None = None,
+    predictor: Predictor | None = None,
 ) -> pd.DataFrame:
     """`outputs` sees only the rows that get an answer. `attrs["notes"]` are the reader's notes."""
-    frame = _answered(task, cases_of(task, source, mapping, id_column), outputs)
+    frame = _answered(task, cases_of(task, source, mapping, id_column), outputs, predictor)
     return _beside_frame(frame, source) if isinstance(source, pd.DataFrame) else frame
 
 
-def _answered(task: Task, cases: Cases, outputs: Callable[[Table], NDArray[Any]]) -> pd.DataFrame:
+def _answered(
+    task: Task, cases: Cases, outputs: Callable[[Table], NDArray[Any]], predictor: Predictor | None
+) -> pd.DataFrame:
     table, columns = cases.table, task.needed_to_predict
-    reasons = reasons_for(task, cases)
+    reasons = reasons_for(task, cases, predictor)
     chosen = np.flatnonzero(reasons == "")
-    predicted = task.outcome.predictions(outputs(table.take(chosen)))
+    found, usual = outputs(table.take(chosen)), task.outcome.predictions
+    predicted = predictor.predictions(found, usual) if predictor else usual(found)
     frame = pd.DataFrame(predicted, index=chosen).reindex(range(len(table)))
     places = np.arange(1, len(table) + 1)
     frame.insert(0, "row", places if table.row_names is None else table.row_names)
@@ -110,7 +115,7 @@ def _beside_frame(answers: pd.DataFrame, source: pd.DataFrame) -> pd.DataFrame:
     return answers
 
 
-def reasons_for(task: Task, cases: Cases) -> Texts:
+def reasons_for(task: Task, cases: Cases, predictor: Predictor | None = None) -> Texts:
     """Each row's first kind of trouble, or ""."""
     table, columns = cases.table, task.needed_to_predict
     faults = _joined(len(table), (faults_in(column, cases) for column in columns))
@@ -122,6 +127,10 @@ def reasons_for(task: Task, cases: Cases) -> Texts:
     outside = np.where(passes_filter(task, table), "", f"the study covers {task.describe_rows()}")
     ragged = np.where(cases.row_faults == "", "", "the row " + cases.row_faults)
     kinds = [kind.astype(object) for kind in (ragged, faults, empty, outside)]
+    if predictor:
+        lacking = np.isnan(predictor.scores(with_derived(task, table).frame))
+        reason = "the regression needs a value that is missing or undefined"
+        kinds.append(np.where(lacking, reason, "").astype(object))
     return np.select([kind != "" for kind in kinds], kinds, "")
 
 

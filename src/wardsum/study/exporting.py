@@ -1,7 +1,7 @@
 """A trained model as one ONNX file, which is held to `predict` before it is handed over."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -39,9 +39,26 @@ _REMEDY = "Use `wardsum predict`, or see what can be exported in docs/predicting
 
 
 def exported(model: TrainedModel, run: Run) -> bytes:
-    task, chain = model.manifest.task, model.manifest.chain
+    task = model.task
     recording = Recording()
     columns = Columns(recording, task, _made_up(model, _TRACED_ROWS))
+    if predictor := model.predictor:
+        outputs = predictor.outputs(columns.scores(predictor.formulas))
+    else:
+        outputs = _through_steps(model, columns, run)
+    with _exporting(f"An outcome of the kind {task.outcome.kind!r}"):
+        found = _predictions(model, outputs, task.outcome.exported_predictions)
+        answers = {name: unboxed(values) for name, values in found.items()}
+    whole = _assembled(model, recording, columns, answers)
+    content: bytes = whole.SerializeToString()
+    # Few made-up rows may pass the study's filter, so the check also reads what lies behind it.
+    whole.graph.output.extend(_declared(values.name, values) for values in answers.values())
+    _require_same_answers(model, whole, answers, run)
+    return content
+
+
+def _through_steps(model: TrainedModel, columns: Columns, run: Run) -> Traced:
+    chain = model.manifest.chain
     x = columns.encoded()
     for method in chain.methods:
         with _exporting(f"The step {method.name!r}"):
@@ -50,14 +67,11 @@ def exported(model: TrainedModel, run: Run) -> bytes:
     for method in chain.methods:
         with _exporting(f"The step {method.name!r}"):
             outputs = unboxed(method.exported_outputs(outputs, chain.view(method, model.state)))
-    with _exporting(f"An outcome of the kind {task.outcome.kind!r}"):
-        answers = {k: unboxed(v) for k, v in task.outcome.exported_predictions(outputs).items()}
-    whole = _assembled(model, recording, columns, answers)
-    content: bytes = whole.SerializeToString()
-    # Few made-up rows may pass the study's filter, so the check also reads what lies behind it.
-    whole.graph.output.extend(_declared(values.name, values) for values in answers.values())
-    _require_same_answers(model, whole, answers, run)
-    return content
+    return outputs
+
+
+def _predictions(model: TrainedModel, outputs: Any, usual: Callable[[Any], Any]) -> dict[str, Any]:
+    return model.predictor.predictions(outputs, usual) if model.predictor else usual(outputs)
 
 
 @contextmanager
@@ -69,7 +83,7 @@ def _exporting(part: str) -> Iterator[None]:
 
 
 def _made_up(model: TrainedModel, rows: int) -> Table:
-    task = model.manifest.task
+    task = model.task
     return mock_table(Schema(columns=task.stored, image=task.image), rows)
 
 
@@ -119,7 +133,7 @@ def _assembled(
         producer_name="wardsum",
         doc_string=f"{visible(manifest.name)}: {manifest.task.outcome.describe()}. Research only.",
     )
-    read = [column.model_dump(exclude_defaults=True) for column in manifest.task.needed_to_predict]
+    read = [column.model_dump(exclude_defaults=True) for column in model.task.needed_to_predict]
     helper.set_model_props(whole, {"columns": json.dumps(read)})
     return whole
 
@@ -141,7 +155,7 @@ def _declared(name: str, values: Traced) -> onnx.ValueInfoProto:
 def _require_same_answers(
     model: TrainedModel, whole: onnx.ModelProto, answers: dict[str, Traced], run: Run
 ) -> None:
-    task = model.manifest.task
+    task = model.task
     rows = _made_up(model, _CHECKED_IMAGES if task.image else _CHECKED_ROWS)
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Its errors are raised as well.
@@ -150,10 +164,12 @@ def _require_same_answers(
         answered, *found = session.run(None, feeds(task, rows))[len(answers) :]
     except Exception as error:  # Its errors share no base class.
         raise WardsumError(f"onnxruntime cannot run the model: {error}", _REMEDY) from None
-    expected = task.outcome.predictions(model.outputs(rows, run))
-    same = (answered == (reasons_for(task, cases_of(task, rows)) == "")).all()
+    expected = _predictions(model, model.outputs(rows, run), task.outcome.predictions)
+    same = (answered == (reasons_for(task, cases_of(task, rows), model.predictor) == "")).all()
+    # A regression has no score for a row that lacks a value.
+    scored = answered if model.predictor else np.ones(len(rows), bool)
     for name, ours in zip(answers, found, strict=True):
-        theirs = expected[name]
+        ours, theirs = ours[scored], expected[name][scored]
         if ours.dtype == object:  # Rounding may tip a tie.
             same &= (ours != theirs).sum() <= len(rows) // 100
         else:

@@ -14,6 +14,7 @@ from wardsum.learning.methods.registry import AnyMethod
 from wardsum.learning.methods.releases import Gradients, RowSums, Update
 from wardsum.learning.methods.safeguards import safeguards
 from wardsum.learning.methods.screening import Screening
+from wardsum.learning.methods.statistics.derived_check import derived_checks
 from wardsum.learning.task import Task
 from wardsum.learning.tensors import TensorSpec
 from wardsum.privacy.graph.spec import Graph
@@ -142,7 +143,8 @@ class Manifest(Terms):
             seed=self.seed,
             trains=not self.validates,
         )
-        methods = (*safeguards(setup), *(method.within(setup) for method in self.methods))
+        own = [method.within(setup) for method in self.methods]
+        methods = (*derived_checks(setup, own), *safeguards(setup), *own)
         given = model.class_weights if model else ()
         class_weights = given or (1,) * len(self.task.classes)
         return Chain(setup, (Screening.of(setup, methods, self.split), *methods), class_weights)
@@ -243,7 +245,7 @@ class Manifest(Terms):
             growing = [m for m in made_by if not (m.judges or m.kind == "class-balance")]
             if not (len(growing) == 2 and growing[0].kind == "binning" and growing[1].predicts):
                 yield "a model without code is trees on binned columns"
-        if not (self.model or len(self.steps) == 1):
+        if not (self.model or len(self.methods) == 1):
             yield "a study without a model has one method, since two could be subtracted"
         summed = [method.kind for method in self.steps if not isinstance(method.release(), Update)]
         if len(set(summed)) != len(summed):

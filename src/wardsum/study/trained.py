@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,7 +11,9 @@ from numpy.typing import NDArray
 
 from wardsum.errors import WardsumError
 from wardsum.files import write_durably
+from wardsum.learning.formulas.predictor import Predictor
 from wardsum.learning.methods.chain import MODEL, for_model
+from wardsum.learning.task import Task
 from wardsum.learning.tensors import Tensors, TensorSpec, pack, prefixed, under, unpack
 from wardsum.record import explained
 from wardsum.study.code.job import Job
@@ -56,6 +59,25 @@ class TrainedModel:
     def weights(self) -> Tensors:
         """The model's `state_dict`, as numpy arrays."""
         return under(MODEL, self.state)
+
+    @cached_property
+    def predictor(self) -> Predictor | None:
+        """A regression's formula, which `str` gives as text. None for a trained model."""
+        chain = self.manifest.chain
+        each = (method.predictor(chain.view(method, self.state)) for method in chain.methods)
+        return next(filter(None, each), None)
+
+    @cached_property
+    def task(self) -> Task:
+        """What it reads and predicts."""
+        if self.predictor:
+            return self.predictor.reading(self.manifest.task)
+        if not self.manifest.model:
+            raise WardsumError(
+                "This study is an analysis with nothing to predict from.",
+                "Only a trained model, or a regression that has estimates, can predict.",
+            )
+        return self.manifest.task
 
     def save(self, folder: Path | str) -> None:
         """Write the weights, the encoding and the manifest into `folder`."""
@@ -107,11 +129,8 @@ class TrainedModel:
         """
         from wardsum.learning.answers import answers
 
-        if not self.manifest.model:
-            raise WardsumError("This study is an analysis.", "Only a trained model can predict.")
-        return answers(
-            self.manifest.task, source, lambda rows: self.outputs(rows, run), mapping, id
-        )
+        outputs = partial(self.outputs, run=run)
+        return answers(self.task, source, outputs, mapping, id, self.predictor)
 
     def export(self, onnx: Path | str, run: Run = _in_this_process) -> None:
         """Write an ONNX file that takes columns in their own units and gives `predict`'s answers.
@@ -122,8 +141,6 @@ class TrainedModel:
         """
         from wardsum.study.exporting import exported
 
-        if not self.manifest.model:
-            raise WardsumError("This study is an analysis.", "Only a trained model can predict.")
         write_durably(Path(onnx), exported(self, run))
 
     def export_xgboost(self, path: Path | str) -> None:
@@ -140,9 +157,12 @@ class TrainedModel:
 
     def outputs(self, table: "Table", run: Run = _in_this_process) -> NDArray[Any]:
         """The model's numbers for each row, such as logits, whatever the study's filter."""
-        from wardsum.learning.encoding import encode_features
+        from wardsum.learning.encoding import encode_features, with_derived
 
         manifest, chain = self.manifest, self.manifest.chain
+        if predictor := self.predictor:
+            frame = with_derived(self.task, table).frame
+            return np.asarray(predictor.outputs(predictor.scores(frame)))
         assert manifest.model
         parts = {"job": Job.of(manifest, "predict").to_bytes(), "weights": pack(self.weights)}
         pieces = [np.zeros((0, manifest.task.outcome.outputs))]

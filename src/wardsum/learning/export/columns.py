@@ -1,6 +1,7 @@
 """An exported model's inputs, in their own units: their encoding, and which rows get an answer."""
 
 import operator
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
@@ -66,6 +67,13 @@ class Columns:
             pixels = self.inputs[IMAGE].astype(np.int64)
             return pixels.pick(np.linspace(-1, 1, 256, dtype=np.float32))
         return np.column_stack([*map(self._encoded, self._task.features)]).astype(np.float32)
+
+    def scores(self, formulas: Sequence[Expression]) -> Any:
+        """Their sum. A row for which it is undefined gets no answer."""
+        zeros = np.nan_to_num(next(iter(self._values.values())).astype(np.float64)) * 0
+        scores = reduce(operator.add, map(self._computed, formulas), zeros)
+        self._faulty.append(np.isnan(scores))
+        return scores
 
     def answered(self) -> Any:
         """The rules of `predict` that need no other row."""

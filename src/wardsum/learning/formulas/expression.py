@@ -146,9 +146,10 @@ def text_of(expression: Expression) -> str:
 
 def _within(operator: str, part: Expression) -> str:
     if isinstance(part, Operation):
-        bare = part.operator in FUNCTIONS
+        is_summand = operator in ("+", "-") and part.operator in ("*", "/", "**")
+        bare = is_summand or part.operator in FUNCTIONS
     elif isinstance(part, Comparison):
         bare = operator in ("and", "or")
     else:
-        bare = not (isinstance(part, Constant) and part.value < 0)
+        bare = operator != "**" or not (isinstance(part, Constant) and part.value < 0)
     return text_of(part) if bare else f"({text_of(part)})"

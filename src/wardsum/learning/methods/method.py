@@ -17,6 +17,7 @@ from wardsum.learning.tensors import Flags, Floats, Integers, Tensors, TensorSpe
 from wardsum.record import Record, Setting
 
 if TYPE_CHECKING:
+    from wardsum.learning.formulas.predictor import Predictor
     from wardsum.learning.rows import Rows
 
 # A method's own tensors; the model's, under "model/"; "class_weights"; and what screening found,
@@ -232,6 +233,10 @@ class Method(Setting, ABC):
     def exported_outputs(self, outputs: Any, state: State) -> Any:
         """Likewise, `outputs`."""
         return self.outputs(outputs, state)
+
+    def predictor(self, state: State) -> "Predictor | None":
+        """What it fitted, if that predicts with no model's code."""
+        return None
 
     def result(self, state: State) -> Findings | None:
         return None

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from wardsum.errors import WardsumError
+from wardsum.learning.formulas.predictor import Predictor
 from wardsum.learning.methods.evaluate.evaluated import Evaluated
 from wardsum.learning.methods.evaluate.evaluation import Evaluation
 from wardsum.learning.methods.evaluate.saved import Saved
 from wardsum.learning.methods.method import Runner, State
-from wardsum.learning.methods.statistics.events import event_of
 from wardsum.learning.methods.statistics.regression.generalised import GeneralisedLinear
 from wardsum.learning.tensors import Flags, Floats
 
@@ -40,10 +41,14 @@ class SavedRegression(Evaluation):
         return not (len(steps) == 1 and isinstance(steps[0], GeneralisedLinear))
 
     def problems(self) -> list[str]:
-        return super().problems() or self._saved.problems()
+        if not (problems := super().problems() or self._saved.problems()):
+            self._predictor.reading(self.task)
+        return problems
 
     def describe(self) -> str:
-        return f"for a regression whose coefficients the researcher gives, {super().describe()}"
+        return (
+            f"for the researcher's {self._predictor.scale} {self._predictor}, {super().describe()}"
+        )
 
     def warnings(self) -> list[str]:
         return [
@@ -51,11 +56,19 @@ class SavedRegression(Evaluation):
             "group. Someone who knows the outcomes of the rest of a group can work out the last."
         ]
 
-    def _linear_predictor(self, rows: "Rows") -> Floats:
+    @cached_property
+    def _predictor(self) -> Predictor:
         regression, state = self._saved.last_step()
-        assert isinstance(regression, GeneralisedLinear)
+        if not (predictor := regression.predictor(state)):
+            raise WardsumError("The saved regression has no estimates.", "Fit it again.")
+        return predictor
+
+    def predictor(self, state: State) -> Predictor:
+        return self._predictor
+
+    def _linear_predictor(self, rows: "Rows") -> Floats:
         with np.errstate(all="ignore"):
-            return regression.linear_predictor(rows.frame, state)
+            return self._predictor.scores(rows.frame)
 
     def uses(self, rows: "Rows") -> Flags:
         return ~np.isnan(self._linear_predictor(rows))
@@ -68,15 +81,10 @@ class SavedRegression(Evaluation):
         return super().measure(kept, state, runner)
 
     def _outputs(self, rows: "Rows", runner: Runner) -> NDArray[Any]:
-        regression, predictor = self._saved.last_step()[0], self._linear_predictor(rows)
-        assert isinstance(regression, GeneralisedLinear)
-        if regression.family == "logistic":
-            return np.outer(
-                predictor.clip(-1e30, 1e30), np.arange(2) == event_of(self.task, "It")[1]
-            )
-        return (np.exp(predictor.clip(max=700)) if regression.family == "poisson" else predictor)[
-            :, None
-        ]
+        largest = 700 if self._predictor.scale == "log mean" else 1e30
+        return np.asarray(
+            self._predictor.outputs(self._linear_predictor(rows).clip(-1e30, largest))
+        )
 
     def result(self, state: State) -> Evaluated | None:
         found = super().result(state)

@@ -1,7 +1,7 @@
 """Which terms a model may have: those that add something about enough patients."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -67,7 +67,9 @@ class Basis(Step):
             return Advance(failure=Status.NO_FIT)
         roles = state[model.key("roles")].copy()
         roles[few[0]] = Role.REPEATS
-        return self._whitened(state[model.key("products")], roles, state)
+        advance = self._whitened(state[model.key("products")], roles, state)
+        dropped = state.get(model.key("few"), False) | (np.arange(model.width) == few[0])
+        return replace(advance, changes=advance.changes | {model.key("few"): dropped})
 
     def _whitened(self, products: Floats, roles: Floats, state: State) -> Advance:
         model = self.model

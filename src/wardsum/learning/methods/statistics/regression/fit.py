@@ -91,7 +91,7 @@ class Fit(Findings):
     events: int | None
     estimates: tuple[Estimate, ...]
     problem: str | None  # why there are no estimates; also among the notes
-    formula: str | None = None  # the linear predictor, as `derived=` would take it
+    formula: str | None = None  # the linear predictor
     knots: dict[str, tuple[float, ...]] = {}
     heterogeneity: tuple[Spread, ...] = ()
     balance: tuple[Balance, ...] = ()
@@ -116,6 +116,10 @@ class Fit(Findings):
             ),
         ]
         return [table for table in tables if table[2]]
+
+    def flow(self) -> dict[str, str]:
+        dropped = {"Rows dropped for a missing value": f"{self.dropped:,}"} if self.dropped else {}
+        return dropped | {"Rows in the model": f"{self.rows:,}"} if self.rows else {}
 
     def plots(self) -> dict[str, Plot]:
         intervals = {

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from wardsum.data.schema import listed
 from wardsum.data.schema.condition import MAX_CHARACTERS
 from wardsum.errors import WardsumError
 from wardsum.learning.formulas.expression import Read, columns_in, text_of, values_of
 from wardsum.learning.formulas.parsing import parse_expression
+from wardsum.learning.formulas.predictor import Predictor, Scale
 from wardsum.learning.formulas.terms import Variable, text_of_terms
 from wardsum.learning.methods.groups import Groups
 from wardsum.learning.methods.method import Runner, State
@@ -21,21 +21,19 @@ from wardsum.learning.methods.statistics.regression.design import Design
 from wardsum.learning.methods.statistics.regression.families import Family, Generalised
 from wardsum.learning.methods.statistics.regression.fit import Fit, Measure
 from wardsum.learning.methods.statistics.regression.noised import NoisedFit
-from wardsum.learning.methods.statistics.regression.reading import Reading
 from wardsum.learning.methods.statistics.regression.sample import Sample
 from wardsum.learning.methods.statistics.regression.settings import Regression
 from wardsum.learning.outcomes.classes import Classes
 from wardsum.learning.tensors import Flags, Floats, Integers, Tensors
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from wardsum.learning.rows import Rows
 
 
 class GeneralisedLinear(Regression):
     family: ClassVar[Family]
     effect: ClassVar[Measure]
+    scale: ClassVar[Scale]
 
     offset: str | None = Field(default=None, max_length=MAX_CHARACTERS)
 
@@ -51,13 +49,11 @@ class GeneralisedLinear(Regression):
     @cached_property
     def _outcome(self) -> Variable:
         outcome = self.task.outcome
-        if isinstance(outcome, Classes) and outcome.comparison:
-            return Variable(outcome.comparison)
-        if self.task.image or not outcome.column.bounds:
+        is_comparison = isinstance(outcome, Classes) and outcome.comparison
+        if self.task.image or is_comparison or not outcome.column.bounds:
             raise WardsumError(
                 f"{self._title} needs columns, and a number for its label.",
-                f"List the study's features, and name another label than "
-                f"{listed([outcome.column.name])} if that is a category.",
+                "List the study's features. A comparison can be made a number with derived=.",
             )
         return Variable(Read(outcome.column.name))
 
@@ -157,15 +153,12 @@ class GeneralisedLinear(Regression):
         return self._disclosed_fit(state)
 
     def result(self, state: State) -> Fit:
-        propensity = self.weighting.model if self.weighting else None
-        offset = next((f"({text_of(own.formula)})" for own in self._offsets), None)
         title = f"{self._title} for {text_of(self._outcome.formula)}"
-        return Reading(self.model, propensity, self.setup, state, self.effect).fit(title, offset)
+        return self._reading(state, self.effect).fit(title, self.predictor(state))
 
-    def linear_predictor(self, frame: "pd.DataFrame", state: State) -> Floats:
-        """NaN for a row that lacks a value."""
-        offsets = (values_of(offset.formula, frame) for offset in self._offsets)
-        return sum(offsets, self._explained(frame, state))
+    def predictor(self, state: State) -> Predictor | None:
+        offsets = [text_of(offset.formula) for offset in self._offsets]
+        return self._reading(state, self.effect).predictor(self.scale, offsets)
 
 
 class LogisticRegression(GeneralisedLinear):
@@ -178,12 +171,17 @@ class LogisticRegression(GeneralisedLinear):
 
     family = "logistic"
     effect = "Odds ratio"
+    scale = "log odds"
 
     kind: Literal["logistic-regression"] = "logistic-regression"
 
     @cached_property
     def _outcome(self) -> Variable:
         return Variable(event_of(self.task, self._title)[0])
+
+    def predictor(self, state: State) -> Predictor | None:
+        found = super().predictor(state)
+        return found and found.changed(event=event_of(self.task, self._title)[1])
 
 
 class LinearRegression(GeneralisedLinear):
@@ -192,6 +190,7 @@ class LinearRegression(GeneralisedLinear):
     family = "linear"
     needs_number = True
     effect = "Difference"
+    scale = "mean"
 
     kind: Literal["linear-regression"] = "linear-regression"
 
@@ -205,6 +204,7 @@ class PoissonRegression(GeneralisedLinear):
     family = "poisson"
     needs_number = True
     effect = "Rate ratio"
+    scale = "log mean"
 
     kind: Literal["poisson-regression"] = "poisson-regression"
 

@@ -1,7 +1,7 @@
 """From a regression's disclosed state to its findings."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +10,7 @@ import numpy as np
 from wardsum.data.schema import listed, spelled
 from wardsum.data.schema.condition import Comparison
 from wardsum.learning.formulas.expression import Constant, Operation, Read, text_of
+from wardsum.learning.formulas.predictor import Predictor, Scale
 from wardsum.learning.methods.method import Setup, State
 from wardsum.learning.methods.statistics.procedure import Status, status
 from wardsum.learning.methods.statistics.regression.basis import PATIENTS_A_TERM
@@ -42,7 +43,12 @@ class Reading:
     state: State
     measure: Measure
 
-    def fit(self, title: str, offset: str | None = None) -> Fit:
+    def predictor(self, scale: Scale, offsets: Sequence[str] = ()) -> Predictor | None:
+        if self._problem():
+            return None
+        return Predictor(summands=(*self._products(), *offsets), scale=scale)
+
+    def fit(self, title: str, predictor: Predictor | None) -> Fit:
         rows, dropped, events = map(shown_count, self.state["counts"][:3])
         fit = Fit(
             title=title,
@@ -57,7 +63,7 @@ class Reading:
             return fit.changed(problem=problem, notes=(problem, *self._count_notes(fit)))
         fit = fit.changed(
             estimates=(*self._estimates(), *self._site_effects()),
-            formula=" + ".join([*self._products(), *filter(None, [offset])]).replace("+ -", "- "),
+            formula=str(predictor),
             knots={f.name: tuple(f.knots(self.state["knots"])) for f in self._bent},
             heterogeneity=tuple(self._heterogeneity()),
             balance=tuple(self._balance()),
@@ -118,7 +124,7 @@ class Reading:
     def _products(self) -> Iterator[str]:
         for place, term in self._fitted:
             if value := self.state["fit/estimates"][0, place]:
-                yield " * ".join([f"{value:.8g}", *(self._part_text(*part) for part in term)])
+                yield " * ".join([f"{value:.10g}", *(self._part_text(*part) for part in term)])
 
     def _part_text(self, factor: Factor, part: int) -> str:
         formula = factor.variable.formula

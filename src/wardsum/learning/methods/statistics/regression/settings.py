@@ -22,20 +22,19 @@ from wardsum.learning.methods.statistics.regression.census import Census, Scale
 from wardsum.learning.methods.statistics.regression.design import Design, Factor, Role
 from wardsum.learning.methods.statistics.regression.errors import Errors
 from wardsum.learning.methods.statistics.regression.families import Generalised
-from wardsum.learning.methods.statistics.regression.fit import WITHHELD
+from wardsum.learning.methods.statistics.regression.fit import WITHHELD, Measure
 from wardsum.learning.methods.statistics.regression.heterogeneity import Heterogeneity
 from wardsum.learning.methods.statistics.regression.imputation import Imputation
 from wardsum.learning.methods.statistics.regression.knots import Knots
 from wardsum.learning.methods.statistics.regression.model import Likelihood, Model
 from wardsum.learning.methods.statistics.regression.newton import Newton
 from wardsum.learning.methods.statistics.regression.propensity import Propensity, Weighting
+from wardsum.learning.methods.statistics.regression.reading import Reading
 from wardsum.learning.methods.statistics.regression.sample import Sample
 from wardsum.learning.tensors import Flags, Floats, Tensors
 from wardsum.text import visible
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from wardsum.learning.rows import Rows
 
 _MOST_ROUNDS = 1000
@@ -336,11 +335,6 @@ class Regression(Method):
             ]
         )
 
-    def _explained(self, frame: "pd.DataFrame", state: State) -> Floats:
-        """The sum of each row's terms times their coefficients; NaN if it lacks a value."""
-        model = self.model
-        coefficients = state["fit/estimates"][0, : model.width]
-        used = [p for p, own in zip(model.places, coefficients, strict=True) if own]
-        values = {f: f.values(frame) for place in used for f, _ in self.design.terms[place]}
-        x = self.design.matrix(values, len(frame), used, state["knots"])
-        return np.asarray(coefficients @ x[model.places])
+    def _reading(self, state: State, measure: Measure) -> Reading:
+        propensity = self.weighting.model if self.weighting else None
+        return Reading(self.model, propensity, self.setup, state, measure)

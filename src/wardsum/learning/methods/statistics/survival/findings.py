@@ -97,6 +97,11 @@ class SurvivalResult(Findings):
         ]
         return [table for table in tables if table[2]]
 
+    def flow(self) -> dict[str, str]:
+        overall = [curve for curve in self.curves if curve.group == "Overall"]
+        followed = {"Rows with a time": f"{self._rows(overall[0]):,}"} if overall else {}
+        return followed | (self.cox.flow() if self.cox else {})
+
     def plots(self) -> dict[str, Plot]:
         lines = {c.group: ((0, *c.times), (1, *c.survival)) for c in self.curves}
         at_risk = {

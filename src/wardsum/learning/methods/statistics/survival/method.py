@@ -12,6 +12,7 @@ from wardsum.data.schema import as_number, listed, spelled
 from wardsum.errors import WardsumError
 from wardsum.learning.findings import with_unit
 from wardsum.learning.formulas.expression import Operation, Read, text_of
+from wardsum.learning.formulas.predictor import Predictor
 from wardsum.learning.formulas.terms import Variable, text_of_terms
 from wardsum.learning.methods.groups import Groups
 from wardsum.learning.methods.method import Runner, State
@@ -21,7 +22,7 @@ from wardsum.learning.methods.statistics.events import event_of
 from wardsum.learning.methods.statistics.procedure import Procedure, Status, Step, status
 from wardsum.learning.methods.statistics.regression.design import Design, Factor, name_of
 from wardsum.learning.methods.statistics.regression.fit import WITHHELD, Fit, Test
-from wardsum.learning.methods.statistics.regression.reading import Reading, shown_count
+from wardsum.learning.methods.statistics.regression.reading import shown_count
 from wardsum.learning.methods.statistics.regression.sample import Sample
 from wardsum.learning.methods.statistics.regression.settings import Regression
 from wardsum.learning.methods.statistics.survival import diagnostics, noised
@@ -309,10 +310,16 @@ class Survival(Regression):
     def _cox(self, state: State) -> Fit | None:
         if not self._has_model:
             return None
-        propensity = self.weighting.model if self.weighting else None
         title = f"Cox model for {text_of(self._outcome.formula)}"
-        reading = Reading(self.model, propensity, self.setup, state, "Hazard ratio")
-        return reading.fit(f"{title}, stratified by site" if self.stratify else title)
+        title += ", stratified by site" * self.stratify
+        return self._reading(state, "Hazard ratio").fit(title, self.predictor(state))
+
+    def predictor(self, state: State) -> Predictor | None:
+        if not self._has_model:
+            return None
+        has_baseline, baseline = state.get("baseline", (0, 0))
+        found = self._reading(state, "Hazard ratio").predictor("log hazard")
+        return found and found.changed(baseline=baseline if has_baseline else None)
 
     def _hazard_tests(self, state: State) -> Iterator[TermTest]:
         if (statistics := state.get("proportional_hazards", np.zeros(1)))[0]:
