@@ -134,11 +134,13 @@ def test_the_review_shows_who_is_held_out(ward):
     assert "35% of each" in ward.site.review(ward.submit(holdout=0.35).id).text()
 
 
-@pytest.mark.parametrize("refusing", [1, 2, 4])
-def test_sites_that_keep_their_figures_are_never_a_smaller_sum(tmp_path, site_sandbox, refusing):
+@pytest.mark.parametrize(("refusing", "privacy"), [(1, None), (4, None), (2, ws.DPSGD(epsilon=1))])
+def test_sites_that_keep_their_figures_are_never_a_smaller_sum(
+    tmp_path, site_sandbox, refusing, privacy
+):
     ward = Ward(tmp_path, site_sandbox, sites=5, size=100)
     ward.sites[-1].set_policy(ward.site.policy().changed(min_sites=5))
-    study = ward.submit(site_figures=True, rounds=1, holdout=0.5)
+    study = ward.submit(site_figures=True, privacy=privacy, rounds=1, holdout=0.5)
     for number, site in enumerate(ward.sites[::-1]):
         site.approve(study.id, share_figures=number >= refusing)
     assert not study.run().site_metrics
