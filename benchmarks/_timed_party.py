@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from wardsum.crypto import adder, carriers, masks
+from wardsum.datasite.release import following, gate
 from wardsum.demo import party
 from wardsum.protocol.board import Board
 
@@ -16,6 +17,7 @@ PARTS = {
         (adder.PaillierAdder, "add"),
         (masks.StudyKey, "mask"),
     ],
+    "verification": [(gate, "tag_and_hide"), (following.Follower, "state_for keep")],
     "transport": [(Board, "read post contribute collect open_sum close_sum")],
 }
 
@@ -28,13 +30,16 @@ def instrument(log: Path) -> None:
     descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
     def timed(part, method):
+        # Paillier's arithmetic has threads of its own. Other threads have no part in verifying.
+        clock = time.thread_time if part == "verification" else time.process_time
+
         @functools.wraps(method)
         def call(*arguments, **options):
-            start = time.process_time()
+            start = clock()
             try:
                 return method(*arguments, **options)
             finally:
-                line = f"{time.time()} {part} {time.process_time() - start}\n"
+                line = f"{time.time()} {part} {clock() - start}\n"
                 os.write(descriptor, line.encode())
 
         return call

@@ -129,13 +129,12 @@ def flower(
 
     from wardsum.bundled import bundled
     from wardsum.learning.encoding import encode_features
-    from wardsum.learning.methods.prepare.scaling import standardise
 
     x = np.concatenate([encode_features(task, table) for table in tables])
     y = np.concatenate([task.outcome.encode(table.frame) for table in tables])
     held_out = np.concatenate([table.held_out for table in tables])
     sites = np.repeat(range(len(tables)), [len(table) for table in tables])
-    x = standardise(x, np.nanmean(x[~held_out], 0), np.nanstd(x[~held_out], 0))
+    x = np.nan_to_num((x - np.nanmean(x[~held_out], 0)) / np.nanstd(x[~held_out], 0)).clip(-10, 10)
     model = scenario.study().model(x.shape[1], len(task.classes))
     trainable = [name for name, weight in model.named_parameters() if weight.requires_grad]
     with tempfile.TemporaryDirectory() as top, Deployment(Path(top), installation) as deployment:

@@ -31,6 +31,7 @@ SIZES = (10_000, 100_000, 1_000_000, 5_000_000)
 
 def add_options(parser):
     parser.add_argument("--rounds", type=int, default=5, help="timed rounds in each case")
+    parser.add_argument("--heu", action="store_true", help="also time HEU's arithmetic")
     parser.add_argument("--endurance", action="store_true", help="compare round 100 with round 2")
     parser.add_argument("--sizes", action="store_true", help="10 thousand to 5 million parameters")
 
@@ -48,8 +49,8 @@ def idle(model, data, round):
 class Meter(Watcher):
     """Reads every process's clock and size after each round."""
 
-    def __init__(self, consortium):
-        self.consortium, self.readings = consortium, []
+    def __init__(self, consortium, rounds):
+        self.consortium, self.rounds, self.readings = consortium, rounds, []
 
     def progress(self, progress, total):
         parties = [psutil.Process(p.pid) for p in self.consortium.processes.values()]
@@ -61,7 +62,7 @@ class Meter(Watcher):
             "sandbox": sum(_seconds(helper) for helper in helpers),
             "site_megabytes": parties[1].memory_info().rss / 1e6,
         }
-        if len(progress.history) in (WARM_UP, total):
+        if progress.place in (total - self.rounds, total):
             files = (path for path in self.consortium.folder.rglob("*") if path.is_file())
             kept = (f for f in files if f.name != "timings" and f.suffix != ".log")
             reading["disk_megabytes"] = sum(path.stat().st_size for path in kept) / 1e6
@@ -100,10 +101,12 @@ def measure(encryption, rounds, *, heu=False, function=train, model=ws.models.RD
             consortium.publish("skin", [mock_table(schema, ROWS, n) for n in range(sites)])
             consortium.wait_for_offers("skin")
             consortium.approve(study_id := consortium.researcher.submit(study))
-            result = consortium.researcher.run(study_id, watcher=(meter := Meter(consortium)))
+            result = consortium.researcher.run(
+                study_id, watcher=(meter := Meter(consortium, rounds))
+            )
             logs = "".join(site.journal(study_id).read() for site in consortium.sites)
         timings = {path: path.read_text() for path in folder.rglob("timings")}
-    first, last = meter.readings[WARM_UP], meter.readings[-1]
+    first, last = meter.readings[-1 - rounds], meter.readings[-1]
     spent = Counter({name: last[name] - first[name] for name in ("sandbox", "parties")})
     spent["transport"] = last["aggregator"] - first["aggregator"]
     timings[folder] = re.sub(r"(?m)^(?!trained ).*\n", "", logs).replace("trained ", "")
@@ -115,9 +118,11 @@ def measure(encryption, rounds, *, heu=False, function=train, model=ws.models.RD
                 # The aggregator does nothing but add and carry.
                 spent["transport"] -= float(seconds) * (path.parent.name == "aggregator")
     spent["sandbox"] -= spent["training"]
-    spent["gate_and_records"] = spent.pop("parties") - spent["cryptography"] - spent["transport"]
+    spent["gate_and_records"] = spent.pop("parties") - sum(
+        spent[part] for part in ("cryptography", "verification", "transport")
+    )
     parts = {name: seconds / rounds / os.cpu_count() for name, seconds in spent.items()}
-    each = [step.seconds for step in result.history]
+    each = [step.seconds for step in result.history if step.kind == "train"]
     seconds = (last["time"] - first["time"]) / rounds
     return {
         "seconds": seconds,
@@ -155,8 +160,10 @@ def run(options):
         return {"seconds_by_parameters": {case["parameters"]: case["seconds"] for case in cases}}
     cases = {
         "paillier": apart(ws.Paillier(), options.rounds),
-        "heu": apart(ws.Paillier(), min(options.rounds, 2), heu=True),
         "masks": apart(ws.Masks(), options.rounds),
         "platform_alone": apart(ws.Masks(), options.rounds, function=idle),
     }
+    if not options.heu:
+        return cases
+    cases["heu"] = apart(ws.Paillier(), min(options.rounds, 2), heu=True)
     return {**cases, "ratios": {"round": cases["heu"]["seconds"] / cases["paillier"]["seconds"]}}

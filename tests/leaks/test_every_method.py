@@ -44,8 +44,14 @@ def analysis(method, **settings):
 SMALL_NETWORK = partial(ws.models.RDBN, layers=1, width=4)
 EXAMPLES = {
     "network": {"model": SMALL_NETWORK, "scale": True, "class_weights": "balanced", "rounds": 1},
+    "means": {"impute": "mean", "rounds": 1},
     "medians": {"impute": "median", "rounds": 1},
     "chained equations": {"impute": "model", "rounds": 1},
+    "gradient": {"rounds": 10, "evaluations": 1, "importance": True, "subgroups": ["origin"]},
+    "early stopping": {"rounds": 2, "early_stopping": 1, "strategy": ws.Scaffold()},
+    "number": {"model": ws.models.Linear, "label": "days", "scale": True, "rounds": 1},
+    "linear regression": analysis(ws.LinearRegression(robust=True), label="days"),
+    "poisson regression": analysis(ws.PoissonRegression(), label="days"),
     "forest": {"model": Features, "rounds": None},
     "table one": analysis(ws.TableOne()),
     "table one by level": analysis(ws.TableOne(by="origin")),
@@ -53,7 +59,9 @@ EXAMPLES = {
     "survival": analysis(ws.Survival(time="days", by="origin")),
 }
 # These run only with noise, where tests/datasite/test_noise.py attacks one patient.
-ONLY_WITH_NOISE = {"dp-sgd"}
+ONLY_WITH_NOISE = {"dp-sgd", "calibration"}
+# These release nothing: they only apply or show what an earlier study found.
+NEVER_MEASURE = {"saved", "saved-regression", "first-regression"}
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +87,7 @@ def neighbours(tmp_path_factory, site_sandbox):
 def test_every_registered_method_has_an_example(neighbours):
     plans = [neighbours.plan(dataset="one", **settings) for settings in EXAMPLES.values()]
     covered = {method.kind for plan in plans for method in plan.manifest.methods}
-    assert covered | ONLY_WITH_NOISE == set(METHODS.places)
+    assert covered | ONLY_WITH_NOISE | NEVER_MEASURE == set(METHODS.places)
 
 
 @pytest.mark.slow
