@@ -18,6 +18,8 @@ class ShareFound(Findings):
 
 
 class Share(Method):
+    is_analysis = True
+
     kind: Literal["share"] = "share"
     name: str = "share"
     rounds: Literal[1] = 1

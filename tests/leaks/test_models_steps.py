@@ -1,5 +1,7 @@
 """What the steps around a model give away, without noise and under the default policy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,8 +12,10 @@ from tests.ward import Ward, add_patients, patients
 from wardsum.data.schema import Column
 from wardsum.learning.encoding import encode_features
 from wardsum.learning.methods.statistics.table_one import TableOne
+from wardsum.learning.rows import Rows
 from wardsum.sandbox.predicting import confined
 from wardsum.study.splits import Holdout
+from wardsum.study.stages import result_to_integers
 from wardsum.study.trained import TrainedModel
 
 
@@ -120,6 +124,49 @@ def test_no_manifest_holds_two_figures_to_subtract(ward, change, why):
     manifest = ward.plan(model=None, rounds=None, analysis=ws.TableOne()).manifest
     with pytest.raises(ws.WardsumError, match=why):
         ward.file(manifest.model_copy(update=change))
+
+
+PLANS = {
+    "a study by itself": lambda scale, train, judge: (TableOne(), scale, train, judge),
+    "once it has been judged": lambda scale, train, judge: (train, judge, scale),
+    "one method trains": lambda scale, train, judge: (
+        train.changed(name="nearly-all", labelled=0.995),
+        train,
+        judge,
+    ),
+}
+
+
+@pytest.mark.parametrize("why", PLANS)
+def test_a_model_brings_no_further_figures_to_subtract(ward, why):
+    manifest = ward.plan(scale=True, folds=3).manifest
+    with pytest.raises(ws.WardsumError, match=why):
+        ward.file(manifest.model_copy(update={"methods": PLANS[why](*manifest.methods)}))
+
+
+def test_a_models_step_cannot_run_without_its_safeguards(ward):
+    """Alone, scaling would give a level of one patient another spread than an empty one."""
+    manifest = ward.plan(scale=True, holdout=0).manifest
+    alone = {"model": None, "methods": manifest.methods[:1]}
+    with pytest.raises(ws.WardsumError, match="needs a model"):
+        ward.file(manifest.model_copy(update=alone))
+
+
+def test_a_level_is_counted_among_the_patients_whose_labels_are_used(ward):
+    manifest = ward.plan(holdout=0, labelled=0.5).manifest
+    rows = Rows.of(manifest.task, ward.site.datasets.table("clinic"), b"")
+    west = (rows.frame.ward == "west").to_numpy()
+    labelled = ~west | (west.cumsum() == 1)
+    rows = replace(rows, random_bits=np.where(labelled, 0, 0xFFFF00))
+    flags = manifest.screening.flags_at(rows, ward.site.email)
+    assert west.sum() > 5 and flags["rare-values/2"].tolist() == [False, False, True]
+
+
+def test_a_result_keeps_no_sign_of_what_was_withheld():
+    def released(value):
+        return result_to_integers({"shown": np.array([value * 0.0, np.copysign(np.nan, value)])})
+
+    np.testing.assert_equal(released(-3.0), released(3.0))
 
 
 def test_narrow_bounds_cannot_single_a_patient_out(ward):

@@ -90,6 +90,15 @@ def test_each_site_is_held_out_in_turn_with_its_owners_consent(larger):
     assert result.model.weights["weight"][1, 1] == pytest.approx(10, abs=1e-3)
 
 
+def test_an_approval_in_syft_is_no_consent_to_being_held_out(larger):
+    site, study = larger.site, larger.submit(folds="sites")
+    researcher = larger.researcher.card.email
+    site.records.syft_jobs.move(researcher, study.id, "approved", site.email)
+    site.inbox.reconcile()
+    assert site.inbox.entry(study.id).state == "pending"
+    assert site.records.syft_jobs.decision(researcher, study.id).stage == "pending"
+
+
 def test_a_level_that_is_small_at_one_site_is_absent_when_sites_are_held_out(larger):
     for seed, site in enumerate(larger.sites):
         rows = patients(60, seed)

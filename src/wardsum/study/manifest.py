@@ -192,7 +192,7 @@ class Manifest(Terms):
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
         # In turn, since each may rely on the one before.
-        for check in (self._parts_fit, self._methods_fit, self._noise_fits):
+        for check in (self._parts_fit, self._methods_fit, self._order_fits, self._noise_fits):
             if problems := list(check()):
                 raise ValueError("; ".join(dict.fromkeys(problems)))
         return self
@@ -265,6 +265,17 @@ class Manifest(Terms):
             yield "a study that holds each site out in turn must ask for each site's figures"
         if self.asks_for_figures and not self.fixed_cohort:
             yield "figures for each site need a fixed cohort"
+
+    def _order_fits(self) -> Iterator[str]:
+        if self.validates:
+            return
+        if any(method.is_analysis == bool(self.model) for method in self.methods):
+            yield "an analysis is a study by itself, and any other method needs a model"
+        if any(first.judges and not then.judges for first, then in pairwise(self.methods)):
+            yield "nothing may change a model once it has been judged"
+        main = [m for m in self.steps if not (m.judges or m.is_preliminary)]
+        if sum(not isinstance(method.release(), RowSums) for method in main) > 1:
+            yield "one method trains on the outcome, since two could be subtracted"
 
     def _noise_fits(self) -> Iterator[str]:
         if not (privacy := self.privacy):

@@ -228,6 +228,8 @@ class Stage:
 
 def result_to_integers(result: Tensors) -> Integers:
     values = np.concatenate([np.zeros(0), *(tensor.ravel() for tensor in result.values())])
+    # What was rounded to 0 or withheld must not keep its sign.
+    values = np.where(np.isnan(values), np.nan, values + 0.0)
     return values.astype("<f8").view("<u4").astype(np.int64)
 
 

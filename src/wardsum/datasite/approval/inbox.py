@@ -104,11 +104,7 @@ class Inbox:
         entry = self._in_state(study, "pending")
         if until and until <= datetime.now(UTC):
             raise WardsumError("That date has passed.", "Give a later one.")
-        if self.request(entry.id).needs_figures and not shares_figures:
-            raise WardsumError(
-                "This study holds each site out in turn, which shows this site's own figures.",
-                "Agree to that as you approve (--share-figures), or deny it.",
-            )
+        _require_consent(self.request(entry.id), shares_figures)
         # These come first, so that no crash can leave an approval without its conditions.
         expires = min(
             self.request(entry.id).terms.expires, until or datetime.max.replace(tzinfo=UTC)
@@ -265,6 +261,7 @@ class Inbox:
                 self.close(study, "denied", "policy", "; ".join(problems))
                 return
             try:
+                _require_consent(self.request(study), entry.shares_figures)
                 self.overlaps.on_approval(self.request(study), actor, override="")
             except WardsumError as error:
                 # It stays pending: a denial would tell the researcher something of the patients.
@@ -296,3 +293,11 @@ class Inbox:
                 f"A request can be {wanted} only while it is {state}.",
             )
         return entry
+
+
+def _require_consent(request: Request, shares_figures: bool) -> None:
+    if request.needs_figures and not shares_figures:
+        raise WardsumError(
+            "This study holds each site out in turn, which shows this site's own figures.",
+            "Agree to that as you approve (--share-figures), or deny it.",
+        )

@@ -94,6 +94,10 @@ class Method(Setting, ABC):
     # discloses after each of its rounds, and keeps its state from fit to fit. One that reads
     # the patients kept apart for stopping is spread likewise, but starts each fit afresh.
     reads: ClassVar[Part] = "training"
+    # An analysis is a whole study, and guards its own groups. Any other is a step around a model.
+    is_analysis: ClassVar[bool] = False
+    # Whether it may move a model's weights in a plan where another method does too.
+    is_preliminary: ClassVar[bool] = False
     # Its share of the privacy budget: of ε² under Gaussian noise, and of ε under Laplace.
     budget_share: ClassVar[float] = 0.9
     # Whether its sums protect small cells at one site alone, when `rows.site_min_cell` asks.

@@ -13,8 +13,8 @@ from pydantic import PrivateAttr
 
 from wardsum.learning.methods.chain import SCREENING
 from wardsum.learning.methods.groups import Groups, Partition
-from wardsum.learning.methods.method import Method, Part, Runner, Setup, State
-from wardsum.learning.methods.releases import RowSums, Total
+from wardsum.learning.methods.method import Method, Part, Runner, Safeguard, Setup, State
+from wardsum.learning.methods.releases import RowSums, Total, Update
 from wardsum.learning.tensors import Flags, Integers, Tensors
 
 if TYPE_CHECKING:
@@ -124,11 +124,20 @@ class Screening(Method):
 
     def _each_count(self, rows: "Rows", site: str) -> Iterator[Integers]:
         for method in self._methods:
-            uses = method.uses(rows)
+            uses = self._uses(method, rows)
             for fit in self._fits(method):
                 used = rows.take(uses & self._split.screened(method.reads, rows, fit, site))
                 for groups, least in self._groups[method.name].values():
                     yield groups.count(used).clip(max=least)
+
+    def _uses(self, method: Method, rows: "Rows") -> Flags:
+        """A safeguard protects the model's updates, so it counts only the rows that they use."""
+        uses = method.uses(rows)
+        if isinstance(method, Safeguard):
+            for other in self._methods:
+                if isinstance(other.release(), Update):
+                    uses = uses & other.uses(rows)
+        return uses
 
     def _flags(self, counts: Integers) -> Tensors:
         flags, start = self.start(), 0

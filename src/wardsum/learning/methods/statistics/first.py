@@ -34,6 +34,8 @@ class _FirstCurves(SurvivalResult):
 class FirstRegression(Method):
     """A logistic regression, or with `time` a survival analysis."""
 
+    is_analysis = True
+
     kind: Literal["first-regression"] = "first-regression"
     time: str | None = None
     by: str | None = None

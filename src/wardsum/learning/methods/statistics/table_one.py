@@ -34,6 +34,7 @@ class TableOne(Method):
         by: A column whose levels are compared, beside the whole cohort.
     """
 
+    is_analysis = True
     protects_one_site = True
 
     kind: Literal["table-one"] = "table-one"

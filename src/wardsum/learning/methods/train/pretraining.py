@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 class Pretraining(LocalTraining):
     budget_share = 0.1
+    is_preliminary = True
 
     kind: Literal["pretraining"] = "pretraining"
     step: int = Field(ge=0)

@@ -66,6 +66,7 @@ class Regression(Method):
         weights: `ws.Propensity(...)`, for the effect of a treatment. Errors are then robust.
     """
 
+    is_analysis = True
     checks_leverage = True
 
     name: str = "analysis"
