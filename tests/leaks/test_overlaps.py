@@ -37,6 +37,16 @@ def test_one_patient_fewer_needs_an_audited_override(ward):
     assert not site.review(ward.submit(**ALL_BUT_ONE).id).overlaps  # A resubmission.
 
 
+@pytest.mark.parametrize("nearly", [{"holdout": 0.205}, {"labelled": 0.995}])
+def test_a_cut_that_moves_by_a_patient_needs_an_override(ward, nearly):
+    site, earlier, study = ward.site, ward.approved(), ward.submit(**nearly)
+    assert earlier.id in site.review(study.id).overlaps[0]
+    assert ("outcomes of 99.5%" in site.review(study.id).text()) == ("labelled" in nearly)
+    site.approve(study.id, override="Decision 16")
+    for ordinary in nearly, {}, {"holdout": 0}, {"holdout": 0.3}, {"folds": 5}, {"labelled": 0.5}:
+        assert not site.review(ward.submit(**ordinary).id).overlaps
+
+
 def test_syft_cannot_override_and_the_researcher_sees_nothing(ward):
     site, _ = ward.site, begun(ward, **TABLE)
     study, plain = ward.submit(**ALL_BUT_ONE), ward.submit(**TABLE)

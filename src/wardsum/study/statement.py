@@ -22,7 +22,15 @@ def patients_and_columns(manifest: Manifest) -> list[str]:
         *([manifest.split.describe()] if manifest.model or manifest.validates else []),
         *_own_split(manifest),
         *manifest.split.describe_stopping(),
+        *_labelled(manifest),
     ]
+
+
+def _labelled(manifest: Manifest) -> list[str]:
+    share = manifest.main.share_used()
+    return (
+        [f"Training uses the outcomes of {100 * share:.6g}% of its patients."] if share < 1 else []
+    )
 
 
 def _own_split(manifest: Manifest) -> list[str]:
@@ -108,8 +116,11 @@ def secrecy(manifest: Manifest) -> list[str]:
     if not manifest.carriage.hides_sites:
         return [f"{researcher} can read each site's own noised numbers.", *_noise(manifest)]
     sites = f"{'all' if manifest.fixed_cohort else 'at least'} {manifest.attendance.min_sites}"
+    sets_apart = not all(map(manifest.split.trains, manifest.members))
+    caveat = ["A site that is held out is alone in its evaluation, and absent from training."]
     return [
         f"{researcher} can read only the total over {sites} sites, and the aggregator nothing.",
+        *(caveat if sets_apart else []),
         f"Each site's numbers are {', then '.join(manifest.carriage.steps())}.",
         *_noise(manifest),
     ]
@@ -166,4 +177,7 @@ def warnings(manifest: Manifest, site: str) -> Iterator[str]:
             "are applied to each site alone, and approval needs your consent to its own figures."
         )
     elif not manifest.split.trains(site):
-        yield "This site is the one kept out: the researcher will see its own figures."
+        yield (
+            "This site is the one kept out: the researcher will see its own figures. Beside a "
+            "study in which it trains, its own means and updates follow by subtraction."
+        )

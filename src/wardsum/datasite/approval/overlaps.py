@@ -4,6 +4,8 @@ Each needs its owner's override. Whether patients overlap depends on patients, s
 ever reads it. Cohorts are public, so a study may openly wait for the site that they set apart.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from wardsum.datasite.datasets.registry import Datasets
@@ -13,8 +15,12 @@ from wardsum.datasite.store.ledger import Charge
 from wardsum.datasite.store.records import Records
 from wardsum.datasite.store.set_apart import SetApart
 from wardsum.errors import refuse_all
+from wardsum.study.portions import portions_of
 from wardsum.study.request import Request
 from wardsum.text import counted
+
+# Where this many times `min_cell` patients are expected, fewer than `min_cell` are seldom found.
+_CHANCE_MARGIN = 2
 
 
 class Overlaps:
@@ -108,17 +114,51 @@ class Overlaps:
         return lines + self.noticed(request.id)
 
     def _near_patients(self, request: Request, footprint: Footprint) -> list[str]:
-        stored = self._records.footprints
+        stored, least = (
+            self._records.footprints,
+            self._records.policy(request.terms.dataset).min_cell,
+        )
         digests = stored.digests()
-        studies = {digests[c.study]: c.study for c in self.earlier(request) if c.study in digests}
-        distances = {s: footprint.distance(stored.read(digest)) for digest, s in studies.items()}
-        if 0 in distances.values():  # The owner has approved these very patients before.
+        studies = [charge.study for charge in self.earlier(request) if charge.study in digests]
+        distances = {d: footprint.distance(stored.read(d)) for d in {digests[s] for s in studies}}
+        near = {s: distances[digests[s]] for s in studies if distances[digests[s]] < least}
+        lines = self._near_portions(request, footprint, near, least)
+        if 0 in near.values():  # The owner has approved these very patients before.
+            return lines
+        latest = {digests[study]: study for study in near}
+        return lines + [
+            f"It differs from the earlier request {study} by {counted(near[study], 'patient')} "
+            "here. Comparing the two can reveal their records."
+            for study in latest.values()
+        ]
+
+    def _near_portions(
+        self, request: Request, footprint: Footprint, studies: Iterable[str], least: int
+    ) -> list[str]:
+        """`studies` read nearly the same patients, but may have cut them at another place."""
+        if not request.is_study:
             return []
+        filed, members = self._records.requests, request.terms.members
+        earlier = {
+            portion: study
+            for study in studies
+            if (entry := filed.find(study)) and entry.kind == "study"
+            for portion in portions_of(filed.request(study).manifest)
+        }
+        # The other sites are taken to lose as many to the filter as this one does.
+        passing = len(np.unique(footprint.patients)) / members[self._records.email].patients
+        patients = passing * sum(member.patients for member in members.values())
+        close = {
+            study
+            for own in portions_of(request.manifest) - earlier.keys()
+            for portion, study in earlier.items()
+            if 0 < patients * own.differing_from(portion) < _CHANCE_MARGIN * least
+        }
         return [
-            f"It differs from the earlier request {study} by {counted(distance, 'patient')} here. "
-            "Comparing the two can reveal their records."
-            for study, distance in distances.items()
-            if distance < self._records.policy(request.terms.dataset).min_cell
+            f"Its hold-out, folds or labels are so like those of the earlier study {study} that "
+            "the two may train on all but a few of the same patients. Comparing the two can "
+            "reveal those few's records."
+            for study in sorted(close)
         ]
 
     def _set_apart(self, request: Request) -> list[SetApart]:

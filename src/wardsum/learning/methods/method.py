@@ -143,6 +143,10 @@ class Method(Setting, ABC):
         """If not, a study that lists no features reads only the columns that it names."""
         return True
 
+    def share_used(self) -> float:
+        """Of the patients whom it reads, if it `uses` only a random part of them."""
+        return 1
+
     def problems(self) -> list[str]:
         """Why it cannot run in this study. It may also raise a WardsumError."""
         return []

@@ -53,6 +53,9 @@ class CohortDescent(LocalTraining):
     def describe(self) -> str:
         return "the gradient of the model's loss"
 
+    def share_used(self) -> float:
+        return self.labelled
+
     def uses(self, rows: "Rows") -> Flags:
         return rows.labelled(self.labelled)
 

@@ -54,6 +54,9 @@ class Training(LocalTraining):
     def start(self) -> Tensors:
         return {name: np.zeros(shape, np.float32) for name, shape in self._controls.items()}
 
+    def share_used(self) -> float:
+        return self.labelled
+
     def uses(self, rows: "Rows") -> Flags:
         return rows.labelled(self.labelled)
 
