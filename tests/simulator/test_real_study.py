@@ -48,7 +48,7 @@ def plan_of(result):
 def test_real_sites_get_the_same_plan_and_numbers(files, tmp_path, monkeypatch):
     features = ["age", "marker", "ward"]
     model = ws.Study(**USUAL, label="stage", features=features, model=ws.models.MLP, rounds=2)
-    regression = model.changed(label="code", analysis=ws.LogisticRegression())
+    regression = model.changed(label="code == 4", analysis=ws.LogisticRegression())
     with Consortium(tmp_path / "real", 3) as real:
         real.start("site", *(site.home for site in real.sites))
         for site, file in zip(real.sites, files, strict=True):
@@ -74,7 +74,13 @@ def test_real_sites_get_the_same_plan_and_numbers(files, tmp_path, monkeypatch):
         if name.startswith(("model/", "scaling/")):
             np.testing.assert_allclose(trained.model.state[name], tensor, atol=1e-6, err_msg=name)
     assert trained.history[-1].figures == results[0].history[-1].figures
-    assert fitted.analysis == results[1].analysis
+    ours, theirs = (
+        np.array([(e.coefficient, e.se) for e in result.analysis.estimates], float)
+        for result in (fitted, results[1])
+    )
+    np.testing.assert_allclose(ours, theirs, atol=1e-9)
+    assert fitted.analysis.tables() == results[1].analysis.tables()
+    assert fitted.notes == results[1].notes
 
 
 def simulated(data, label, **options):

@@ -116,6 +116,19 @@ def test_a_forest_on_images_gives_the_answers_of_predict(tmp_path):
     assert_same(model, scans, {"image": images[:, None]}, tmp_path / "model.onnx")
 
 
+def test_a_regressions_formula_gives_the_answers_of_predict(tmp_path):
+    analysis = ws.LogisticRegression(terms="marker + ward + log(decades)")
+    model = trained(patients(300, 0), analysis=analysis, derived={"decades": "age / 10"})
+    model.save(tmp_path)
+    CliRunner().invoke(app, ["export", str(tmp_path), "--formula", f"{tmp_path}/formula.txt"])
+    new = patients(20, 1)
+    names = {"exp": np.exp, "log": np.log, **dict(new.items())}
+    exec((tmp_path / "formula.txt").read_text(), names)
+    np.testing.assert_allclose(names["risk"], model.predict(new)["P(yes)"], atol=1e-7)
+    with pytest.raises(ws.WardsumError, match="Only a regression"):
+        trained().export_formula(tmp_path / "none.txt")
+
+
 class Branching(torch.nn.Linear):
     def forward(self, x):
         return super().forward(x if x.abs().max() < 1e6 else x * 0)

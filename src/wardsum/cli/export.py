@@ -17,6 +17,9 @@ def export(
     xgboost: Annotated[
         Path | None, typer.Option(metavar="FILE", help="For boosted trees, XGBoost's JSON file.")
     ] = None,
+    formula: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For a regression, its formula as text.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Write a model that takes columns in their own units, and runs without Wardsum.
@@ -28,9 +31,13 @@ def export(
     from wardsum.sandbox.predicting import confined
     from wardsum.study.trained import TrainedModel
 
-    if not (onnx or xgboost):
-        raise WardsumError("There is no file to write.", "Give --onnx FILE or --xgboost FILE.")
+    if not (onnx or xgboost or formula):
+        raise WardsumError("There is no file to write.", "Give --onnx, --xgboost or --formula.")
     trained, written, lines = TrainedModel.load(model), {}, []
+    if formula:
+        trained.export_formula(formula)
+        written["formula"] = formula
+        lines.append(f"Wrote {formula}.")
     if xgboost:
         trained.export_xgboost(xgboost)
         written["xgboost"] = xgboost

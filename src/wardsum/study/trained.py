@@ -143,6 +143,21 @@ class TrainedModel:
 
         write_durably(Path(onnx), exported(self, run))
 
+    def export_formula(self, path: Path | str) -> None:
+        """Write a regression as lines of `name = formula`, each as `derived=` would take it.
+
+        Args:
+            path: The text file to write.
+        """
+        if not self.predictor:
+            raise WardsumError(
+                "Only a regression that has estimates has a formula.", "Export a model with --onnx."
+            )
+        task = self.task
+        about = f"# {task.outcome.describe()}, for {task.describe_rows()}. For research only."
+        lines = [about, *task.describe_formulas(), *self.predictor.equations()]
+        write_durably(Path(path), "".join(f"{line}\n" for line in lines).encode())
+
     def export_xgboost(self, path: Path | str) -> None:
         """Write boosted trees as a JSON file that `xgboost.Booster(model_file=path)` loads.
 

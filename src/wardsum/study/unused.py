@@ -60,7 +60,7 @@ def _in_training(study: Study, manifest: Manifest) -> Unused:
         isinstance(step, Training | CohortDescent | PrivateTraining) for step in manifest.steps
     ):
         yield _OF_GRADIENT_DESCENT, "this model's trees are grown from sums, and not trained"
-    if manifest.main.kind == "forest":
+    if any(step.kind == "forest" for step in manifest.steps):
         yield ["class_weights"], "a forest counts every patient alike"
     if study.trees:
         yield _OF_NETWORKS, "the sites' own code grows these trees from the columns as they are"

@@ -47,6 +47,17 @@ class Predictor(Record):
         first, *others = map(text_of, self.formulas or [Constant(0.0)])
         return first + "".join(f" - {t[1:]}" if t[0] == "-" else f" + {t}" for t in others)
 
+    def equations(self) -> list[str]:
+        """The score, and what follows from it."""
+        lines = [f"# The score is the {self.scale}.", f"score = {self}"]
+        if self.scale == "log odds":
+            lines.append("risk = 1 / (1 + exp(-score))")
+        elif self.scale == "log mean":
+            lines.append("prediction = exp(score)")
+        elif self.baseline is not None:
+            lines.append(f"risk = 1 - exp(-exp({self.baseline:.10g} + score))")
+        return lines
+
     def reading(self, task: Task) -> Task:
         """The task with only the features that it needs, such as no time. It raises on a misfit."""
         for formula in filter(columns_in, self.formulas):
