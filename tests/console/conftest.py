@@ -8,14 +8,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.console.endpoints import webhook
-from tests.console.visitor import Visitor, add_login
+from tests.console.browsing import DESKTOP, log_in
+from tests.console.endpoints import mail_server, webhook
+from tests.console.visitor import PASSWORD, Visitor, add_login
 from tests.ward import add_patients, patients
 from wardsum.datasite.console import console
 from wardsum.demo.consortium import Consortium
 from wardsum.web.server import Listening, served
 
 ANY_PORT = "127.0.0.1:0"
+PATIENCE_MS = 120_000
 
 
 @pytest.fixture
@@ -70,8 +72,10 @@ def world(tmp_path_factory):
         for seed, site in enumerate(world.sites):
             add_patients(site, patients(200, seed))
         url, world.announced = stack.enter_context(webhook())
+        relay, world.mailed = stack.enter_context(mail_server())
+        mail = "--smtp", f"smtp+plain://{relay}", "--mail-to", "officer@site.example"
         world.serving = stack.enter_context(
-            command(world.site.home, "site", "serve", "--webhook", url)
+            command(world.site.home, "site", "serve", "--webhook", url, *mail)
         )
         world.following = stack.enter_context(
             command(world.researcher.party.home, "researcher", "dashboard")
@@ -87,7 +91,7 @@ def chromium():
         pytest.skip("Chromium is not installed: apt-get install chromium")
     from playwright.sync_api import expect, sync_playwright
 
-    expect.set_options(timeout=120_000)
+    expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
         yield playwright.chromium.launch(executable_path=path, args=quiet)
@@ -97,11 +101,17 @@ def chromium():
 def tabs(chromium):
     """Opens tabs in one browser. None may break its security policy, throw, or leave loopback."""
     faults = []
-    with chromium.new_context(viewport={"width": 1280, "height": 800}) as context:
-        context.set_default_timeout(120_000)
+    with chromium.new_context(viewport=DESKTOP, ignore_https_errors=True) as context:
+        context.set_default_timeout(PATIENCE_MS)
         context.on("weberror", faults.append)
         context.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         context.on("console", lambda m: "Security Policy" in m.text and faults.append(m.text))
         context.on("request", lambda r: "//127.0.0.1:" in r.url or faults.append(r.url))
         yield context.new_page
     assert not faults
+
+
+@pytest.fixture
+def page(tabs, address):
+    """An owner's tab at the console that has no agent."""
+    return log_in(tabs(), address, "Privacy Officer", PASSWORD)

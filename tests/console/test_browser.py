@@ -2,57 +2,24 @@
 
 import io
 import json
-import os
 import re
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
-from axe_playwright_python.sync_playwright import Axe
 from PIL import Image
 from playwright.sync_api import expect
 
 import wardsum as ws
+from tests.console.browsing import accessible, download, follow, log_in, press
 from tests.console.visitor import PASSWORD, add_login
 from tests.ward import study
 from wardsum.data.public import public_set
+from wardsum.researcher.running.watching import Watcher
 from wardsum.study.trained import TrainedModel
 
 MARKUP = '<img src=x onerror="alert(1)">'
-
-
-def accessible(page):
-    """WARDSUM_SCREENSHOTS names a folder for a picture of every page that is checked."""
-    violations = Axe().run(page).response["violations"]
-    assert not [(v["id"], v["nodes"][0]["html"]) for v in violations], page.url
-    if folder := os.environ.get("WARDSUM_SCREENSHOTS"):
-        page.screenshot(path=f"{folder}/{len(list(Path(folder).iterdir())):02}.png", full_page=True)
-
-
-def log_in(page, address, name, password):
-    page.goto(address)
-    page.get_by_label("Name").fill(name)
-    page.get_by_label("Password").fill(password)
-    press(page, "Log in")
-    return page
-
-
-def press(page, name):
-    with page.expect_navigation():
-        page.get_by_role("button", name=name).click()
-
-
-def follow(page, name):
-    with page.expect_navigation():
-        page.get_by_role("link", name=name).first.click()
-
-
-def download(page, role, name):
-    with page.expect_download() as saved:
-        page.get_by_role(role, name=name).click()
-    return saved.value.path().read_bytes()
 
 
 def submitted(world, **changes):
@@ -80,6 +47,7 @@ def test_review_approve_watch_and_diagnose(world, owner, researcher, tmp_path):
     asked = submitted(world, name="marker", purpose="Find the ill.", privacy=privacy, rounds=20)
     link = f"{world.serving.console}/requests/{asked}"
     world.wait_for(lambda: link in [message["link"] for message in world.announced.queue])
+    world.wait_for(lambda: any(link in mail.get_content() for mail in world.mailed.queue))
     expect(owner.get_by_role("link", name="marker")).to_be_visible()  # without a reload
     accessible(owner)
     follow(owner, "marker")
@@ -101,14 +69,14 @@ def test_review_approve_watch_and_diagnose(world, owner, researcher, tmp_path):
     owner.get_by_label("Note for the audit trail").fill("Board decision 14")
     press(owner, "Approve")
     expect(owner.locator("#heading")).to_contain_text("finished")
-    expect(owner.locator("#progress")).to_contain_text(re.compile(r"\b(\d+) of \1\b"))
+    expect(owner.locator("#progress")).to_contain_text(re.compile(r"all \d+"))
     expect(owner.locator("#progress")).to_contain_text("held-out patients")
     accessible(owner)
     assert ("owner", "approved") in deeds(world.site, asked)
     assert world.site.inbox.entry(asked).note == "Board decision 14"
 
     expect(researcher.locator("#heading")).to_contain_text("finished")
-    expect(researcher.locator("img.chart")).not_to_have_js_property("naturalWidth", 0)
+    expect(researcher.locator("img.chart").first).not_to_have_js_property("naturalWidth", 0)
     expect(researcher.locator("#rounds")).to_contain_text("train")
     accessible(researcher)
     assert b"Find the ill." in download(researcher, "link", "Download the report")
@@ -205,8 +173,9 @@ def test_deny_by_keyboard_then_compare_the_successor_and_revoke(world, tabs, res
     second = world.researcher.resubmit(first, study(name="second", rounds=3))
     follow(page, "Inbox")
     follow(page, "second")
-    expect(page.locator("#diff .removed", has_text='"rounds": 7').first).to_be_visible()
-    expect(page.locator("#diff .added", has_text='"rounds": 3').first).to_be_visible()
+    expect(page.get_by_role("region", name="Changes")).to_contain_text("rounds: was 7, now 3.")
+    researcher.goto(f"{world.following.dashboard}/studies/{first}")
+    expect(researcher.locator("#heading")).to_contain_text(f"It is replaced by {second}")
     press(page, "Run a trial")
     expect(page.locator("#trial")).to_contain_text("It ran to the end.")
     accessible(page)
@@ -252,6 +221,12 @@ def test_hostile_text_is_visible_and_a_script_s_files_wait_for_release(world, ow
     accessible(owner)
     press(owner, "Approve")
     expect(owner.locator("#files")).to_contain_text("<script>alert(2)</script>\\u2066")
+    expect(owner.locator("#banner")).to_contain_text("Its files wait for you")
+    link = f"{world.serving.console}/studies/{asked}"
+    world.wait_for(
+        lambda: ("files", link) in [(m["kind"], m["link"]) for m in world.announced.queue]
+    )
+    world.wait_for(lambda: any(f"files {asked}" in mail["Subject"] for mail in world.mailed.queue))
     accessible(owner)
     assert download(owner, "link", "page.html").startswith(b"<script>")
     assert not world.researcher.outputs(asked, tmp_path)
@@ -260,35 +235,112 @@ def test_hostile_text_is_visible_and_a_script_s_files_wait_for_release(world, ow
     assert ("owner", "released") in deeds(world.site, asked)
 
 
-def test_stop_and_cancel_a_run_then_read_an_analysis(world, researcher):
-    asked = submitted(world, name="waiting")
-    follow(researcher, "waiting")
-    press(researcher, "Start the run")
-    press(researcher, "Stop for now")
-    expect(researcher.get_by_role("button", name="Start the run")).to_be_visible()
+def test_a_stopped_or_failed_run_is_not_called_running(world, researcher):
+    asked, site = submitted(world, name="waiting"), world.site
+    world.approve(asked, world.others)
+    site.pause()
+    try:
+        site.approve(asked)
+        world.wait_for(lambda: site.inbox.entry(asked).held)
+    finally:
+        site.records.pause(False, "test")  # The agent lifts a hold by itself.
+    world.wait_for(lambda: not site.inbox.entry(asked).held)
+    site.pause()
+    try:
+        follow(researcher, "waiting")
+        press(researcher, "Start the run")
+        expect(researcher.locator("#actions")).to_contain_text("paused")
+        expect(researcher.locator("#heading .badge")).to_have_text("running")
+        press(researcher, "Stop for now")
+        expect(researcher.locator("#heading .badge")).to_have_text("interrupted")
+        with pytest.raises(ZeroDivisionError):
+            world.researcher.run(asked, watcher=Crashing())
+    finally:
+        site.pause(False)
+    # The dashboard is another process, so it has this from the study's folder.
+    expect(researcher.locator("#heading .badge")).to_have_text("failed")
+    expect(researcher.get_by_role("alert")).to_contain_text("ZeroDivisionError")
+    accessible(researcher)
     researcher.get_by_text("Cancel the study").click()
     press(researcher, "Cancel it")
-    world.wait_for(lambda: world.site.inbox.entry(asked).state == "cancelled")
+    world.wait_for(lambda: all(s.inbox.entry(asked).state == "cancelled" for s in world.sites))
+    follow(researcher, "Studies")
+    world.wait_for(lambda: {s.state for s in state_of_sites(world, asked)} == {"cancelled"})
+    researcher.reload()
+    expect(researcher.get_by_role("row", name="waiting")).to_contain_text(
+        re.compile(r"cancelled.*3 of 3", re.S)
+    )
 
-    world.approve(described := world.researcher.describe(study(), by="ill"))
-    researcher.goto(f"{world.following.dashboard}/studies/{described}")
+
+class Crashing(Watcher):
+    def waiting(self, why):
+        raise ZeroDivisionError
+
+
+def state_of_sites(world, asked):
+    return world.researcher.status(asked).sites.values()
+
+
+def test_findings_show_as_tables_plots_and_each_site_s_figures(world, owner, researcher):
+    survival = ws.Survival(time="age", by="ward")
+    world.approve(asked := submitted(world, name="survival", analysis=survival))
+    researcher.goto(f"{world.following.dashboard}/studies/{asked}")
     press(researcher, "Start the run")
     expect(researcher.locator("#results")).to_contain_text("north")
+    result = world.researcher.result(asked)
+    assert len(result.history) < result.request.planned_releases and result.plots()
+    expect(researcher.locator("img.chart")).to_have_count(len(result.plots()))
+    expect(researcher.locator("img.chart").first).not_to_have_js_property("naturalWidth", 0)
+    owner.goto(f"{world.serving.console}/studies/{asked}")
+    for page in (researcher, owner):
+        expect(page.locator("#progress")).to_contain_text(f"all {len(result.history)}")
+    accessible(researcher)
+
+    asked = submitted(world, name="apart", site_figures=True)
+    for site in world.sites:
+        site.approve(asked, share_figures=True)
+    own = world.researcher.run(asked, watcher=Watcher()).site_metrics[world.site.email]
+    researcher.goto(f"{world.following.dashboard}/studies/{asked}")
+    expect(researcher.locator("#sites h3")).to_have_text([s.email for s in world.sites])
+    expect(researcher.locator("#sites")).to_contain_text(own.text("auc"))
     accessible(researcher)
 
 
-def test_pages_stay_up_without_the_aggregator(world, owner, researcher):
-    submitted(world, name="unheard")
+def test_the_dashboard_tells_whether_a_hospital_is_online(world, researcher):
+    follow(researcher, "Hospitals")
+    gone = world.others[0]
+    rows = [researcher.get_by_role("row", name=site.email) for site in (world.site, gone)]
+    expect(rows[1]).to_contain_text("online")
+    world.stop([world.processes[gone.home]])
+    try:
+        expect(rows[1]).to_contain_text("offline")
+        expect(rows[0]).to_contain_text("online")
+    finally:
+        world.start("site", *(site.home for site in world.others))  # They share a process.
+    expect(rows[1]).to_contain_text("online")
+
+
+def test_pages_stay_up_and_true_without_the_aggregator(world, owner, researcher):
+    asked = submitted(world, name="unheard")
     world.stop([world.processes[world.aggregator.home]])
     try:
         researcher.reload()
         follow(researcher, "unheard")
         expect(researcher.locator("#heading")).to_contain_text("aggregator cannot be reached")
+        researcher.get_by_text("Cancel the study").click()
+        press(researcher, "Cancel it")
+        expect(researcher.locator("#heading .badge")).to_have_text("cancelled")
         follow(researcher, "Hospitals")
-        expect(researcher.get_by_role("alert")).to_contain_text("aggregator")
+        expect(researcher.locator("#reach")).to_contain_text("aggregator cannot be reached")
         accessible(researcher)
         follow(owner, "unheard")
         expect(owner.get_by_role("button", name="Approve")).to_be_visible()
+        expect(owner.locator("#banner")).to_contain_text("cannot get through")
+        accessible(owner)
     finally:
         world.start("aggregator", world.aggregator.home)
         world.wait_until_ready(world.aggregator.home)
+    follow(researcher, "Studies")
+    expect(owner.locator("#banner")).not_to_contain_text("cannot get through")
+    expect(owner.locator("#standing")).to_contain_text("Cancelled by research@")
+    assert world.site.inbox.entry(asked).state == "cancelled"

@@ -117,7 +117,12 @@ def test_logging_out_ends_the_session_at_the_server(officer, stranger):
 def test_changing_a_password_ends_the_other_sessions(ward, officer, stranger):
     stranger.log_in("Privacy Officer")
     new = "a long and different one"
-    for old, first, second in [("wrong", new, new), (PASSWORD, new, "x"), (PASSWORD, "a", "a")]:
+    for old, first, second in [
+        ("wrong", new, new),
+        (PASSWORD, new, "x"),
+        (PASSWORD, "a", "a"),
+        (PASSWORD,) * 3,
+    ]:
         assert officer.send_form("/password", password=old, new=first, again=second).is_error
     officer.send_form("/password", password=PASSWORD, new=new, again=new)
     assert (officer.get("/").status_code, stranger.get("/").status_code) == (200, 303)

@@ -1,18 +1,13 @@
-import queue
-import socket
 import ssl
 import threading
-from contextlib import contextmanager
-from email import message_from_bytes, policy
 from types import SimpleNamespace
 
 import pytest
 import trustme
-from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 from urllib3.exceptions import SSLError
 
-from tests.console.endpoints import webhook
+from tests.console.endpoints import mail_server, webhook
 from wardsum.datasite.agent import notifications
 from wardsum.datasite.agent.notifications import Mail, Message, Notifier, Webhook
 from wardsum.errors import WardsumError
@@ -23,25 +18,6 @@ CONSOLE = "https://console.example"
 LINK = f"{CONSOLE}/requests/{ENTRY.id}"
 UNJOINED = SimpleNamespace(joined=False)
 MESSAGE = Message(ENTRY.id, ENTRY.researcher, LINK)
-
-
-@contextmanager
-def mail_server(**options):
-    received = queue.Queue()
-
-    class Handler:
-        async def handle_DATA(self, server, session, envelope):  # noqa: N802
-            received.put(message_from_bytes(envelope.content, policy=policy.default))
-            return "250 OK"
-
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    server = Controller(Handler(), "127.0.0.1", port, ready_timeout=60, **options)
-    server.start()
-    try:
-        yield f"127.0.0.1:{port}", received
-    finally:
-        server.stop()
 
 
 def mail(url):

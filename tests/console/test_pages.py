@@ -11,7 +11,7 @@ from markupsafe import Markup
 import wardsum as ws
 from wardsum.datasite.console import diagnosis
 from wardsum.datasite.console.code import highlighted
-from wardsum.text import visible
+from wardsum.text import exact, visible
 
 
 def test_an_approval_is_bound_to_the_digest_that_was_shown(ward, officer):
@@ -97,7 +97,7 @@ def text_of(line):
 @given(st.text(st.sampled_from("ab #'\"\\\n\t<>&f{}\x0c\x1b\u202e\u2028\ufeffא") | st.characters()))
 def test_the_code_that_is_shown_is_the_whole_source(source):
     source = source.replace("\r", "")
-    assert "\n".join(map(text_of, highlighted(source))) == visible(
+    assert "\n".join(map(text_of, highlighted(source))) == exact(
         source.removesuffix("\n"), lines=True
     )
 
@@ -132,3 +132,10 @@ def test_an_alert_is_on_every_page_until_it_is_cleared(ward, officer):
     officer.send_form(f"/alerts/{study}/clear")
     budget = officer.get("/budget").text
     assert "overran" not in budget and "unbounded" in budget
+
+
+def test_ordinary_writing_reads_as_typed_but_not_in_code():
+    for text in ("5\xa0mg", "oui\u202f!", "\u0645\u06cc\u200c\u0631\u0648\u0645", "\u2764\ufe0f"):
+        assert visible(text) == text != exact(text)
+    assert visible("a\u200cb\r\nc\rd\u200b", lines=True) == "a\\u200cb\nc\\rd\\u200b"
+    assert text_of(highlighted("a = '\xa0'")[0]) == "a = '\\xa0'"

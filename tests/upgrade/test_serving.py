@@ -101,7 +101,7 @@ def test_a_study_is_resubmitted_and_runs_on_the_old_datasets(old):
     again = old.researcher.resubmit(old.ids["midway"], study)
     for site in old.sites:
         eventually(lambda: again in observe.decisions(site), 60)  # noqa: B023
-        assert '+ "name": "again",' in site.review(again).diff
+        assert "now “again”" in site.review(again).changes["Settings"][0]
         site.approve(again)
     # The same patients are held out as before.
     before = old.researcher.result(old.ids["fedadam"]).metrics

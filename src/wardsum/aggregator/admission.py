@@ -18,6 +18,7 @@ from wardsum.protocol import wire
 from wardsum.protocol.identity import Card, Forged, Signed
 
 _BURST_SECONDS = 2
+_BETWEEN_POLLS_SECONDS = 5
 
 
 class Rate:
@@ -48,6 +49,7 @@ class Admission:
         self.anonymous = Rate(self._limits.anonymous_requests_per_second)
         self._requests = Counter[str]()
         self._reserved = Counter[str]()
+        self._last_served: dict[str, float] = {}
 
     async def authenticated(self, bearer: str, address: str) -> Card:
         """A failure counts against the address and never against the party that it names."""
@@ -68,6 +70,13 @@ class Admission:
             yield
         finally:
             self._requests[email] -= 1
+            self._last_served[email] = time.monotonic()
+
+    def is_online(self, email: str) -> bool:
+        """An agent always has a long poll open, or is about to open the next."""
+        served = self._last_served.get(email)
+        lately = served is not None and time.monotonic() - served < _BETWEEN_POLLS_SECONDS
+        return lately or self._requests[email] > 0
 
     @asynccontextmanager
     async def room(self, email: str, size: int) -> AsyncIterator[None]:

@@ -77,6 +77,10 @@ def build(service: Service) -> Api:
 
         return _json(await service.listing(caller.email, query.after, query.wait, hang_up))
 
+    @api.for_members("GET", "/presence", NoQuery)
+    async def presence(_: Request, caller: Card, __: NoQuery) -> Response:
+        return _json(await service.presence(caller.email))
+
     @api.for_members("PUT", "/slot", _Post)
     async def post(request: Request, caller: Card, query: _Post) -> Response:
         return _json(await service.post(caller, query.sequence, upload(request, LARGEST_BODY)))

@@ -23,7 +23,7 @@ from wardsum.cli.outcome import described
 from wardsum.cli.setup import set_up_researcher
 from wardsum.errors import WardsumError
 from wardsum.files import write_folder
-from wardsum.text import counted, visible
+from wardsum.text import counted, indented, visible
 
 if TYPE_CHECKING:
     from wardsum.connection import Connection
@@ -105,14 +105,14 @@ def datasets(
             blocks.append("\n  ".join([f"Columns at {holders}", *schema.describe().splitlines()]))
         if mock:
             from wardsum.data.public import table_to_csv
-            from wardsum.data.schema.mock import mock_table
+            from wardsum.data.schema.mock import MOCK_ROWS, mock_table
 
             (mock / name).mkdir(parents=True, exist_ok=True)
             for site, offer in offers.items():
                 if offer.own_mock:
                     write_folder(mock / name / site, offer.own_mock.files)
                 else:
-                    table_to_csv(mock_table(offer.columns, 100), mock / name / f"{site}.csv")
+                    table_to_csv(mock_table(offer.columns, MOCK_ROWS), mock / name / f"{site}.csv")
     listed = [
         {"site": site, **offer.model_dump(mode="json", exclude={"own_mock"})}
         for offers in published.values()
@@ -287,7 +287,7 @@ def list_studies(home: Home = HOME, as_json: Json = False) -> None:
     Example: wardsum researcher list
     """
     studies = connect(home).studies()
-    rows = [(s.id, s.state, f"{s.releases}/{s.planned}", s.dataset, s.name) for s in studies]
+    rows = [(s.id, s.state, f"{s.releases}/{s.out_of}", s.dataset, s.name) for s in studies]
     text = (
         table(["Id", "State", "Releases", "Dataset", "Name"], rows)
         if rows
@@ -310,8 +310,9 @@ def _show(overview: "Overview", as_json: bool) -> None:
     awaited = [site for site, standing in overview.sites.items() if standing.awaited]
     lines = [
         f"{visible(overview.name)} ({overview.id}) is {overview.state}, "
-        f"after {overview.releases} of {counted(overview.planned, 'release')}.",
-        *(f"  {site} {visible(standing.words)}" for site, standing in overview.sites.items()),
+        f"after {overview.releases} of {counted(overview.out_of, 'release')}.",
+        *(f"  {site} {indented(standing.words)}" for site, standing in overview.sites.items()),
+        *([f"The latest run failed: {indented(overview.failure)}"] if overview.failure else []),
         *([f"Waiting for: {', '.join(awaited)}"] if awaited else []),
         *_ways_on(overview),
     ]
@@ -391,6 +392,12 @@ def cancel(study: Id, home: Home = HOME, as_json: Json = False) -> None:
     \b
     Example: wardsum researcher cancel 3fa8c21b
     """
+    from wardsum.protocol.board import Unreachable
+
     researcher = connect(home)
     researcher.cancel(study)
-    _show(researcher.status(study), as_json)
+    try:
+        _show(researcher.status(study), as_json)
+    except Unreachable as error:
+        later = "The next `status` or `list` that gets through tells the sites."
+        answer(as_json, {"state": "cancelled"}, f"It is cancelled. {error.cause} {later}")

@@ -44,6 +44,7 @@ def serve(
     Example: wardsum site serve
     """
     from wardsum.datasite.agent.notifications import Channel, Mail, Notifier, Webhook
+    from wardsum.datasite.approval.attention import needs
 
     consoles.keep_log()
     site, address = open_site(home), None
@@ -59,6 +60,7 @@ def serve(
             )
         serving = {"email": site.email, "console": address}
         notifier = stack.enter_context(Notifier(channels, address))
+        notifier.watch(lambda: needs(site.inbox, site.scripts))
         site.serve(
             ready=lambda: answer(as_json, serving, f"Serving {site.email}. Ctrl-C stops."),
             received=notifier,

@@ -338,7 +338,7 @@ class Site(Datasite):
         Args:
             paused: False resumes.
         """
-        self.records.pause(paused, self.actor)
+        self.inbox.pause(paused, self.actor)
 
     def progress(self, study: str) -> int:
         """How many releases this site has made for a study.

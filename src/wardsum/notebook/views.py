@@ -93,7 +93,7 @@ def trial(tried: "Trial | OwnersTrial | ScriptTrial") -> str:
 
 
 def status(overview: "Overview") -> str:
-    planned = counted(overview.planned, "release")
+    planned = counted(overview.out_of, "release")
     sites = [(site, standing.words) for site, standing in overview.sites.items()]
     return page(
         title(f"{overview.name} ({overview.id}): {overview.state}"),
@@ -104,7 +104,7 @@ def status(overview: "Overview") -> str:
 
 def studies(overviews: Sequence["Overview"]) -> str:
     rows = [
-        (each.id, each.state, f"{each.releases}/{each.planned}", each.dataset, each.name)
+        (each.id, each.state, f"{each.releases}/{each.out_of}", each.dataset, each.name)
         for each in overviews
     ]
     return _listing(["Id", "State", "Releases", "Dataset", "Name"], rows, "Nothing is submitted.")
@@ -133,7 +133,11 @@ def review(shown: "Review") -> str:
         section("Needs your override", shown.overlaps),
         *(section(heading, lines) for heading, lines in shown.answers.items()),
         *(code(f"Code in {path}", text or " ") for path, text in shown.files.items()),
-        code(f"Changes from {shown.replaces}", shown.diff),
+        *(
+            section(f"Changes from {shown.replaces}: {heading.lower()}", lines)
+            for heading, lines in shown.changes.items()
+        ),
+        code("Changes in the code", shown.diff),
     )
 
 

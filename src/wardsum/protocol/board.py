@@ -102,6 +102,11 @@ class Board:
         with self._channel.call("GET", "/listing", query=query) as reply:
             return reply.record(Listing, _LISTING_BYTES)
 
+    def online(self) -> set[str]:
+        """Those who have posted something to this party, and are connected now."""
+        with self._channel.call("GET", "/presence") as reply:
+            return set(reply.record(wire.Presence, _LISTING_BYTES).online)
+
     def read(self, sender: Card, slot: str, limit: int) -> bytes | None:
         """What the holder of the pinned card `sender` posted to this party; None if it is gone."""
         query = {"sender": sender.email, "slot": slot}

@@ -136,6 +136,12 @@ class Listing(Record):
         return hashlib.sha256(self.to_bytes()).hexdigest()
 
 
+class Presence(Record):
+    """Which senders of a party's slots are connected now, on the aggregator's word."""
+
+    online: tuple[Email, ...] = Field(fail_fast=True)
+
+
 def framed(heading: Record) -> bytes:
     """The start of a long message: the heading's length, then the heading. The payload follows."""
     content = heading.to_bytes()

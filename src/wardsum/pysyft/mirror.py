@@ -11,7 +11,6 @@ from wardsum.study.messages import Offer, Status
 from wardsum.syftbox.datasets import DatasetStore
 from wardsum.syftbox.jobs import JobStage, JobStore
 
-_MOCK_ROWS = 100
 _STAGES: dict[str, JobStage] = {
     "pending": "pending",
     "accepted": "approved",
@@ -61,7 +60,7 @@ class Mirror:
         else:
             from wardsum.data.schema.mock import mock_files
 
-            store.replace_mock(offer.name, mock_files(offer.columns, _MOCK_ROWS))
+            store.replace_mock(offer.name, mock_files(offer.columns))
         stamp.write_bytes(digest)
 
     def _copy_jobs(self, stored: Stored, state: str) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from wardsum.displayed import DisplayedDict, DisplayedList
 from wardsum.errors import WardsumError
-from wardsum.files import locked, write_durably
+from wardsum.files import write_durably
 from wardsum.learning.findings import Findings
 from wardsum.learning.tensors import pack
 from wardsum.protocol.board import Board, Unreachable
@@ -111,10 +111,10 @@ class Researcher:
             site: The address of the site whose schema it is. By default, the first that offers it.
             rows: How many to make.
         """
-        from wardsum.data.schema.mock import mock_table
+        from wardsum.data.schema.mock import published_mock
 
         offer, *_ = self._tables(dataset, [site] if site else None).values()
-        return mock_table(offer.columns, rows).frame
+        return published_mock(offer.columns, rows)
 
     def plan(
         self, study: Study, replaces: str | None = None, sandbox: "Sandbox | None" = None
@@ -171,6 +171,7 @@ class Researcher:
         plan = self.plan(study, replaces=stored.id)
         if not stored.standing().outcome:
             self.cancel(stored.id)
+        stored.note(successor=plan.request.id)
         return self._submit(plan)
 
     def describe(self, study: Study, by: str | None = None) -> str:
@@ -314,8 +315,7 @@ class Researcher:
         """
         stored = self._stored(study)
         name = stored.request.manifest.name
-        busy = WardsumError(f"{stored.id} is already being run.", "`status` shows how far it is.")
-        with locked(stored.folder / "run.lock", busy):
+        with stored.running():
             checkpoint = stored.checkpoint()
             outcome = stored.standing().outcome
             if outcome == "cancelled":
@@ -387,13 +387,16 @@ class Researcher:
     def cancel(self, study: str) -> None:
         """End a study. Sites that released nothing refund its ε.
 
+        If the aggregator is out of reach, the sites are told by the next `status` or `studies`.
+
         Args:
             study: The study's id, or enough of its start.
         """
         stored = self._stored(study)
         if stored.standing().outcome == "done":
             raise WardsumError(f"{stored.id} has finished.", "There is nothing to cancel.")
-        self._close(stored, "cancelled")
+        with suppress(Unreachable):
+            self._close(stored, "cancelled")
 
     def _tables(self, dataset: str, sites: Sequence[str] | None) -> dict[str, Offer]:
         offers = self.offers(dataset, sites)

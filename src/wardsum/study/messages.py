@@ -112,6 +112,7 @@ class Status(Record):
     reason: str = ""
     acceptance: Signed | None = None
     failed: Unanswered | None = None
+    was_approved: bool = Field(default=False, exclude_if=lambda was: not was)  # before it closed
 
 
 class Closing(Record):

@@ -33,6 +33,8 @@ MOST_FILES = 200
 
 log = logging.getLogger("wardsum.web")
 
+_LOST = "Your login had ended, so what you sent was not done."
+
 _Own = Callable[[Request, Session, Visit], Reply]
 
 
@@ -54,7 +56,8 @@ class App:
                 self._private(a.method, a.path, partial(self._act, a), a.most_bytes)
                 for a in self._console.actions
             ),
-            self._private("GET", "/{path:path}", _not_found),
+            self._private("GET", "/frame", _frame),
+            self._private("GET", "/{path:path}", self._elsewhere),
         ]
         return Guard(Starlette(routes=routes), hosts)
 
@@ -62,13 +65,19 @@ class App:
         async def endpoint(request: Request) -> Response:
             token, active = request.cookies.get(self._cookie, ""), _is_active(request)
             if not (session := self._sessions.find(token, active=active)):
-                back = "" if method == "POST" else f"?{urlencode({'next': request.url.path})}"
-                return RedirectResponse(f"/login{back}", 303)
+                back = {"next": self._page_of(request.url.path)}
+                if method == "POST" and own != self._logout:
+                    back["lost"] = "yes"
+                return RedirectResponse(f"/login?{urlencode(back)}", 303)
 
             def reply(visit: Visit) -> Reply:
                 sent = visit.text("csrf").encode(errors="replace")
                 if method == "POST" and not secrets.compare_digest(sent, session.csrf.encode()):
-                    raise PageError(403, "This form is out of date.", "Reload its page and retry.")
+                    raise PageError(
+                        403,
+                        "This form is from an earlier login, so what you sent was not done.",
+                        "Go back, reload the page and send it again.",
+                    )
                 return own(request, session, visit)
 
             return await self._answer(request, session, reply, most_bytes)
@@ -99,14 +108,30 @@ class App:
             return RedirectResponse(reply.path, 303)
         shown: dict[str, object] = {"title": self._console.title, "session": session}
         if session:
-            shown |= {"card": self._card, "path": request.url.path, "notice": ""}
+            path = self._page_of(request.url.path)
+            shown |= {"card": self._card, "path": path, "notice": "", "lost": ""}
             shown |= self._console.everywhere()
             if _is_active(request):
                 shown["notice"], session.notice = session.notice, ""
+                shown["lost"], session.lost = session.lost, ""
         html = self._templates.get_template(reply.template).render(
             {**shown, **reply.shown, "problem": reply.problem}
         )
         return HTMLResponse(html, getattr(reply.problem, "status", 400) if reply.problem else 200)
+
+    def _page_of(self, path: str) -> str:
+        """The page from which a form is sent to `path`; or `path`, if that is a page."""
+        while path and not (path == "/password" or self._offers("GET", path)):
+            path = path.rpartition("/")[0]
+        return path or "/"
+
+    def _offers(self, method: str, path: str) -> bool:
+        return any(a.method == method and a.matches(path) for a in self._console.actions)
+
+    def _elsewhere(self, request: Request, session: Session, visit: Visit) -> Reply:
+        if self._offers("POST", request.url.path):
+            return Redirect(self._page_of(request.url.path))
+        raise PageError(404, "There is no such page.", "Choose one from the menu.")
 
     def _act(self, action: Action, request: Request, session: Session, visit: Visit) -> Reply:
         subject = self._console.subject(session.login.name)
@@ -115,6 +140,7 @@ class App:
     async def _login(self, request: Request) -> Response:
         def reply(visit: Visit) -> Reply:
             name, problem = visit.text("name"), None
+            lost = _LOST if "lost" in visit.query else ""
             if request.method == "POST":
                 try:
                     login = self._sessions.check(name, visit.text("password"), _address(request))
@@ -125,8 +151,11 @@ class App:
                     log.info("%s logged in from %s", login.name, _address(request))
                     wanted = visit.query.get("next", "")
                     ours = re.fullmatch(r"(/[a-z0-9_-]+)+", wanted)
-                    return self._admitted(self._sessions.open(login), wanted if ours else "/")
-            return Page("login.html", {"typed": name, "party": self._card.name}, problem)
+                    session = self._sessions.open(login)
+                    session.lost = lost
+                    return self._admitted(session, wanted if ours else "/")
+            shown = {"typed": name, "party": self._card.name, "lost": lost}
+            return Page("login.html", shown, problem)
 
         return await self._answer(request, None, reply, FORM_BYTES)
 
@@ -147,6 +176,8 @@ class App:
             self._sessions.check(name, visit.text("password"), _address(request))
             if new != visit.text("again"):
                 raise WardsumError("The two new passwords differ.", "Type the same one twice.")
+            if logins.check(name, new):
+                raise WardsumError("That is your present password.", "Choose another one.")
             logins.reset(name, new)
         except WardsumError as error:
             return _password_page(error)
@@ -176,8 +207,9 @@ def _password_page(problem: WardsumError | None = None) -> Page:
     return Page("password.html", {"shortest": SHORTEST_PASSWORD}, problem)
 
 
-def _not_found(*_: object) -> Reply:
-    raise PageError(404, "There is no such page.", "Choose one from the menu.")
+def _frame(request: Request, session: Session, visit: Visit) -> Reply:
+    """The menu and the banners alone, for a page of which nothing else changes."""
+    return Page("layout.html", {"name": "", "path": visit.query.get("path", "/")})
 
 
 def _is_active(request: Request) -> bool:

@@ -1,5 +1,6 @@
 """What a role's pages are written against. `app` puts every one of them behind a login."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -29,7 +30,8 @@ class Visit:
     def text(self, name: str) -> str:
         """A field of the form; empty if it is absent or a file."""
         value = self.form.get(name)
-        return value if isinstance(value, str) else ""
+        # A browser sends every line break as two characters.
+        return value.replace("\r\n", "\n") if isinstance(value, str) else ""
 
     def number(self, name: str) -> int:
         """A count in the address; 0 if it is absent or no count."""
@@ -60,6 +62,9 @@ class Action:
     path: str
     handler: Handler
     most_bytes: int = FORM_BYTES
+
+    def matches(self, path: str) -> bool:
+        return bool(re.fullmatch(re.sub(r"{\w+}", "[^/]+", self.path), path))
 
 
 class Pages(list[Action]):

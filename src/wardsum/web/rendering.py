@@ -7,7 +7,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from wardsum.data.schema import spelled
-from wardsum.text import counted, visible
+from wardsum.text import counted, exact, visible
 
 
 def environment(package: str) -> Environment:
@@ -23,6 +23,7 @@ def environment(package: str) -> Environment:
         "counted": counted,
         "lines": lines,
         "number": spelled,
+        "prose": _prose,
         "typed": escape,  # One's own text, put back in its field just as it was.
         "moment": _moment,
         "figure": lambda value, form=".3f": "none" if value is None else format(value, form),
@@ -32,13 +33,18 @@ def environment(package: str) -> Environment:
 
 def lines(text: str) -> Markup:
     """Keep the breaks and tabs, and mark each hidden character where it is spelled out."""
-    if visible(text, lines=True) == text:
+    if exact(text, lines=True) == text:
         return escape(text)
-    runs = groupby(text, lambda character: visible(character, lines=True) != character)
+    runs = groupby(text, lambda character: exact(character, lines=True) != character)
     return Markup().join(
-        Markup("<mark>{}</mark>").format(visible("".join(run))) if hidden else "".join(run)
+        Markup("<mark>{}</mark>").format(exact("".join(run))) if hidden else "".join(run)
         for hidden, run in runs
     )
+
+
+def _prose(text: str) -> Markup:
+    """Someone's words, on the lines on which they typed them."""
+    return Markup('<bdi class="broken">{}</bdi>').format(visible(text, lines=True))
 
 
 def _shown(value: object) -> object:

@@ -23,6 +23,7 @@ class Session:
     token: str = field(default_factory=secrets.token_urlsafe)
     csrf: str = field(default_factory=secrets.token_urlsafe)
     notice: str = ""
+    lost: str = ""  # says that a form came after the last session had ended
 
 
 class Sessions:

@@ -7,6 +7,8 @@ from wardsum.data.rows.frames import typed
 from wardsum.data.schema import Schema
 from wardsum.data.table import Table
 
+MOCK_ROWS = 100  # in a dataset's public half
+
 _MISSING_SHARE = 0.02  # so that code tried on mock data meets gaps before it meets patients
 
 
@@ -39,8 +41,17 @@ def mock_table(schema: Schema, rows: int, seed: int = 0) -> Table:
     )
 
 
-def mock_files(schema: Schema, rows: int) -> dict[str, bytes]:
+def mock_files(schema: Schema) -> dict[str, bytes]:
     """The public half of a table's Syft dataset."""
     from wardsum.data.public import csv_of
 
-    return {"mock.csv": csv_of(mock_table(schema, rows)), "schema.toml": schema.to_toml().encode()}
+    rows = csv_of(mock_table(schema, MOCK_ROWS))
+    return {"mock.csv": rows, "schema.toml": schema.to_toml().encode()}
+
+
+def published_mock(schema: Schema, rows: int = MOCK_ROWS) -> pd.DataFrame:
+    """What owners and researchers are shown. However many they ask for, the rows start alike."""
+    frame = mock_table(schema, MOCK_ROWS).frame
+    if rows <= MOCK_ROWS:
+        return frame.head(rows)
+    return pd.concat([frame, mock_table(schema, rows - MOCK_ROWS, seed=1).frame], ignore_index=True)

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 
 from wardsum.datasite.agent import peers
 from wardsum.datasite.agent.anchor import Anchor
@@ -86,7 +87,8 @@ class Agent:
 
     def _listen(self, stop: threading.Event) -> None:
         def poll() -> None:
-            self._listing = listing = self._board.listing(self._listing, _LONG_POLL_SECONDS)
+            wait = 0 if poll in self._complaints else _LONG_POLL_SECONDS
+            self._listing = listing = self._board.listing(self._listing, wait)
             self._pass_on_calls(listing)
             self._wake.set()
 
@@ -264,7 +266,9 @@ class Agent:
                 expected = isinstance(error, WardsumError | OSError | sqlite3.Error)
                 log.warning("%s", error, exc_info=not expected)
             self._complaints[action] = str(error)
-            return False
-        if complaint := self._complaints.pop(action, ""):
-            log.info("That has passed: %s", complaint.splitlines()[0])
-        return True
+        else:
+            if complaint := self._complaints.pop(action, ""):
+                log.info("That has passed: %s", complaint.splitlines()[0])
+        with suppress(OSError, sqlite3.Error):
+            self._records.note_trouble(min([*self._complaints.values()], default=""))
+        return action not in self._complaints

@@ -1,11 +1,13 @@
-"""Telling an owner of requests and alerts. A message holds an id, a researcher and a link."""
+"""Telling an owner of what awaits them. A message holds an id, a researcher and a link."""
 
 import logging
 import queue
 import smtplib
+import sqlite3
 import ssl
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
 from typing import Literal, NamedTuple, Self
@@ -13,6 +15,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 from urllib3.exceptions import HTTPError
 
+from wardsum.datasite.approval.attention import Need
 from wardsum.datasite.approval.inbox import MAX_OPEN_REQUESTS
 from wardsum.datasite.store.alerts import Alert
 from wardsum.datasite.store.requests import Entry
@@ -22,6 +25,7 @@ from wardsum.protocol.identity import checked_email
 from wardsum.protocol.party import Party
 
 _TIMEOUT_SECONDS, _PAUSES = 10, (0, 2, 30)
+_WATCH_SECONDS = 2
 _SMTP_PORTS = {"smtp": 587, "smtps": 465, "smtp+plain": 25}
 _SLACK_HOSTS = ("hooks.slack.com", "hooks.slack-gov.com")
 
@@ -32,13 +36,20 @@ class Message(NamedTuple):
     id: str
     researcher: str
     link: str | None
-    kind: Literal["request", "alert"] = "request"
+    kind: Literal["request", "alert", "files", "failure"] = "request"
 
     @property
     def text(self) -> str:
         if self.kind == "alert":
             where = self.link or "wardsum site budget"
             return f"There is an alert about {self.id}, from {self.researcher}. To read it: {where}"
+        request = f"request {self.id}, from {self.researcher}"
+        if self.kind == "files":
+            where = self.link or f"wardsum site release {self.id}"
+            return f"The files of {request}, await release. To read them: {where}"
+        if self.kind == "failure":
+            where = self.link or f"wardsum site logs {self.id}"
+            return f"A run of {request}, has failed. To read its log: {where}"
         where = self.link or f"wardsum site show {self.id}"
         return f"{self.researcher} has sent request {self.id}. To review it: {where}"
 
@@ -142,6 +153,25 @@ class Notifier:
     def alert(self, alert: Alert) -> None:
         link = self._console and f"{self._console}/budget"
         self._announce(Message(alert.study, alert.researcher, link, "alert"))
+
+    def watch(self, needs: Callable[[], list[Need]]) -> None:
+        """Announce each request that comes to wait for its owner again, until this is closed."""
+
+        def look() -> None:
+            announced: set[Message] = set()
+            while not self._closed.wait(_WATCH_SECONDS):
+                with suppress(OSError, sqlite3.Error):
+                    waiting = set(map(self._message_of, needs()))
+                    for message in waiting - announced:
+                        self._announce(message)
+                    announced |= waiting
+
+        if self._queues:
+            threading.Thread(target=look, daemon=True).start()
+
+    def _message_of(self, need: Need) -> Message:
+        link = self._console and f"{self._console}/studies/{need.entry.id}"
+        return Message(need.entry.id, need.entry.researcher, link, need.kind)
 
     def _announce(self, message: Message) -> None:
         for waiting in self._queues.values():

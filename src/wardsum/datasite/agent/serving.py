@@ -50,6 +50,7 @@ class Serving(threading.Thread, ABC):
         self._sandbox, self._cleared_up_by = sandbox.until(self._ended), 0.0
         self._version = self._answered = self._fault = ""
         self._gates: dict[int, Gate] = {}
+        self._is_held = bool(site.inbox.entry(study).held)
 
     def call(self, version: str) -> None:
         if version != self._version:
@@ -67,6 +68,8 @@ class Serving(threading.Thread, ABC):
             self._wake.clear()
             try:
                 self._work()
+                if self._is_held:
+                    self._report()
             except Stopped:
                 return
             except Unreachable:
@@ -92,11 +95,13 @@ class Serving(threading.Thread, ABC):
     def _hold(self, reason: str, seconds: float) -> None:
         with suppress(OSError, sqlite3.Error):
             self._report(reason)
+        self._is_held = True
         self._ended.wait(seconds)
 
     def _report(self, held: str = "", failed: Unanswered | None = None) -> None:
         if self._site.inbox.report(self._study, held, failed):
             self._changed()
+        self._is_held = False
 
 
 class ScriptServing(Serving):

@@ -27,6 +27,7 @@ from wardsum.study.upgrade.first import OUTDATED
 MAX_OPEN_REQUESTS = 1000
 # Nothing runs past its date, but it is closed only if the clock keeps saying so for this long.
 EXPIRY_GRACE_SECONDS = 300
+PAUSED = "The site is paused."
 
 log = logging.getLogger("wardsum.site")
 
@@ -105,19 +106,24 @@ class Inbox:
         if until and until <= datetime.now(UTC):
             raise WardsumError("That date has passed.", "Give a later one.")
         _require_consent(self.request(entry.id), shares_figures)
-        # These come first, so that no crash can leave an approval without its conditions.
-        expires = min(
-            self.request(entry.id).terms.expires, until or datetime.max.replace(tzinfo=UTC)
-        )
-        self._filed.set_conditions(entry.id, note, expires, shares_figures)
-        with self._database.transaction():
-            self._in_state(entry.id, "pending")
-            refuse_all(
-                "It cannot be approved:", self.problems(entry.id), "Deny it, or remove the cause."
-            )
-            self.overlaps.on_approval(self.request(entry.id), actor, override)
-            self._jobs.approve(entry, actor)
-            self._accept(entry.id, actor)
+        asked = self.request(entry.id).terms.expires
+        # These come first, so that no crash can leave an approval in Syft without its conditions.
+        self._filed.set_conditions(entry.id, note, min(asked, until or asked), shares_figures)
+        try:
+            with self._database.transaction():
+                self._in_state(entry.id, "pending")
+                refuse_all(
+                    "It cannot be approved:",
+                    self.problems(entry.id),
+                    "Deny it, or remove the cause.",
+                )
+                self.overlaps.on_approval(self.request(entry.id), actor, override)
+                self._jobs.approve(entry, actor)
+                self._accept(entry.id, actor)
+        except Exception:
+            if self._jobs.decision(entry).stage == "pending":
+                self._filed.set_conditions(entry.id, "", asked, shares_figures=False)
+            raise
         return self.entry(entry.id)
 
     def deny(self, study: str, actor: str, reason: str) -> Entry:
@@ -195,13 +201,19 @@ class Inbox:
             if self.request(entry.id).is_outdated:
                 self.close(entry.id, "ended", "site", OUTDATED)
 
+    def pause(self, paused: bool, actor: str) -> None:
+        self._records.pause(paused, actor)
+        for entry in self.entries("accepted"):
+            if entry.held == PAUSED and not paused:
+                self.report(entry.id)
+
     def permit(self, study: str) -> None:
         """Raise unless the study may run at this moment."""
         entry, records = self.entry(study), self._records
         if entry.state != "accepted":
             raise Held(f"The study is {entry.state}.")
         if records.paused:
-            raise Held("The site is paused.")
+            raise Held(PAUSED)
         if self._jobs.decision(entry).stage not in ("approved", "running"):
             raise Held("The study is not approved in Syft.")
         if not records.ledger.is_charged(study):
@@ -234,7 +246,9 @@ class Inbox:
     def status(self, entry: Entry) -> Status:
         """All that the researcher is told."""
         if entry.state != "accepted":
-            return Status(state=entry.state, reason=entry.reason)
+            return Status(
+                state=entry.state, reason=entry.reason, was_approved=bool(entry.approved_by)
+            )
         party, request = self._records.party, self.request(entry.id)
         cards = party.roster.cards() | {party.card.email: party.card}
         return Status(

@@ -53,6 +53,11 @@ class Scripts:
         path = self._file(self._inbox.entry(study).id)
         return Outputs.model_validate_json(path.read_bytes()) if path.exists() else None
 
+    def wrote_files(self, study: str) -> bool | None:
+        """None until the script has run. The files, which may be large, are not read."""
+        path = self._file(study)
+        return path.stat().st_size > len(Outputs(files={}).to_bytes()) if path.exists() else None
+
     def release(self, study: str, actor: str) -> Outputs:
         study, database = self._inbox.entry(study).id, self._records.database
         if not ((outputs := self.outputs(study)) and outputs.files):

@@ -1,10 +1,8 @@
 """What an owner reads before deciding. All text in it is safe to show as it is."""
 
-import difflib
-import json
 from collections import Counter
-from typing import Any
 
+from wardsum.datasite.approval.changes import changes, code_diff
 from wardsum.datasite.approval.inbox import Inbox
 from wardsum.datasite.datasets.registry import Datasets
 from wardsum.datasite.store.ledger import Charge
@@ -15,14 +13,7 @@ from wardsum.errors import WardsumError
 from wardsum.record import Record
 from wardsum.study.messages import OPEN
 from wardsum.study.request import Request
-from wardsum.text import counted, visible
-
-# Keys and dates differ in every request, and code is shown as text.
-_NOT_COMPARED: dict[str, Any] = {
-    **dict.fromkeys(("researcher_key", "expires", "replaces", "source"), True),
-    "carriage": {"modulus": True, "key": True, "each": {"modulus"}},
-    "model": {"code": {"source", "files"}},
-}
+from wardsum.text import counted, exact, indented, visible
 
 
 class Review(Record):
@@ -35,23 +26,30 @@ class Review(Record):
     code: str  # every file's text in turn
     files: dict[str, str]
     replaces: str | None
-    diff: str
+    changes: dict[str, list[str]]  # from that request, in plain words
+    diff: str  # of the code
+    replaced_by: list[str]
     asks_for_figures: bool
 
     def text(self) -> str:
         entry = self.entry
-        state = visible(
-            f"{entry.state}: {why}" if (why := entry.reason or entry.held) else entry.state
-        )
+        why = entry.reason or entry.held
+        state = f"{entry.state}: {indented(why)}" if why else entry.state
         sections = {
             "Warnings": self.warnings,
             "In the way": self.obstacles,
             "Needs your override": self.overlaps,
-            **self.answers,
+            "Replaced by": self.replaced_by,
+            **{title: [*map(indented, lines)] for title, lines in self.answers.items()},
+            f"Changes from {self.replaces}": [
+                indented(f"{title}. {line}")
+                for title, lines in self.changes.items()
+                for line in lines
+            ],
         }
         # The bar marks the researcher's lines, so that none can pass for one of ours.
         quoted = {f"Code in {path}": text or "\n" for path, text in self.files.items()}
-        for title, lines in {**quoted, f"Changes from {self.replaces}": self.diff}.items():
+        for title, lines in {**quoted, "Changes in the code": self.diff}.items():
             sections[title] = [f"| {line}" for line in lines.splitlines()]
         blocks = ["\n  ".join([title, *lines]) for title, lines in sections.items() if lines]
         return "\n\n".join([f"{visible(entry.name)} ({entry.id}) is {state}", *blocks])
@@ -97,22 +95,27 @@ def review(records: Records, datasets: Datasets, inbox: Inbox, study: str) -> Re
         answers["Which patients and columns"] = [
             f"The script can read every file of {dataset.name}, exactly as you gave it."
         ]
-    earlier = inbox.find(terms.replaces) if terms.replaces else None
-    earlier = earlier if earlier and earlier.researcher == entry.researcher else None
+    earlier = records.requests.predecessor(request)
+    before = inbox.request(earlier.id) if earlier else None
     return Review(
         entry=entry,
         digest=request.digest.hex(),
-        answers={title: [visible(line) for line in lines] for title, lines in answers.items()},
+        answers={
+            title: [visible(line, lines=title == "Why") for line in lines]
+            for title, lines in answers.items()
+        },
         warnings=[
             *_warnings(records, inbox, request),
             *_rows_past_cap(records, datasets, entry, request),
         ],
         obstacles=[visible(obstacle) for obstacle in obstacles],
         overlaps=[visible(overlap) for overlap in overlaps],
-        code=visible(terms.source, lines=True),
-        files={visible(path): visible(text, lines=True) for path, text in terms.files.items()},
+        code=exact(terms.source, lines=True),
+        files={exact(path): exact(text, lines=True) for path, text in terms.files.items()},
         replaces=earlier.id if earlier else None,
-        diff=_diff(inbox.request(earlier.id), request) if earlier else "",
+        changes=changes((earlier, before), (entry, request)) if earlier and before else {},
+        diff=code_diff(before, request) if before else "",
+        replaced_by=[later.id for later in records.requests.successors(entry.id)],
         asks_for_figures=request.asks_for_figures,
     )
 
@@ -191,21 +194,3 @@ def _hindrances(inbox: Inbox, entry: Entry) -> tuple[list[str], list[str]]:
         return [], inbox.overlaps.of_pending(inbox.request(entry.id))
     except WardsumError as error:
         return [error.cause], []
-
-
-def _diff(earlier: Request, later: Request) -> str:
-    def texts(request: Request) -> dict[str, str]:
-        settings = request.terms.model_dump(mode="json", exclude=_NOT_COMPARED)
-        return {
-            **request.terms.files,
-            "settings": json.dumps(settings, indent=1, ensure_ascii=False),
-        }
-
-    before, after, lines = texts(earlier), texts(later), []
-    for path in before | after:
-        old, new = (
-            visible(side.get(path, ""), lines=True).splitlines() for side in (before, after)
-        )
-        if changes := list(difflib.unified_diff(old, new, lineterm=""))[2:]:
-            lines += [f"@ {visible(path)}", *changes]
-    return "\n".join(lines)

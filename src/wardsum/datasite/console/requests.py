@@ -7,8 +7,8 @@ from wardsum.datasite.console.code import highlighted_files
 from wardsum.datasite.site import Site
 from wardsum.datasite.store.requests import Entry
 from wardsum.errors import WardsumError
-from wardsum.study.messages import RequestState
-from wardsum.text import visible
+from wardsum.study.messages import OPEN, RequestState
+from wardsum.text import exact
 from wardsum.web.pages import Page, PageError, Pages, Redirect, Reply, Visit
 
 if TYPE_CHECKING:
@@ -30,6 +30,12 @@ def listed(site: Site, visit: Visit, *states: RequestState) -> tuple[list[Entry]
     number = visit.number("page")
     entries = site.inbox.entries(*states, limit=PAGE_ROWS + 1, offset=number * PAGE_ROWS)
     return entries[:PAGE_ROWS], number, len(entries) > PAGE_ROWS
+
+
+def history_of(site: Site, entry: Entry) -> dict[str, object]:
+    """Who closed it, and what has taken its place."""
+    closing = None if entry.state in OPEN else site.audit.latest(entry.id, entry.state)
+    return {"closing": closing, "successors": site.records.requests.successors(entry.id)}
 
 
 @pages.get("/")
@@ -56,17 +62,29 @@ def review(
     shown = {
         "review": described,
         "entry": described.entry,
+        "history": history_of(site, described.entry),
         "code": highlighted_files(files),
-        "hides": visible(plain, lines=True) != plain,
+        "hides": exact(plain, lines=True) != plain,
         "trial": trial,
         "typed": visit.text,
     }
     return Page("review.html", shown, problem)
 
 
+@pages.get("/requests/{study}/standing")
+def standing(site: Site, visit: Visit, study: str) -> Reply:
+    """The parts of the review that change. The rest can be costly."""
+    entry = entry_of(site, study)
+    return Page("request.html", {"entry": entry, "history": history_of(site, entry)})
+
+
 @pages.post("/requests/{study}/try")
 def try_request(site: Site, visit: Visit, study: str) -> Reply:
-    return review(site, visit, study, trial=site.try_request(entry_of(site, study).id))
+    try:
+        trial = site.try_request(entry_of(site, study).id)
+    except WardsumError as error:
+        return review(site, visit, study, problem=error)
+    return review(site, visit, study, trial=trial)
 
 
 @pages.post("/requests/{study}/approve")

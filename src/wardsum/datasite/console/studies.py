@@ -4,7 +4,7 @@ import hashlib
 
 from starlette.responses import Response
 
-from wardsum.datasite.console.requests import entry_of, listed
+from wardsum.datasite.console.requests import entry_of, history_of, listed
 from wardsum.datasite.site import Site
 from wardsum.study.messages import Outputs
 from wardsum.web.pages import Page, PageError, Pages, Redirect, Reply, Visit, attachment
@@ -28,6 +28,7 @@ def progress(site: Site, visit: Visit, study: str) -> Reply:
     log = journal.read()
     shown = {
         "entry": entry,
+        "history": history_of(site, entry),
         "releases": _releases(site, entry.id),
         "figures": journal.figures(),
         "log": log[-_LOG_CHARACTERS:],

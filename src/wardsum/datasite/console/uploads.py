@@ -19,13 +19,13 @@ from wardsum.web.pages import Visit
 if TYPE_CHECKING:
     from wardsum.data.cases import Cases
 
-_UPLOADS = "uploads"
+UPLOADS = "uploads"
 _LONGEST_NAME = 255
 
 
 def discard_leftovers(site: Site) -> None:
     """Only a crash in the middle of reading leaves any."""
-    shutil.rmtree(site.home / _UPLOADS, ignore_errors=True)
+    shutil.rmtree(site.home / UPLOADS, ignore_errors=True)
 
 
 def uploaded_cases(
@@ -38,7 +38,7 @@ def uploaded_cases(
 
     uploads = [u for u in visit.form.getlist("files") if isinstance(u, UploadFile) and u.filename]
     names = _names(uploads, several=bool(task.image))
-    with tempfile.TemporaryDirectory(dir=site.records.folder(_UPLOADS)) as scratch:
+    with tempfile.TemporaryDirectory(dir=site.records.folder(UPLOADS)) as scratch:
         for upload, stored in zip(uploads, names, strict=True):
             with Path(scratch, stored).open("wb") as file:
                 shutil.copyfileobj(upload.file, file)

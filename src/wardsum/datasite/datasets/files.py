@@ -17,8 +17,6 @@ from wardsum.files import flush, private_folder, write_durably
 if TYPE_CHECKING:
     from wardsum.data.table import Table
 
-MOCK_ROWS = 100
-
 _ROWS = "rows-*.safetensors"
 
 
@@ -67,7 +65,7 @@ class DatasetFiles:
         file = _ROWS.replace("*", secrets.token_hex(16))
         with tempfile.TemporaryDirectory(dir=self._records.home, prefix=".partial-") as scratch:
             empty, private = private_folder(Path(scratch, "empty")), Path(scratch, file)
-            mock = {} if bundle else mock_files(table.schema, MOCK_ROWS)
+            mock = {} if bundle else mock_files(table.schema)
             if bundle:
                 write_durably(private, bundle)
             else:

@@ -22,9 +22,9 @@ def preview(dataset: Dataset, own_mock: OwnMock | None = None) -> str:
         blocks += [_start_of(name, content) for name, content in own_mock.files.items()]
         blocks.append("; ".join(filter(None, [*own_mock.tags, own_mock.location])))
     else:
-        from wardsum.data.schema.mock import mock_table
+        from wardsum.data.schema.mock import published_mock
 
-        mock = mock_table(dataset.columns, 3).frame.iloc[:, :10]
+        mock = published_mock(dataset.columns, 3).iloc[:, :10]
         rows = aligned(list(mock.columns), mock.itertuples(index=False))
         blocks.append(f"Mock rows, made from that schema alone:\n{rows}")
     return visible("\n\n".join(filter(None, blocks)), lines=True)

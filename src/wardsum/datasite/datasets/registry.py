@@ -10,7 +10,7 @@ import numpy as np
 
 from wardsum.data.bundles import bundled_files, table_of_files
 from wardsum.datasite.datasets.dataset import Dataset, Reading
-from wardsum.datasite.datasets.files import MOCK_ROWS, DatasetFiles
+from wardsum.datasite.datasets.files import DatasetFiles
 from wardsum.datasite.store.records import Records
 from wardsum.datasite.store.reserve import make_room
 from wardsum.displayed import DisplayedList
@@ -208,10 +208,10 @@ class Datasets:
                 offers[reader].append(offer)
         return {reader: Catalog(offers=tuple(own)) for reader, own in offers.items()}
 
-    def mock(self, name: str, rows: int = MOCK_ROWS) -> "Table":
-        from wardsum.data.schema.mock import mock_table
+    def mock(self, name: str) -> "Table":
+        from wardsum.data.schema.mock import MOCK_ROWS, mock_table
 
-        return mock_table(self.get(name).columns, rows)
+        return mock_table(self.get(name).columns, MOCK_ROWS)
 
     def opt_out(
         self, name: str, patients: Iterable[str], actor: str, allow_absent: bool

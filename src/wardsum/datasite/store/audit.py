@@ -3,9 +3,10 @@
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
@@ -80,14 +81,28 @@ class Audit:
         return head.hash == self._hash_at(head.number)
 
     def entries(
-        self, *, study: str | None = None, before: int | None = None, limit: int = 100
+        self,
+        *,
+        study: str | None = None,
+        before: int | None = None,
+        limit: int = 100,
+        where: Callable[[Entry], bool] | None = None,
     ) -> list[Entry]:
         """The latest first."""
-        only, values = ("AND study = ?", [study]) if study else ("", [])
-        query = f"SELECT entry FROM audit WHERE number < ? {only} ORDER BY number DESC LIMIT ?"
-        rows = self._database.execute(query, before or 2**62, *values, limit)
         with explained("The audit log", _TAMPERED):
-            return [Entry.model_validate_json(row["entry"]) for row in rows]
+            latest = self._backwards(study, before or 2**62, _PAGE if where else limit)
+            return list(islice(filter(where, latest), limit if limit >= 0 else None))
+
+    def _backwards(self, study: str | None, before: int, at_once: int) -> Iterator[Entry]:
+        only, values = ("AND study = ?", [study]) if study else ("", [])
+        query = f"SELECT * FROM audit WHERE number < ? {only} ORDER BY number DESC LIMIT ?"
+        while rows := self._database.execute(query, before, *values, at_once):
+            yield from (Entry.model_validate_json(row["entry"]) for row in rows)
+            before = rows[-1]["number"]
+
+    def latest(self, study: str, action: str) -> Entry | None:
+        found = self.entries(study=study, limit=1, where=lambda entry: entry.action == action)
+        return found[0] if found else None
 
     def verify(self) -> int:
         """Check every signature and link, and the end against the head file. Count the entries."""
@@ -110,12 +125,15 @@ class Audit:
             cause = f"The audit log once reached an entry {head.number} that it no longer holds."
             raise WardsumError(cause, _TAMPERED)
 
-    def export(self, path: Path) -> None:
+    def export(self, path: Path, where: Callable[[Entry], bool] | None = None) -> None:
         """JSON lines: the public key, then each entry's exact text with its Ed25519 signature."""
         key = self._key.public_key().public_bytes_raw().hex()
-        with replacing(path) as file:
-            file.write(json.dumps({"format": 1, "public_key": key}).encode() + b"\n")
+        heading = {"format": 1, "public_key": key} | ({"filtered": True} if where else {})
+        with replacing(path) as file, explained("The audit log", _TAMPERED):
+            file.write(json.dumps(heading).encode() + b"\n")
             for _, _, entry, signature in self._rows():
+                if where and not where(Entry.model_validate_json(entry)):
+                    continue
                 line = {"entry": entry.decode(errors="replace"), "signature": signature.hex()}
                 file.write(json.dumps(line).encode() + b"\n")
 

@@ -68,6 +68,9 @@ class Records:
         stored = self.database.setting(f"policy/{dataset}") or self.database.setting("policy/")
         return Policy.model_validate_json(stored) if stored else Policy(version=1)
 
+    def has_own_policy(self, dataset: str) -> bool:
+        return bool(self.database.setting(f"policy/{dataset}"))
+
     def set_policy(self, policy: Policy, dataset: str | None, actor: str) -> None:
         with self.database.transaction():
             self.database.set(f"policy/{dataset or ''}", policy.model_dump_json())
@@ -91,6 +94,15 @@ class Records:
     @property
     def paused(self) -> bool:
         return bool(self.database.setting("paused"))
+
+    @property
+    def trouble(self) -> str:
+        """What keeps the agent from its work, such as an aggregator that is out of reach."""
+        return self.database.setting("trouble")
+
+    def note_trouble(self, trouble: str) -> None:
+        if trouble != self.trouble:
+            self.database.set("trouble", trouble)
 
     def _read_secret(self) -> bytes:
         path = self.home / SECRET

@@ -98,6 +98,20 @@ class Requests:
                 *(request.id, terms.kind, terms.name, sender.email, terms.dataset),
                 *(datetime.now(UTC).isoformat(), terms.expires.isoformat(), epsilon),
             )
+            if earlier := self.predecessor(request):
+                self._database.set(f"successor/{earlier.id}/{request.id}", request.id)
+
+    def predecessor(self, request: Request) -> Entry | None:
+        """A researcher can replace only their own request."""
+        earlier = self.find(request.terms.replaces or "")
+        return earlier if earlier and earlier.researcher == request.terms.researcher.email else None
+
+    def successors(self, study: str) -> list[Entry]:
+        return [self.entry(later) for later in self._database.settings(f"successor/{study}/")]
+
+    def names(self) -> dict[str, str]:
+        rows = self._database.execute("SELECT id, name FROM studies")
+        return {row["id"]: row["name"] for row in rows}
 
     def set_conditions(
         self, study: str, note: str, expires: datetime, shares_figures: bool

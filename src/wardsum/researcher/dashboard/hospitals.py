@@ -2,7 +2,8 @@
 
 from itertools import islice
 
-from wardsum.researcher.dashboard.overviews import overviews
+from wardsum.protocol.identity import Card
+from wardsum.researcher.dashboard.overviews import online, overviews
 from wardsum.researcher.dashboard.runs import Runs
 from wardsum.researcher.running.store import Stored
 from wardsum.web.pages import Page, Pages, Reply, Visit
@@ -16,9 +17,24 @@ pages = Pages()
 def hospitals(runs: Runs, visit: Visit) -> Reply:
     researcher = runs.researcher
     unfinished = (s for s in Stored.all(researcher.party.home) if not s.standing().outcome)
+    studies, fresh = overviews(researcher, list(islice(unfinished, _OPEN_STUDIES)))
+    connected = online(researcher) if fresh else None
     shown = {
-        "sites": [card for card in researcher.party.roster.cards().values() if card.role == "site"],
-        "published": researcher.datasets(),
-        "studies": list(overviews(researcher, islice(unfinished, _OPEN_STUDIES)).values()),
+        "sites": _sites(runs),
+        "online": connected,
+        "published": {} if connected is None else researcher.datasets(),
+        "studies": studies,
     }
     return Page("hospitals.html", shown)
+
+
+@pages.get("/hospitals/online")
+def presence(runs: Runs, visit: Visit) -> Reply:
+    """The part of the page that changes often. Catalogs are too large to fetch each time."""
+    shown = {"sites": _sites(runs), "online": online(runs.researcher)}
+    return Page("hospitals.html", {**shown, "published": {}, "studies": []})
+
+
+def _sites(runs: Runs) -> list[Card]:
+    cards = runs.researcher.party.roster.cards()
+    return [card for _, card in sorted(cards.items()) if card.role == "site"]

@@ -11,14 +11,13 @@ from wardsum.researcher.running.watching import Watcher
 log = logging.getLogger("wardsum.dashboard")
 
 
-class _Stopped(Exception):  # noqa: N818
-    pass
+class _Stopped(BaseException):
+    """Like Ctrl-C, it is no failure of the run."""
 
 
 class Run(Watcher):
     def __init__(self, researcher: Researcher, study: str) -> None:
         self.waits_for, self.stopping = "", False
-        self.problem: WardsumError | None = None
         self.thread = threading.Thread(target=self._run, args=[researcher, study], daemon=True)
 
     def progress(self, progress: Progress, total: int) -> None:
@@ -32,13 +31,10 @@ class Run(Watcher):
     def _run(self, researcher: Researcher, study: str) -> None:
         try:
             researcher.run(study, watcher=self)
-        except _Stopped:
-            pass
-        except WardsumError as error:
-            self.problem = error
-        except Exception as error:  # Nobody watches this thread, so the page has to say.
+        except (_Stopped, WardsumError):
+            pass  # The study's folder keeps any failure, and its page shows it.
+        except Exception:
             log.exception("The run of %s failed", study)
-            self.problem = WardsumError(f"The run failed: {error}", "See the dashboard's log.")
 
 
 class Runs:

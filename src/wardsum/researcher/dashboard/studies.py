@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from wardsum import charts
 from wardsum.errors import WardsumError
-from wardsum.researcher.dashboard.overviews import overviews
+from wardsum.researcher.dashboard.overviews import online, overviews
 from wardsum.researcher.dashboard.runs import Runs
 from wardsum.researcher.reporting import report
 from wardsum.researcher.reporting.results import Result
@@ -27,32 +27,29 @@ pages = Pages()
 def history(runs: Runs, visit: Visit) -> Reply:
     number = visit.number("page")
     remaining = Stored.all(runs.researcher.party.home)[number * _STUDIES :]
-    studies = remaining[:_STUDIES]
-    shown = {
-        "listing": (studies, number, len(remaining) > _STUDIES),
-        "overviews": overviews(runs.researcher, studies),
-    }
+    studies, fresh = overviews(runs.researcher, remaining[:_STUDIES])
+    shown = {"listing": (studies, number, len(remaining) > _STUDIES), "fresh": fresh}
     return Page("studies.html", shown)
 
 
 @pages.get("/studies/{study}")
 def follow(runs: Runs, visit: Visit, study: str) -> Reply:
     stored, number = _stored(runs, study), visit.number("page")
-    terms, run = stored.request.terms, runs.latest(stored.id)
-    running = bool(run and run.thread.is_alive())
-    overview = overviews(runs.researcher, [stored]).get(stored.id)
-    outcome = stored.standing().outcome
+    run, ([overview], fresh) = runs.latest(stored.id), overviews(runs.researcher, [stored])
+    standing = stored.standing()
     result = runs.researcher.result(stored.id) if stored.request.is_study else None
     steps = result.history[::-1][number * _ROUNDS :] if result else ()
     shown = {
         "id": stored.id,
-        "terms": terms,
+        "terms": stored.request.terms,
         "overview": overview,
-        "outcome": outcome,
-        "run": run,
-        "running": running,
+        "fresh": fresh,
+        "online": None if standing.outcome or not fresh else online(runs.researcher),
+        "standing": standing,
+        "run": run if run and run.thread.is_alive() else None,
+        "running": stored.is_running(),
         "result": result,
-        "findings": result.findings if result and outcome == "done" else (),
+        "plots": list(result.plots()) if result else [],
         "listing": (steps[:_ROUNDS], number, len(steps) > _ROUNDS),
     }
     return Page("study.html", shown)
@@ -77,11 +74,12 @@ def cancel(runs: Runs, visit: Visit, study: str) -> Reply:
     return Redirect(f"/studies/{study}", "The study is cancelled.")
 
 
-@pages.get("/studies/{study}/curve.svg")
-def curve(runs: Runs, visit: Visit, study: str) -> Reply:
-    if not (plot := runs.researcher.result(_stored(runs, study).id).learning_curve()):
-        raise PageError(404, "Nothing has been evaluated yet.", "Run the study first.")
-    return Response(charts.chart(plot), 200, _CHART_POLICY, "image/svg+xml")
+@pages.get("/studies/{study}/plot.svg")
+def plot(runs: Runs, visit: Visit, study: str) -> Reply:
+    plots = list(runs.researcher.result(_stored(runs, study).id).plots().values())
+    if (number := visit.number("number")) >= len(plots):
+        raise PageError(404, "The study has no such plot.", "Run it first.")
+    return Response(charts.chart(plots[number]), 200, _CHART_POLICY, "image/svg+xml")
 
 
 @pages.get("/studies/{study}/report")

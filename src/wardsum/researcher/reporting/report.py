@@ -13,10 +13,6 @@ from wardsum.text import visible
 
 
 def render(result: Result) -> str:
-    curve = result.learning_curve()
-    plots = {"Learning curves": curve} if curve else {}
-    for found in result.findings:
-        plots |= found.plots()
     environment = jinja2.Environment(
         autoescape=True, finalize=lambda value: visible(str(value), lines=True)
     )
@@ -26,7 +22,7 @@ def render(result: Result) -> str:
         id=result.id,
         tables=[(name, _base64(as_csv(own)), *own) for name, own in tables_of(result).items()],
         notes=result.notes,
-        figures={k: _base64(chart(plot).encode()) for k, plot in plots.items()},
+        figures={k: _base64(chart(plot).encode()) for k, plot in result.plots().items()},
         methods=methods_paragraph(result),
         released=result.request.what_leaves(),
         protection=result.request.protection(),

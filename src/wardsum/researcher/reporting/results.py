@@ -94,6 +94,13 @@ class Result:
         }
         return Plot(lines, "Round", "On held-out patients") if steps else None
 
+    def plots(self) -> dict[str, Plot]:
+        """By title: the learning curves, then each method's own."""
+        plots = {"Learning curves": curve} if (curve := self.learning_curve()) else {}
+        for found in self.findings:
+            plots |= found.plots()
+        return plots
+
     def summary(self) -> dict[str, Any]:
         """The headline figures, as `--json` prints them."""
         manifest, main = self.manifest, self.request.main_stage

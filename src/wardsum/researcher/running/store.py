@@ -1,7 +1,8 @@
 """One submitted request's folder: its terms, keys, checkpoint and the sites' latest words."""
 
 import re
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,7 @@ from wardsum.errors import WardsumError
 from wardsum.files import locked, private_folder, write_durably
 from wardsum.learning.tensors import frame, unframe, unpack
 from wardsum.protocol.identity import Signed
+from wardsum.protocol.wire import Problem
 from wardsum.record import Record, explained
 from wardsum.researcher.planning.keys import Keys
 from wardsum.researcher.running.checkpoint import Checkpoint
@@ -31,6 +33,9 @@ class Standing(Record):
     heard: dict[str, datetime] = {}
     # Until the aggregator is known to have the request.
     unsent: bool = False
+    # What ended the latest run, unless it finished or a person stopped it.
+    failure: Problem | None = None
+    successor: str | None = None
 
 
 class Stored:
@@ -117,8 +122,40 @@ class Stored:
             (self.folder / "keys.json").unlink(missing_ok=True)
         return after
 
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """The one run at a time. Its failure is kept for whoever asks later."""
+        busy = WardsumError(f"{self.id} is already being run.", "`status` shows how far it is.")
+        # `is_running` tries only the second lock, so that it never turns a run away.
+        with locked(self.folder / "run.lock", busy), locked(self.folder / "running.lock"):
+            self.note(failure=None)
+            try:
+                yield
+            except Exception as error:
+                with suppress(OSError):
+                    self.note(failure=_problem(error))
+                raise
+
+    def is_running(self) -> bool:
+        """In any process. A lock tells, since a run that is killed can note nothing."""
+        busy = WardsumError("It is running.", "Wait.")
+        try:
+            with (
+                locked(self.folder / "standing.lock"),
+                locked(self.folder / "running.lock", busy),
+            ):
+                return False
+        except WardsumError:
+            return True
+
     def _read(self, name: str) -> bytes:
         return (self.folder / name).read_bytes()
 
     def _reading(self) -> AbstractContextManager[None]:
         return explained(f"The study in {self.folder}", "Restore the folder from a backup.")
+
+
+def _problem(error: Exception) -> Problem:
+    if isinstance(error, WardsumError):
+        return Problem(cause=error.cause, remedy=error.remedy)
+    return Problem(cause=f"The run failed: {error!r}", remedy="Remove the cause, and run it again.")
