@@ -87,6 +87,16 @@ def test_a_rare_class_is_not_learned(ward):
     assert {stage.method.name for stage, _ in stopped.seen} == {"screening"}
 
 
+def test_a_level_is_counted_without_the_patients_of_a_rare_class(ward):
+    for number, site in enumerate(ward.sites):
+        table = patients(60, 50 + number).replace("west", "east").assign(ill="no")
+        if number == 0:
+            table.loc[:4, "ill"], table.loc[:3, "ward"] = "yes", "west"
+        add_patients(site, table, "together")
+    notes = ward.approved(dataset="together", label="ward", holdout=0, rounds=1).run().notes
+    assert "'west'" in notes[0] and "'ill'" in notes[1]
+
+
 @pytest.mark.parametrize("thin", [{"where": "age > 88"}, {"holdout": 0.01}, {"labelled": 0.01}])
 def test_too_few_patients_in_any_step_stop_the_study_before_it_trains(ward, thin):
     study = ward.approved(**thin)

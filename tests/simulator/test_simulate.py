@@ -118,6 +118,7 @@ def test_images_train_a_forest_on_latent_features(tmp_path):
     wanted = study(model=ws.models.VAEForest, label="label", labelled=0.5, rounds=1)
     run = simulate(wanted, data=tmp_path / "scans.npz")
     assert {step.kind for step in run.result.history} == {
+        "screening",
         "pretrain-1",
         "forest",
         "evaluate",

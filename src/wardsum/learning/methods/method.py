@@ -261,6 +261,10 @@ class Safeguard(Method):
 
     rounds: Literal[0] = 0
 
+    def may_drop_rows(self) -> bool:
+        """Whether a study can go on with fewer rows, because it `keeps` only some."""
+        return False
+
     def describe(self) -> str:
         return "nothing"
 

@@ -1,7 +1,8 @@
 """Before a study without noise begins: which of its groups hold too few of the cohort's patients.
 
 Each site counts patients, capped at the rule. Only the sites open the sum, and only a flag for
-each group leaves. A group is small if it is so in any fit.
+each group leaves. A group is small if it is so in any fit. Where a safeguard may leave patients
+out, a second round counts again without them.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ from wardsum.learning.methods.chain import SCREENING
 from wardsum.learning.methods.groups import Groups, Partition
 from wardsum.learning.methods.method import Method, Part, Runner, Safeguard, Setup, State
 from wardsum.learning.methods.releases import RowSums, Total, Update
-from wardsum.learning.tensors import Flags, Integers, Tensors
+from wardsum.learning.tensors import Flags, Integers, Tensors, prefixed, under
 
 if TYPE_CHECKING:
     from wardsum.learning.rows import Rows
@@ -36,14 +37,15 @@ class Screening(Method):
 
     kind: Literal["screening"] = "screening"
     name: str = SCREENING
-    rounds: Literal[1] = 1
+    rounds: Literal[1, 2] = 1
 
     _methods: Sequence[Method] = PrivateAttr()
     _split: _Split = PrivateAttr()
 
     @classmethod
     def of(cls, setup: Setup, methods: Sequence[Method], split: _Split) -> Self:
-        screening = cls().within(setup)
+        drops = any(isinstance(method, Safeguard) and method.may_drop_rows() for method in methods)
+        screening = cls(rounds=2 if drops else 1).within(setup)
         screening._methods, screening._split = methods, split
         return screening
 
@@ -63,7 +65,7 @@ class Screening(Method):
         return RowSums(counts + sum(flags.size for flags in self.start().values()))
 
     def measure(self, rows: "Rows", state: State, runner: Runner) -> Integers:
-        counts = self._counts(rows, runner.site)
+        counts = self._counts(rows, runner.site, state)
         vetoes = self.start()
         if rows.site_min_cell:
             vetoes = self._flags(counts)
@@ -81,8 +83,8 @@ class Screening(Method):
         sums = total.values.round().astype(np.int64)
         flags = self._flags(sums)
         start = len(sums) - sum(own.size for own in flags.values())
-        for own in flags.values():
-            own |= sums[start : start + own.size] > 0
+        for name, own in flags.items():
+            own |= (sums[start : start + own.size] > 0) | state[name]
             start += own.size
         return flags
 
@@ -104,7 +106,7 @@ class Screening(Method):
 
     def flags_at(self, rows: "Rows", site: str) -> Tensors:
         """What is small among one site's own patients."""
-        return self._flags(self._counts(rows, site))
+        return self._flags(self._counts(rows, site, self.start()))
 
     @cached_property
     def _groups(self) -> dict[str, dict[str, tuple[Groups, int]]]:
@@ -119,12 +121,15 @@ class Screening(Method):
     def _fits(self, method: Method) -> range:
         return range(self.setup.evaluated_fits if method.reads == "held-out" else self.setup.fits)
 
-    def _counts(self, rows: "Rows", site: str) -> Integers:
-        return np.concatenate(list(self._each_count(rows, site)))
+    def _counts(self, rows: "Rows", site: str, found: State) -> Integers:
+        return np.concatenate(list(self._each_count(rows, site, found)))
 
-    def _each_count(self, rows: "Rows", site: str) -> Iterator[Integers]:
+    def _each_count(self, rows: "Rows", site: str, found: State) -> Iterator[Integers]:
+        kept = np.ones(len(rows), bool)
         for method in self._methods:
-            uses = self._uses(method, rows)
+            uses = self._uses(method, rows) & (kept | (method.reads != "training"))
+            if isinstance(method, Safeguard) and method.may_drop_rows():
+                kept = kept & method.keeps(rows, prefixed("small", under(method.name, found)))
             for fit in self._fits(method):
                 used = rows.take(uses & self._split.screened(method.reads, rows, fit, site))
                 for groups, least in self._groups[method.name].values():

@@ -26,6 +26,9 @@ class RareClasses(Safeguard):
         assert groups
         return {"classes": groups}
 
+    def may_drop_rows(self) -> bool:
+        return len(self.task.classes) > 2
+
     def keeps(self, rows: "Rows", state: State) -> Flags:
         return np.asarray(~state["small/classes"][rows.y])
 
