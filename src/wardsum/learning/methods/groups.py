@@ -86,8 +86,3 @@ class Variation:
     def small(self, counts: Integers, least: int) -> Flags:
         differing, buckets = counts[0], counts[1:]
         return np.array([max(differing, buckets.sum() - buckets.max()) < least])
-
-
-def column_groups(column: Column) -> Groups:
-    """One flag for each level of a category, or a single flag for a number."""
-    return Partition.by_level(column) if column.levels else Variation(column)
