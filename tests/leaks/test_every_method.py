@@ -53,13 +53,14 @@ EXAMPLES = {
     "linear regression": analysis(ws.LinearRegression(robust=True), label="days"),
     "poisson regression": analysis(ws.PoissonRegression(), label="days"),
     "forest": {"model": Features, "rounds": None},
+    "boosted trees": {"model": ws.models.BoostedTrees(trees=3), "rounds": None, "scale": True},
     "table one": analysis(ws.TableOne()),
     "table one by level": analysis(ws.TableOne(by="origin")),
     "logistic regression": analysis(ws.LogisticRegression()),
     "survival": analysis(ws.Survival(time="days", by="origin")),
 }
 # These run only with noise, where tests/datasite/test_noise.py attacks one patient.
-ONLY_WITH_NOISE = {"dp-sgd", "calibration"}
+ONLY_WITH_NOISE = {"dp-sgd", "calibration", "private-boosting", "time-scaling"}
 # These release nothing: they only apply or show what an earlier study found.
 NEVER_MEASURE = {"saved", "saved-regression", "first-regression"}
 
