@@ -6,6 +6,7 @@ The methods run as in their tests, on three sites' tables and with no cryptograp
 import argparse
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -43,12 +44,13 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    coverage = {}
+    coverage, failures = {}, {}
     for name in arguments.cases:
-        held = [own for seed in range(arguments.repeats) for own in CASES[name](seed)]
-        coverage[name] = round(float(np.mean(held)), 3)
-        print(name, coverage[name], flush=True)
-    return {"repeats": arguments.repeats, "coverage": coverage}
+        each = [CASES[name](seed) for seed in range(arguments.repeats)]
+        coverage[name] = round(float(np.mean([own for held in each for own in held])), 3)
+        failures[name] = each.count([])
+        print(name, coverage[name], failures[name], flush=True)
+    return {"repeats": arguments.repeats, "coverage": coverage, "without_estimates": failures}
 
 
 def patients(rows: int, seed: int) -> pd.DataFrame:
@@ -75,22 +77,22 @@ def analysed(method: Method, label: str, frame: pd.DataFrame, seed: int, noised:
         # Three sites that share the noise each add enough for two.
         noise = _multiplier() * math.sqrt(rounds * 3 / 2)
     sites = [frame[site::3] for site in range(3)]
-    return methods.run(method, task, sites, noise=noise, seed=seed).result
+    return methods.run(method, task, sites, noise=noise, seed=[seed, 2]).result
 
 
+@cache
 def _multiplier() -> float:
     event = accounting.Event(mechanism="gaussian", multiplier=1, count=1)
     return accounting.calibrate([event], _EPSILON, _DELTA)
 
 
 def holds(fit: Any, label: str) -> list[bool]:
-    """A fit without estimates counts as a miss."""
     fit, held = getattr(fit, "cox", fit), []
     for own in fit.estimates:
         if effect := EFFECTS.get(own.term):
             truth = _DAYS_A_UNIT * effect if label == "stay" else math.exp(effect)
             held.append(own.low <= truth <= own.high)
-    return held or [False] * len(EFFECTS)
+    return held
 
 
 def imputed(method: Method, label: str) -> Case:

@@ -114,6 +114,8 @@ def values_of(expression: Expression, frame: "pd.DataFrame") -> Floats:
             levels = frame[column].cat
             by_level = np.array([*map(as_number, levels.categories), None], np.float64)
             return by_level[levels.codes.to_numpy()]
+        case Read(column) if frame[column].dtype == np.float64:
+            return frame[column].to_numpy()
         case Read(column):
             return frame[column].to_numpy(dtype=np.float64, na_value=np.nan)
         case Operation(operator, parts):

@@ -32,8 +32,15 @@ class Groups(Protocol):
         """
 
 
+def _one_row_each(patients: Integers) -> bool:
+    """True of a table without ids, for which counting needs no sorting."""
+    return bool((patients[1:] > patients[:-1]).all())
+
+
 def count_patients(places: Integers, patients: Integers, size: int) -> Integers:
     """How many patients have a row at each place. A row at a negative place counts nowhere."""
+    if _one_row_each(patients):
+        return np.bincount(places[places >= 0], minlength=size)
     _, numbered = np.unique(patients, return_inverse=True)
     pairs = np.unique((numbered * size + places)[places >= 0])
     return np.bincount(pairs % size, minlength=size)
@@ -75,9 +82,12 @@ class Variation:
         known = ~np.isnan(values)
         if not known.any():
             return np.zeros(self.size, np.int64)
-        _, places = np.unique(values, return_inverse=True)
-        held = count_patients(np.where(known, places, -1), rows.patients, places.max() + 1)
-        usual = values[places == held.argmax()][0] + 0.0
+        if _one_row_each(rows.patients):
+            distinct, held = np.unique(values[known], return_counts=True)
+        else:
+            distinct, places = np.unique(values[known], return_inverse=True)
+            held = count_patients(places, rows.patients[known], len(distinct))
+        usual = distinct[held.argmax()] + 0.0
         # Whole numbers in a row, such as 0 and 1, never share a bucket.
         code = int(usual) if usual.is_integer() else hashlib.sha256(usual.tobytes()).digest()[0]
         places = np.where(values == usual, 1 + code % _BUCKETS, 0)

@@ -89,7 +89,7 @@ class Basis(Step):
     def _blocks(self, sample: Sample) -> Iterator[tuple[Block, Floats]]:
         """Where each site has its own baseline, only differences within a site count."""
         if not self.model.within:
-            yield from ((block, block.x[self._places]) for block in sample.blocks())
+            yield from ((block, block.lines(self._places)) for block in sample.blocks())
         elif self.model.likelihood.tells_within(sample):
             totals = np.sum([block.x[self._places].sum(1) for block in sample.blocks()], axis=0)
             for block in sample.blocks():

@@ -106,6 +106,6 @@ class Fitting:
         """Each with the model's own terms, and its rows' weights."""
         weigh = self.model.weights
         for block in self.sample.blocks(self.draw):
-            x = block.x[self.model.places]
+            x = block.lines(self.model.places)
             weights = weigh(self.sample, block, self.state, self.draw) if weigh else x[0] * 0 + 1
             yield block, x, weights

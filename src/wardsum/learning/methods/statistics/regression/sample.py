@@ -29,6 +29,10 @@ class Block:
     starts: Integers  # of each patient's rows
     x: Floats  # a line for each of the design's terms
 
+    def lines(self, places: list[int]) -> Floats:
+        """Not copied where they are the first ones."""
+        return self.x[: len(places)] if places == [*range(len(places))] else self.x[places]
+
     def by_patient(self, values: Floats) -> Floats:
         if len(self.starts) == self.x.shape[1]:
             return values
@@ -85,8 +89,13 @@ class Sample:
         """Each patient's rows."""
         return np.diff(self.starts, append=self.size)
 
+    @cached_property
+    def _is_whole(self) -> bool:
+        """Whether every row is used, in its own order, so that none need be copied."""
+        return np.array_equal(self.order, np.arange(len(self.rows)))
+
     def values(self, factor: Factor, rows: slice = slice(None)) -> Floats:
-        return self._all_values[factor][self.order[rows]]
+        return self._all_values[factor][rows if self._is_whole else self.order[rows]]
 
     def count_patients(self, chosen: Flags) -> int:
         """`chosen` is over all of the site's rows."""

@@ -73,7 +73,7 @@ class RiskSets:
     def rows(self) -> Iterator[_Rows]:
         _, events, firsts, stops = self._cells_and_spans
         for block, x, weights in self.fitting.blocks():
-            x -= self._origin[:, None]
+            x = x - self._origin[:, None]
             own = events[block.rows], firsts[block.rows], stops[block.rows]
             yield _Rows(block, x, self.fitting.coefficients @ x, weights, *own)
 

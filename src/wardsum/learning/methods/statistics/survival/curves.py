@@ -180,10 +180,12 @@ class Curves(Step):
             shown["medians"][place] = kaplan_meier.medians(state["times/curves/middles"], bands)
 
     def _last_end(self, parts: list[Exits], times: Floats) -> int:
-        """The time of the last event, rounded up to one digit."""
+        """The time of the last event, rounded up to one digit or to the schema's bound."""
         last = times[max(np.flatnonzero(part.rows[EVENTS]).max() for part in parts)]
         rounded = Context(prec=1, rounding=ROUND_CEILING).create_decimal(repr(float(last)))
-        return min(int(np.searchsorted(times, float(rounded))), len(times) - 1)
+        bounds = self.timing.time.column.bounds or ()
+        end = min([float(rounded), *(bound for bound in bounds[1:] if bound >= last)])
+        return min(int(np.searchsorted(times, end)), len(times) - 1)
 
     def _horizon_holds(self, everyone: Exits, state: State) -> Flags:
         """Whether enough patients had an event by the horizon, and enough were followed to it."""

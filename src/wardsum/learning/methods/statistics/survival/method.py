@@ -346,7 +346,7 @@ class Survival(Regression):
         few = f"The rows of fewer than {least} patients, or none,"
         yield (
             f"{few if untimed is None else counted(untimed, 'row')} are dropped for a time that is "
-            f"missing, negative{' or not after entry' * bool(self.entry)}"
+            f"missing or negative{', or not after entry' * bool(self.entry)}"
             f"{', or for a missing group' * bool(self.by)}."
         )
         if least > 1:
