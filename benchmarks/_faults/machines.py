@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from .power import lose_unsynced
+
 HUB = "10.77.0.1"
 
 
@@ -42,12 +44,14 @@ class Machine:
         self.process: subprocess.Popen[bytes] | None = None
         self.command: list[str] = []
         self._cut, self._full = threading.Lock(), threading.Lock()
+        # Held by whatever uses its disk from outside, and by a power cut.
+        self.powered, self.files_reverted = threading.Lock(), 0
 
     def start(self, *arguments: str) -> None:
         """Run `wardsum` with these arguments, or with the same as last time."""
         self.command = list(arguments) or self.command
         wardsum = [sys.executable, "-m", "wardsum", *self.command, "--home", str(self.home)]
-        with self.log.open("ab") as log:
+        with self.powered, self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 ["nsenter", f"--net=/run/netns/{self.name}", *wardsum],
                 stdout=log,
@@ -63,6 +67,13 @@ class Machine:
         if process := self.process:
             process.kill()
             process.wait()
+
+    def cut_power(self, keep_names: bool) -> None:
+        with self.powered:
+            if self.running:
+                self.kill()
+                with self._full:
+                    self.files_reverted += lose_unsynced(self._disk, keep_names)
 
     @contextmanager
     def cut_off(self) -> Iterator[None]:

@@ -23,14 +23,21 @@ from wardsum.learning.tensors import pack
 from wardsum.protocol.board import Unreachable
 from wardsum.protocol.identity import Signed
 from wardsum.protocol.wire import Receipt
+from wardsum.researcher.running.store import Stored
 from wardsum.study.messages import ReleaseId
 
 from .machines import HUB, Machine, make_hub
 from .proxy import PORT, Message, Proxy, Reply
-from .saboteur import Saboteur
+from .saboteur import Fault, Saboteur
 
 # With no message for so long, a party has hung. It is longer than any of the product's time-outs.
 _STALL_SECONDS = 400
+_EPSILON = 1
+_STUDY = """import wardsum as ws
+from wardsum.demo.scenario import Scenario
+
+study = Scenario.of(None, None, 3).study().changed(rounds={rounds}, {more})
+"""
 
 
 class Rig:
@@ -40,7 +47,11 @@ class Rig:
         names = ["aggregator", "researcher", *(f"site{n}" for n in range(1, len(hospitals) + 1))]
         self.machines = [Machine(folder, name, n) for n, name in enumerate(names, 1)]
         self.aggregator, self.researcher, *self.sites = self.machines
-        self._study, self._progressed = scenario.study().changed(rounds=rounds), time.monotonic()
+        self._files = {False: folder / "plain.py", True: folder / "noised.py"}
+        for noised, file in self._files.items():
+            more = f"train=None, privacy=ws.DPSGD(epsilon={_EPSILON})" if noised else ""
+            file.write_text(_STUDY.format(rounds=rounds, more=more))
+        self._noised, self._progressed = dict[str, bool](), time.monotonic()  # by study
         # What the wire showed: the digests of each release, and each site's ends of its log.
         self.sent = defaultdict[tuple[str, str], set[str]](set)
         self.heads = defaultdict[str, set[Head]](set)
@@ -67,15 +78,19 @@ class Rig:
         for machine, site, table in zip(self.sites, sites, scenario.tables(), strict=True):
             site.datasets.add(scenario.data, table, Reading(), "owner")
             site.publish(scenario.data)
+            site.set_policy(site.policy().changed(epsilon_budget=1000, delta_budget=0.1))
             # An open connection here would spare a killed site from recovering its database.
             site.records.database.close()
             machine.start("site", "serve", "--no-console")
         self._until(lambda: len(self._client.datasets().get(scenario.data, ())) == len(sites))
 
-    def run_study(self, faults: bool) -> set[str]:
+    def run_study(self, noised: bool, at_submit: Fault | None) -> set[str]:
         """Returns the digests of the model, as the researcher and each site hold it."""
-        study = self._client.submit(self._study)
-        self.saboteur.armed = faults
+        if at_submit:
+            self.saboteur.waiting.appendleft(at_submit)
+        self.saboteur.armed = bool(at_submit)
+        study = self._submit(self._files[noised])
+        self._noised[study] = noised
         self.researcher.start("researcher", "run", study)
         for site in self.sites:
             self._until(lambda: _approved(site, study))  # noqa: B023
@@ -90,6 +105,29 @@ class Rig:
             with closing((site := Site(machine.home)).records.database):
                 models.append(site.model(study))
         return {hashlib.sha256(pack(dict(sorted(m.state.items())))).hexdigest() for m in models}
+
+    def _submit(self, file: Path) -> str:
+        """As a researcher would: submit again only if the folder does not list the study."""
+        while not (new := {one.id for one in Stored.all(self.researcher.home)} - set(self._noised)):
+            self.researcher.start("researcher", "submit", str(file))
+            self._until(lambda: self.researcher.process is None)
+        (study,) = new
+        return study
+
+    def wrong_ledgers(self) -> int:
+        """A right one is not frozen, and charges each study once, with the ε that it asked for."""
+        asked = sorted(
+            (study, _EPSILON if noised else None) for study, noised in self._noised.items()
+        )
+        wrong = 0
+        for machine in self.sites:
+            with closing((site := Site(machine.home)).records.database):
+                charges = site.records.ledger.all_charges()
+                found = sorted((c.study, c.epsilon and round(c.epsilon, 1)) for c in charges)
+                wrong += (
+                    found != asked or site.records.ledger.frozen or any(c.breached for c in charges)
+                )
+        return wrong
 
     def audit_entries(self) -> tuple[int, int]:
         """How many the logs hold, and how many they lack of those seen or implied on the wire."""
@@ -140,18 +178,21 @@ class Rig:
         raise SystemExit("\n".join(["A study has stalled.", *logs]))
 
     def _restart(self, machine: Machine, status: int) -> None:
-        if machine is self.researcher and status == 0:
-            machine.process = None
-            return
-        if status != -signal.SIGKILL:
+        if status not in (0, -signal.SIGKILL):
             errors = [line for line in machine.log.read_text().splitlines() if "Error" in line]
             cause = (errors or [f"status {status}"])[-1].partition(": '")[0]
-            self.exits[f"{machine.command[0]}: {cause}"] += 1
-        machine.start()
+            self.exits[f"{' '.join(machine.command[:2])}: {cause}"] += 1
+            if self.exits.total() > self.saboteur.struck.total() * 5 + 5:
+                raise SystemExit(f"Parties stop more often than faults explain: {self.exits}")
+        if machine is self.researcher and (status == 0 or "submit" in machine.command):
+            with machine.powered:
+                machine.process = None
+        else:
+            machine.start()
 
 
 def _approved(machine: Machine, study: str) -> bool:
-    with closing((site := Site(machine.home, "owner")).records.database):
+    with machine.powered, closing((site := Site(machine.home, "owner")).records.database):
         if (entry := site.inbox.find(study)) and entry.state == "pending":
             site.approve(study)
         return entry is not None

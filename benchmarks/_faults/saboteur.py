@@ -4,16 +4,18 @@ import random
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from .machines import Machine
 from .proxy import Message, Proxy, Reply
 
 ROLES = ("site", "researcher", "aggregator")
+_STOPS = ("kill", "power cut")
 KINDS = (
-    *(f"kill {role}" for role in ROLES),
+    *(f"{stop} {role}" for stop in _STOPS for role in ROLES),
     "drop request",
     "drop reply",
     "repeat",
@@ -31,30 +33,39 @@ class Fault:
     route: str
     gap: int  # messages that pass first
     victim: str
-    # For a kill: before the message arrives, before its reply does, or a moment after that.
+    # When a party stops: before the message arrives, before its reply does, or just after that.
     moment: str
     share: float  # of the longest delay or duration
+    source: str | None = None  # the address whose message it awaits; by default, any
 
 
-def plan(count: int, seed: int, machines: dict[str, Sequence[str]]) -> list[Fault]:
-    """Every run of nine has one of each kind. `machines` are the names, by role."""
-    draw, faults = random.Random(seed), list[Fault]()
-    while len(faults) < count:
+def plan(seed: int, machines: dict[str, Sequence[str]]) -> Iterator[Fault]:
+    """Every run of twelve has one of each kind. `machines` are the names, by role."""
+    draw = random.Random(seed)
+    while True:
         for kind in draw.sample(KINDS, len(KINDS)):
-            role = kind.removeprefix("kill ") if kind.startswith("kill") else draw.choice(ROLES)
+            role = kind.split()[-1] if kind.startswith(_STOPS) else draw.choice(ROLES)
             route = draw.choice(_WRITES if kind in ("repeat", "reorder") else _WRITES + _READS)
             victim, moment = (
                 draw.choice(machines[role]),
                 draw.choice(("before", "between", "after")),
             )
-            faults.append(Fault(kind, route, draw.randrange(6), victim, moment, draw.random()))
-    return faults[:count]
+            yield Fault(kind, route, draw.randrange(6), victim, moment, draw.random())
+
+
+def at_submit(faults: Iterator[Fault], source: str) -> Iterator[Fault]:
+    """Those that spare the sites, aimed at the request or at the reading of a catalog before it."""
+    for fault in faults:
+        if fault.victim in ("researcher", "aggregator"):
+            route = "PUT /slot" if fault.route in _WRITES else "GET /slot"
+            yield replace(fault, route=route, gap=0, source=source)
 
 
 class Saboteur:
     def __init__(self, proxy: Proxy, machines: Sequence[Machine]) -> None:
         self._proxy, self._machines = proxy, {machine.name: machine for machine in machines}
-        self.waiting, self.struck = deque[Fault](), Counter[str]()
+        self.waiting = deque[Fault]()
+        self.struck, self.struck_submit = Counter[str](), Counter[str]()
         self.armed = False
         self._lock, self._passed = threading.Lock(), 0
         self._held: list[tuple[int, Message]] = []
@@ -82,18 +93,22 @@ class Saboteur:
             fault = self.waiting[0] if self.armed and self.waiting else None
             if not (fault and fault.route == message.route and self._passed > fault.gap):
                 return None, overdue
-            if fault.kind.startswith("kill") and not self._machines[fault.victim].running:
+            if fault.source not in (None, message.source):
+                return None, overdue
+            if fault.kind.startswith(_STOPS) and not self._machines[fault.victim].running:
                 return None, overdue
             if fault.kind == "reorder":
                 # Its sender tries again, and this copy arrives up to two rounds late.
                 self._held.append((int(40 * fault.share) + 2, message))
             self._passed = 0
-            self.struck[fault.kind] += 1
+            (self.struck_submit if fault.source else self.struck)[fault.kind] += 1
             return self.waiting.popleft(), overdue
 
     def _strike(self, fault: Fault, message: Message) -> Reply | None:
         victim, deliver = self._machines[fault.victim], self._proxy.deliver
         print(f"{time.strftime('%X')} {fault} at {message.target}", flush=True)
+        cut_power = partial(victim.cut_power, keep_names=fault.gap % 2 == 0)
+        stop = cut_power if fault.kind.startswith("power cut") else victim.kill
         match fault.kind:
             case "drop request" | "reorder":
                 return None
@@ -109,13 +124,13 @@ class Saboteur:
                 )
                 self._later(1 + 4 * fault.share, outage.close)
             case _ if fault.moment == "before":
-                victim.kill()
+                stop()
             case _ if fault.moment == "between":
                 reply = deliver(message)
-                victim.kill()
+                stop()
                 return None if victim.name == "aggregator" else reply
             case _:
-                self._later(0.2 * fault.share, victim.kill)
+                self._later(0.2 * fault.share, stop)
         return deliver(message)
 
     def _later(self, seconds: float, action: Callable[[], None]) -> None:
