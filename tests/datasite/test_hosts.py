@@ -43,3 +43,21 @@ def test_an_end_cuts_a_noised_release_short_and_nothing_is_recorded(ward):
     with pytest.raises(Stopped):
         gate.release(study.call())
     assert ward.site.audit.head() == released
+
+
+@ws.training_function
+def train_with_mail(model, data, round):
+    import mailbox  # noqa: F401
+
+    from scipy.stats import norm  # noqa: F401
+
+    ws.fit(model, data, round)
+
+
+@pytest.mark.slow
+def test_a_site_without_landlock_denies_code_that_it_could_not_import(ward):
+    plan = ward.plan(train=train_with_mail)
+    denied = ward.site.inbox.entry(without_landlock(lambda: ward.file(plan.manifest)).id)
+    assert denied.state == "denied"
+    assert "imports 'mailbox', which a site without Landlock" in denied.reason
+    assert ward.site.inbox.entry(ward.submit(train=train_with_mail).id).state == "pending"

@@ -9,10 +9,12 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import wardsum as ws
+from tests.hosts import without_landlock
 from tests.ward import patients, study
 from wardsum.cli.main import app
 from wardsum.data.schema import Column
 from wardsum.learning.answers import plausible_range
+from wardsum.sandbox import Sandbox
 
 FILE = """Clinic list
 
@@ -43,7 +45,7 @@ def model(simulate):
 
 
 def test_each_answer_stands_beside_its_id_and_line(model, tmp_path, site_sandbox, monkeypatch):
-    monkeypatch.setattr("wardsum.sandbox.choosing.own_sandbox", lambda: nullcontext(site_sandbox))
+    monkeypatch.setattr("wardsum.sandbox.choosing.model_sandbox", lambda: nullcontext(site_sandbox))
     model.save(tmp_path)
     (tmp_path / "new.csv").write_text(FILE)
     done = CliRunner().invoke(app, ["predict", str(tmp_path), f"{tmp_path}/new.csv", "--id=number"])
@@ -109,3 +111,16 @@ def test_a_blank_image_gets_no_answer(simulate, tmp_path):
     answers = model.predict(folder).set_index("row")
     assert answers["reason"].tolist() == ["the image is blank", "", "the image is blank"]
     assert answers["class"].dropna().index.tolist() == ["b.png"]
+
+
+@pytest.mark.slow
+def test_without_landlock_a_saved_model_is_still_confined(model, tmp_path):
+    model.save(tmp_path / "model")
+    patients(3, 0).assign(chol=200).to_csv(tmp_path / "new.csv", index=False)
+    arguments = ["predict", f"{tmp_path}/model", f"{tmp_path}/new.csv"]
+    used, run = [], Sandbox.run
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Sandbox, "run", lambda *given: used.append(given[0]) or run(*given))
+        done = without_landlock(lambda: CliRunner().invoke(app, arguments))
+    assert [bool(row["class"]) for row in csv.DictReader(io.StringIO(done.stdout))] == [True] * 3
+    assert {(sandbox.confined, sandbox.files) for sandbox in used} == {(True, False)}

@@ -27,9 +27,9 @@ def predict(
     \b
     Example: wardsum predict heart-model patients.csv --id mrn > predictions.csv
     """
-    from wardsum.sandbox.choosing import own_sandbox
+    from wardsum.sandbox.choosing import model_sandbox
 
-    with own_sandbox() as sandbox:
+    with model_sandbox() as sandbox:
         from wardsum.data.schema import Mapping
         from wardsum.learning.answers import remarks_on, to_csv
         from wardsum.sandbox.predicting import confined

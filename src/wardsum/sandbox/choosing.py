@@ -25,9 +25,16 @@ def site_sandbox(home: Path) -> Sandbox:
 
 def own_sandbox() -> Sandbox:
     """For the user's own code on the user's own files: confined where that costs it nothing."""
+    if hasattr(os, "fork") and why_no_landlock():
+        return _started(Sandbox(confined=False))
+    return model_sandbox()
+
+
+def model_sandbox() -> Sandbox:
+    """For a saved model, which may be anyone's. It needs no files, so seccomp alone will do."""
     if not hasattr(os, "fork"):
         return _started(SpawnedSandbox())
-    return _started(Sandbox(confined=not (why_no_landlock() or confinement_problem())))
+    return _started(Sandbox(confined=not confinement_problem()))
 
 
 def _started(sandbox: Sandbox) -> Sandbox:

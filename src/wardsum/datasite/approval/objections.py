@@ -2,12 +2,14 @@
 
 import sys
 
+from wardsum.data.schema import listed
 from wardsum.datasite.datasets.registry import Datasets
 from wardsum.datasite.store.ledger import Charge
 from wardsum.datasite.store.records import Records
 from wardsum.errors import WardsumError
 from wardsum.privacy.accounting import scaled
 from wardsum.privacy.composition import loss_of
+from wardsum.sandbox import imports
 from wardsum.sandbox.kernel import why_no_landlock
 from wardsum.study.cost import exposures
 from wardsum.study.request import Request
@@ -25,9 +27,29 @@ def on_arrival(records: Records, datasets: Datasets, request: Request) -> list[s
     try:
         columns = datasets.get(terms.dataset).columns
         policy = records.policy(terms.dataset)
-        return request.policy_problems(policy, records.email) or request.lasting_problems(columns)
+        return (
+            request.policy_problems(policy, records.email)
+            or request.lasting_problems(columns)
+            or _missing_imports(request)
+        )
     except WardsumError as error:
         return [error.cause]
+
+
+def _missing_imports(request: Request) -> list[str]:
+    model = request.manifest.model if request.is_study else None
+    if (
+        model
+        and model.code
+        and _has_seccomp_alone()
+        and (absent := imports.missing(tuple(model.code.imports)))
+    ):
+        return [f"its code imports {listed(absent)}, which a site without Landlock cannot load"]
+    return []
+
+
+def _has_seccomp_alone() -> bool:
+    return sys.platform == "linux" and bool(why_no_landlock())
 
 
 def at_present(
@@ -42,7 +64,7 @@ def at_present(
     cards, policy = records.party.roster.cards(), records.policy(terms.dataset)
     cards[records.email] = records.party.card
     named = [(terms.researcher, "researcher"), *((site, "site") for site in request.other_sites)]
-    if not request.is_study and sys.platform == "linux" and why_no_landlock():
+    if not request.is_study and _has_seccomp_alone():
         return ["a script needs files, which a machine without Landlock cannot give it safely"]
     auxiliaries = set(request.auxiliaries)
     return [
