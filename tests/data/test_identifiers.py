@@ -50,10 +50,28 @@ def test_one_id_spelled_twice_repeats_and_empty_ones_do_not(ward):
         load_table(ward.assign(mrn=[*ids, "1", "003"]))
 
 
-@pytest.mark.parametrize("ids", [["4,000", "12"], ["4.000", "4.001", "4"]])
+@pytest.mark.parametrize(
+    "ids",
+    [
+        ["4,000", "12"],
+        ["4.000", "4.001", "4"],
+        ["4 000", "12"],
+        ["4\u202f000", "12"],
+        ["4'000", "12"],
+        ["123 456 789", "123456789"],
+    ],
+)
 def test_an_id_with_a_thousands_mark_is_refused(ids):
     with pytest.raises(WardsumError, match="thousands mark"):
         load_table(pd.DataFrame({"mrn": ids, "sbp": 120}), patient_id="mrn")
+
+
+def test_ids_that_are_issued_in_groups_are_read():
+    ids = ["123 456 789", "999 000 0011"]
+    table = load_table(
+        pd.DataFrame({"mrn": ids, "sbp": [120, 130]}), patient_id="mrn", keep=["sbp"]
+    )
+    assert list(table.patient_ids) == ids
 
 
 def test_ids_can_be_neither_kept_nor_declared():

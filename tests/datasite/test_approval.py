@@ -312,6 +312,14 @@ def test_an_opt_out_takes_effect_at_once_and_follows_the_patient(ward):
     assert len(ward.site.datasets.table("renamed")) == 58
 
 
+def test_an_opt_out_outlasts_an_export_that_drops_the_hyphens_from_its_ids(ward):
+    rows, source = patients(60, 0), ward.site.home.with_suffix(".csv")
+    assert ward.site.opt_out("clinic", ["P0-1"]) == (1, 1)
+    rows.assign(mrn=rows["mrn"].str.replace("-", "")).to_csv(source, index=False)
+    ward.site.update_dataset("clinic", source)
+    assert len(ward.site.datasets.table("clinic")) == 59
+
+
 def test_pinned_starting_weights_are_enforced(ward, tmp_path):
     import numpy as np
     from safetensors.numpy import save_file

@@ -42,6 +42,7 @@ def numbered(site, tmp_path):
     [
         "9990000011,\n9990000022,\n",
         "999 000 0011\n999-000-0022\n",
+        '"9,990,000,011"\n"9,990,000,022"\n',
         'Name;MRN\nAda;"9990000011"\n\nBo;9990000022.0\n',
     ],
 )
@@ -55,6 +56,8 @@ def test_an_opt_out_list_withdraws_its_patients(site, numbered, text):
     [
         ("9.99E+09\n9.99E+09\n", True),
         ("9990000011,Ada\n", True),
+        ("9.990.000.011\n", True),
+        ("4.000\n", True),
         ("\n", True),
         ("9990000011\n9990000023\n", False),
     ],

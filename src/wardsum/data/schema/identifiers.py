@@ -169,7 +169,11 @@ def patient_ids(cells: Cells) -> NDArray[np.object_]:
             f"A spreadsheet has rounded the patient id in {cells.first(rounded)}.",
             "Export the table again with that column formatted as text.",
         )
-    grouped = matches(texts, r"^[1-9]\d{0,2}(,\d{3})+$")
+    grouped = matches(texts, r"^[1-9]\d{0,2}([,'\x{2019} ]\d{3})+$")
+    # Some countries write their ids as 123 456 789. Beside 123456789, it is a spreadsheet's doing.
+    if (in_threes := matches(texts, r"^\d{3}( \d{3}){2,}$")).any():
+        twice = pc.is_in(pc.replace_substring(texts, " ", ""), texts)
+        grouped &= ~in_threes | twice.to_numpy(zero_copy_only=False)
     if matches(texts, r"^[1-9]\d{0,2}\.(\d\d[1-9]|\d[1-9]0|[1-9]00)$").any():
         grouped |= matches(texts, r"^\d+\.000$")  # beside 4.001, 4.000 is not patient 4
     if grouped.any():

@@ -12,7 +12,8 @@ from wardsum.errors import WardsumError
 from wardsum.text import counted
 
 _ROUNDED = re.compile(r"\d([.,]\d+)?e\+\d+", re.IGNORECASE)
-_GROUPING = re.compile(r"[\s-]")
+_GROUPING = re.compile(r"[\s,'\u2019-]")
+_DOTTED = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")
 
 
 class Matches(NamedTuple):
@@ -53,10 +54,15 @@ def match(listed: Iterable[str], held: Iterable[str], allow_absent: bool) -> Mat
             f"A spreadsheet has rounded ids in the list, such as {rounded[0]}.",
             "Export it again with that column formatted as text. Nobody was withdrawn.",
         )
+    if dotted := [text for text in given if _DOTTED.fullmatch(text.strip()) and text not in exact]:
+        raise WardsumError(  # 4.000 would otherwise withdraw patient 4.
+            f"A spreadsheet has put a thousands mark in ids of the list, such as {dotted[0]}.",
+            "Export it again with that column formatted as text. Nobody was withdrawn.",
+        )
     by_ungrouped = defaultdict[str, list[str]](list)
     for patient, ungrouped in zip(exact, _ungrouped(exact), strict=True):
         by_ungrouped[ungrouped].append(patient)
-    found, absent = set[str](), dict[str, str]()
+    found, absent, spellings = set[str](), dict[str, None](), set[str]()
     for patient, ungrouped in zip(normalise_patient_ids(given), _ungrouped(given), strict=True):
         alike = [patient] if patient in exact else by_ungrouped.get(ungrouped, [])
         if len(alike) > 1:
@@ -65,8 +71,12 @@ def match(listed: Iterable[str], held: Iterable[str], allow_absent: bool) -> Mat
                 "Spell it exactly as the dataset does. Nobody was withdrawn.",
             )
         found.update(alike)
+        # A later version may group the id in another way, or hold a patient who is absent now.
+        spellings.update([patient, *alike])
+        if len(by_ungrouped.get(ungrouped, [])) < 2:
+            spellings.add(ungrouped)
         if not alike:
-            absent[patient] = ungrouped
+            absent[patient] = None
     named = len(found) + len(absent)
     if absent and not allow_absent:
         raise WardsumError(
@@ -74,8 +84,7 @@ def match(listed: Iterable[str], held: Iterable[str], allow_absent: bool) -> Mat
             f"such as {next(iter(absent))!r}. Nobody was withdrawn.",
             "Correct them. If the list rightly names other patients too, give --allow-absent.",
         )
-    # A later version may hold an absent patient, in either spelling.
-    return Matches({*found, *absent, *absent.values()}, named, len(found))
+    return Matches(spellings, named, len(found))
 
 
 def _ungrouped(ids: Iterable[str]) -> list[str]:
