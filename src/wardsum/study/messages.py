@@ -105,6 +105,7 @@ class Call(Relay):
 class Unanswered(Record):
     release: ReleaseId
     reason: str
+    already_past: bool = False  # The site has gone further than the call.
 
 
 class Status(Record):

@@ -15,7 +15,7 @@ from wardsum.datasite.core import Datasite
 from wardsum.datasite.datasets.layouts import Layout
 from wardsum.datasite.release.gate import Gate, read_call
 from wardsum.datasite.release.pacing import Part
-from wardsum.datasite.release.refusals import Breach, Refused, RunFailed
+from wardsum.datasite.release.refusals import AlreadyPast, Breach, Refused, RunFailed
 from wardsum.datasite.store.requests import Held
 from wardsum.errors import WardsumError
 from wardsum.protocol.board import Board, Gone, Unreachable
@@ -160,7 +160,9 @@ class StudyServing(Serving):
             payload = self._release(body)
         except Refused as refusal:
             self._site.audit.add("site", "call refused", self._study, reason=refusal.cause)
-            return self._report(failed=Unanswered(release=call.release, reason=refusal.cause))
+            past = isinstance(refusal, AlreadyPast)
+            failed = Unanswered(release=call.release, reason=refusal.cause, already_past=past)
+            return self._report(failed=failed)
         except RunFailed as failure:
             return self._report(failed=Unanswered(release=call.release, reason=failure.category))
         self._send(call, payload)

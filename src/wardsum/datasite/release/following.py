@@ -11,7 +11,7 @@ import numpy as np
 
 from wardsum.crypto.fixed_point import Words, word_type
 from wardsum.datasite.release.cohort import Cohort
-from wardsum.datasite.release.refusals import Refused
+from wardsum.datasite.release.refusals import AlreadyPast, Refused
 from wardsum.datasite.release.verifying import verified_sums
 from wardsum.datasite.store.checkpoints import Checkpoints
 from wardsum.learning.methods.chain import MODEL
@@ -78,7 +78,7 @@ class Follower:
         if carried == followed.absorbed:
             return course
         if not (relay.answers and relay.answers == followed.answered_hash and cohort.secret):
-            raise Refused("The call does not carry the sum of this site's latest release.")
+            raise AlreadyPast("The call does not carry the sum of this site's latest release.")
         stage, sites = course.stage, list(cohort.sites)
         sums = verified_sums(
             self._words(tensors, course), stage, cohort.secret, sites, relay.answers

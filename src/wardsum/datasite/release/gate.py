@@ -56,6 +56,8 @@ class Gate:
             if (earlier := self.releases.earlier(call.release, stage, call_hash)) is not None:
                 return earlier
             state = self.follower.state_for(call, unframe(body)[1], cohort)
+        except Refused:
+            raise
         except WardsumError as error:
             raise Refused(error.cause) from None
         try:

@@ -11,6 +11,10 @@ class Refused(WardsumError):  # noqa: N818
         super().__init__(cause, "A site answers only the calls that its owner approved.")
 
 
+class AlreadyPast(Refused):
+    """The site has gone further than the call, so an older copy of the researcher's sent it."""
+
+
 class RunFailed(Exception):  # noqa: N818
     """The category is all that the researcher is told."""
 

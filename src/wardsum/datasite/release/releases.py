@@ -6,7 +6,7 @@ Each release is durable before a byte of it is sent.
 import hashlib
 from collections.abc import Callable
 
-from wardsum.datasite.release.refusals import Refused, RunFailed
+from wardsum.datasite.release.refusals import AlreadyPast, Refused, RunFailed
 from wardsum.datasite.store.audit import Audit
 from wardsum.datasite.store.database import Database
 from wardsum.study.messages import ReleaseId
@@ -37,13 +37,13 @@ class Releases:
                 )
             return None
         if rows[0]["input"] != input_hash:
-            raise Refused("This round was already answered for a different input.")
+            raise AlreadyPast("This round was already answered for a different input.")
         if rows[0]["failure"]:
             raise RunFailed(rows[0]["failure"])
         query = "SELECT payload FROM outbox WHERE study = ? AND input = ?"
         payload: bytes | None = self._database.value(query, self._study, input_hash)
         if payload is None:
-            raise Refused("This round was already answered, and a later one has replaced it.")
+            raise AlreadyPast("This round was already answered, and a later one has replaced it.")
         return payload
 
     def record(

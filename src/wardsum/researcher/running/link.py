@@ -21,8 +21,6 @@ T = TypeVar("T")
 _POLL_SECONDS, _WORTH_MENTIONING = 2, 15
 _SECONDS_A_SITE = 0.01
 _NOT_RECEIVED = "has not picked up the request; is its agent running?"
-# What a site's refusals say when it has gone further than the call.
-_AHEAD_OF_THE_CALL = ("was already answered", "does not carry the sum of this site's latest")
 OLDER_COPY = "this folder is an older copy of the one that last ran the study"
 
 
@@ -149,7 +147,7 @@ class NetworkLink:
         for site in missing:
             failed = self.sites[site].failed if site in self.sites else None
             if failed and failed.release == call.release:
-                if any(words in failed.reason for words in _AHEAD_OF_THE_CALL):
+                if failed.already_past:
                     raise WardsumError(
                         f"{site} is already past round {call.release.round}: {OLDER_COPY}.",
                         f"Run it from the newest copy. If that is lost, {self._way_on()}",
