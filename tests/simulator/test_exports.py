@@ -7,6 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 import wardsum as ws
+from tests.ward import Ward
 from wardsum.bundled import bundled
 from wardsum.cli.main import app
 from wardsum.errors import WardsumError
@@ -37,8 +38,8 @@ def test_gibleed_over_three_sites_gives_the_pooled_hazard_ratio(public_data):
     assert found == pytest.approx([1.347, 1.098, 1.652], abs=0.002)
 
 
-@pytest.mark.slow
-def test_a_simulation_ends_the_features_before_a_condition_that_is_its_label(tmp_path):
+@pytest.fixture
+def flu(tmp_path):
     """Only the ill come back, after their diagnosis: their visits must not give them away."""
     people = pd.DataFrame({"patient": range(200), "start": "2020-01-01"})
     ill = people[::2].assign(start="2021-01-01", code="flu", description="Flu")
@@ -48,7 +49,34 @@ def test_a_simulation_ends_the_features_before_a_condition_that_is_its_label(tmp
     people.assign(id=range(200), gender="F", race="x", birthdate=born, deathdate="").to_csv(
         tmp_path / "patients.csv"
     )
-    run = ws.simulate(data=tmp_path, label="condition_flu == 'yes'", model="logistic", quiet=True)
+    return tmp_path
+
+
+def test_a_condition_that_precedes_the_features_is_no_label_for_a_model(flu, tmp_path_factory):
+    ward = Ward(tmp_path_factory.mktemp("ward"), None)
+    schema = flu / "shared.toml"
+    schema.write_text(
+        'version = 1\n[columns.encounters]\nkind = "integer"\nbounds = [0, 9]\n'
+        '[columns.condition_flu]\nkind = "category"\nlevels = ["no", "yes"]\n'
+    )
+    for site in ward.sites:
+        site.add_dataset("late", flu, schema=schema)
+        site.add_dataset("early", flu, schema=schema, outcome="condition_flu")
+        site.publish("late")
+        site.publish("early")
+    derived = {"label": "ill", "derived": {"ill": "condition_flu == 'yes'"}}
+    for label in ({"label": "condition_flu"}, derived):
+        with pytest.raises(WardsumError, match="after the onset of 'condition_flu'"):
+            ward.plan(dataset="late", **label)
+    ward.plan(dataset="late", label="condition_flu", analysis=ws.TableOne())
+    manifest = ward.plan(dataset="early", label="condition_flu").manifest
+    assert ward.site.inbox.entry(ward.file(manifest).id).state == "pending"
+    assert "onset" in ward.site.inbox.entry(ward.file(manifest.changed(dataset="late")).id).reason
+
+
+@pytest.mark.slow
+def test_a_simulation_ends_the_features_before_a_condition_that_is_its_label(flu):
+    run = ws.simulate(data=flu, label="condition_flu == 'yes'", model="logistic", quiet=True)
     assert run.summary["auc"] < 0.7
 
 

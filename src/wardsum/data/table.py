@@ -210,7 +210,7 @@ def table_of(assembly: Assembly, schema: Schema, frame: pd.DataFrame) -> Table:
     sheet = assembly.sheet
     return Table(
         frame=frame,
-        schema=schema,
+        schema=assembly.marked(schema),
         row_digests=row_digests(sheet),
         images=sheet.images if schema.image else None,
         patient_ids=assembly.patient_ids,

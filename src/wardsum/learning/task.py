@@ -148,6 +148,16 @@ class Task(Record):
                 problems.append(f"{listed([column.name])} has {listed(extra)}; the study does not")
         return problems
 
+    def foregone(self, schema: Schema) -> list[str]:
+        """The outcome's columns that came before the features, and so cannot be predicted."""
+        read = _with_sources([column.name for column in self.outcome.columns], self.formulas)
+        return [
+            f"its features include records from after the onset of {listed([column.name])}; to "
+            "predict that, the dataset needs a cohort file, or `add-dataset --outcome` with it"
+            for column in schema.columns
+            if column.prevalent and column.name in read
+        ]
+
     def _levels_to_list(self, column: Column) -> set[str]:
         """An outcome need not make a class of `other`."""
         is_outcome = column.name == self.outcome.column.name

@@ -156,7 +156,7 @@ def simulate(
             labels=labels,
             recipe=recipe,
             cohort=Cohort.load(cohort) if cohort else None,
-            outcome=texts_of(label)[0],
+            outcome=" ".join(texts_of(label)),
         )
         everyone = Population.of(tables)
         everyone = everyone.by_column(site_column) if site_column else everyone

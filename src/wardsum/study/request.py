@@ -276,7 +276,11 @@ class StudyRequest(Request):
         return list(feasibility.under_policy(self.terms, self.stages, policy, site))
 
     def lasting_problems(self, schema: Schema) -> list[str]:
-        return self.terms.task.mismatches(schema) + self.plan_problems()
+        return self.terms.task.mismatches(schema) + self.foregone(schema) + self.plan_problems()
+
+    def foregone(self, schema: Schema) -> list[str]:
+        """An analysis may describe what a model must not predict."""
+        return self.terms.task.foregone(schema) if self.terms.model else []
 
     def plan_problems(self) -> list[str]:
         """Why no site could serve it, whatever its policy."""

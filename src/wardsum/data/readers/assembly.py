@@ -109,6 +109,20 @@ class Assembly:
             self._mapped[name] = mapped(self.columns[found], name, self.mapping, column, notes)
         return self._mapped.get(name)
 
+    def marked(self, schema: Schema) -> Schema:
+        """Which conditions precede other records is the recipe's to say, whatever a schema does."""
+
+        def mark(column: Column) -> Column:
+            cells = self._mapped.get(column.name)
+            own = self.sheet.declared.get(cells.name) if cells is not None else None
+            return column.changed(prevalent=own.prevalent) if own else column
+
+        return (
+            schema.changed(columns=tuple(map(mark, schema.columns)))
+            if self.sheet.declared
+            else schema
+        )
+
     def typed(self, name: str) -> NDArray[np.object_]:
         """A column's cells before the mapping."""
         return np.array(self.columns[self._find(name) or name].text.to_pylist(), dtype=object)

@@ -36,13 +36,22 @@ class Rows:
         self.add(column.name, values, column.description, column.unit)
         self._declared[column.name] = column
 
-    def flag(self, name: str, patients: Any, about: str = "", *, outcome: bool = False) -> None:
+    def flag(
+        self,
+        name: str,
+        patients: Any,
+        about: str = "",
+        *,
+        outcome: bool = False,
+        prevalent: bool = False,
+    ) -> None:
         column = Column(
             name=name,
             kind="category",
             levels=("no", "yes"),
             description=about[:200],
             outcome=outcome,
+            prevalent=prevalent,
         )
         self.declare(column, np.where(self.index.index.isin(patients), "yes", "no"))
 

@@ -77,7 +77,8 @@ def _add_codes(rows: Rows, coded: pd.DataFrame, wanted: set[str], targets: set[s
         records = histories.get(name, coded[:0])
         text = _usual(records["text"])
         if name.startswith("condition"):
-            rows.flag(name, records["patient"], text, outcome=name in targets)
+            is_target = name in targets
+            rows.flag(name, records["patient"], text, outcome=is_target, prevalent=not is_target)
             continue
         records = records.dropna(subset="value")
         own_units = units(records)

@@ -34,6 +34,8 @@ class Column(Record):
     description: str = Field(default="", max_length=500)
     # It is known only later, so it is no feature unless a study lists it.
     outcome: bool = Field(default=False, exclude_if=lambda outcome: not outcome)
+    # Other columns hold records from after its onset, so no model may predict it.
+    prevalent: bool = Field(default=False, exclude_if=lambda prevalent: not prevalent)
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:

@@ -177,6 +177,11 @@ def plan(
             manifest = calibration.calibrated(manifest, study.privacy.epsilon)
     request = Request.sign(researcher, manifest).study
     problems = [*(unused_settings(study, manifest) if as_written else ()), *request.plan_problems()]
+    problems += [
+        f"{site}: {problem}"
+        for site, offer in offers.items()
+        for problem in request.foregone(offer.columns)
+    ]
     if built and rehearse_in:
         from wardsum.researcher.planning.rehearsing import code_problems
 
