@@ -17,6 +17,7 @@ from benchmarks._faults.power import watching_syncs
 
 # With a process namespace, no party outlives the run, however that ends.
 UNSHARE = "unshare --map-root-user --net --mount --pid --mount-proc --kill-child".split()  # noqa: SIM905
+_WITH_ITS_PARENT = ["setpriv", "--pdeathsig", "KILL"]
 
 _RESULT = "result.json"
 HARMS = ("other_models", "released_twice", "audit_entries_lost", "wrong_ledgers")
@@ -34,7 +35,7 @@ def run(arguments: argparse.Namespace) -> dict[str, object]:
         folder = (arguments.logs or Path(scratch, "run")).absolute()
         folder.mkdir()
         settings = map(str, [folder, arguments.faults, arguments.seed, arguments.rounds])
-        inside = [*UNSHARE, sys.executable, "-m", __name__, *settings]
+        inside = [*_WITH_ITS_PARENT, *UNSHARE, sys.executable, "-m", __name__, *settings]
         watched = watching_syncs(Path(scratch, "synced"))
         if status := subprocess.call(inside, stdout=2, cwd=Path(__file__).parents[1], env=watched):
             raise SystemExit(status)
