@@ -1,5 +1,6 @@
 """An owner's own mock files, and datasets that are not tables."""
 
+import gzip
 import io
 
 import pytest
@@ -91,3 +92,16 @@ def test_a_site_denies_a_study_on_files(ward):
     ward.site.publish("notes")
     ward.file(manifest.changed(dataset="notes"))
     assert "scripts only" in ward.site.requests()[0].reason
+
+
+def csv_file(name, rows):
+    text = rows.to_csv(index=False).encode()
+    return {name: gzip.compress(text) if name.endswith(".gz") else text}
+
+
+@pytest.mark.parametrize(("mock", "private"), [("a.csv.gz", "b.csv"), ("a.csv", "b.csv.gz")])
+def test_compression_hides_no_private_row_in_a_mock(mock, private):
+    rows = patients(30, 0)
+    check_beside_files(OwnMock(files=csv_file(mock, patients(5, 1))), csv_file(private, rows))
+    with pytest.raises(WardsumError, match="holds 5 private rows"):
+        check_beside_files(OwnMock(files=csv_file(mock, rows[:5])), csv_file(private, rows))

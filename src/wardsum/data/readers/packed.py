@@ -38,6 +38,7 @@ _OPENERS: dict[str, Any] = {
     ".xz": lzma.open,
     ".zip": _only_member,
 }
+PACKINGS = tuple(_OPENERS)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ import numpy as np
 from wardsum.data import schema
 from wardsum.data.readers.files import read_file
 from wardsum.data.readers.packages import PACKAGES
+from wardsum.data.readers.packed import PACKINGS
 from wardsum.data.readers.sheet import Sheet
 from wardsum.data.readers.typed import read_frame
 from wardsum.data.readers.workbooks import WORKBOOKS
@@ -92,7 +93,7 @@ def _sheets(files: Mapping[str, bytes]) -> dict[str, Sheet]:
     """Of the files that can be read as tables. The others are compared as text."""
     sheets = {}
     with tempfile.TemporaryDirectory() as scratch:
-        for name in filter(is_table, files):
+        for name in (n for n in files if is_table(n) or n.lower().endswith(PACKINGS)):
             copy = Path(scratch, f"table{PurePosixPath(name).suffix}")
             copy.write_bytes(files[name])
             with suppress(WardsumError):
