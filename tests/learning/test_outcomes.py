@@ -72,15 +72,24 @@ def test_errors_are_scikit_learns_within_the_bounds_and_beyond(centre, spread):
     assert not shown.rough
 
 
-def test_a_figure_that_one_patient_makes_up_does_not_give_that_patients_value():
+@pytest.mark.parametrize("bounds", [COST.bounds, (0, 1e29)])
+def test_a_figure_that_one_patient_makes_up_does_not_give_that_patients_value(bounds):
     y = np.random.default_rng(0).normal(100, 10, 200)
-    predicted, scorer = np.append(3000.0, y[1:])[:, None], Number(column=COST).scorer(128)
+    predicted = np.append(3000.0, y[1:])[:, None]
+    scorer = Number(column=COST.changed(bounds=bounds)).scorer(128)
     shown = []
     for y[0] in (80, 120):
         sums = summed(scorer, predicted, y)
         shown.append(scorer.disclose(sums, sums, 5))
-    assert (shown[0].rmse, shown[0].mae) == (shown[1].rmse, shown[1].mae)
-    assert shown[0].rough == ("r2", "rmse", "mae")
+    assert {figure for own in shown for figure in own.figures().values()} == {None}
+
+
+def test_a_figure_that_a_few_patients_make_up_has_one_digit():
+    y = np.random.default_rng(0).normal(100, 10, 200)
+    scorer = Number(column=COST).scorer(128)
+    sums = summed(scorer, np.append([3000.0] * 3, y[3:])[:, None], y)
+    shown = scorer.disclose(sums, sums, 5)
+    assert (shown.rmse, shown.mae, shown.rough) == (400, 40, ("r2", "rmse", "mae"))
 
 
 @pytest.mark.parametrize(("centre", "spread"), [(500, 100), (60, 15)])

@@ -11,13 +11,18 @@ from wardsum.learning.findings import Metrics, figure
 from wardsum.learning.methods.releases import EXACT_UNIT
 from wardsum.learning.methods.wide_sums import DIGITS, from_digits, to_digits
 from wardsum.learning.outcomes.knots import ERRORS, VALUES
-from wardsum.learning.outcomes.scorer import Scorer, three_digits
+from wardsum.learning.outcomes.scorer import (
+    ROUNDING,
+    Scorer,
+    three_digits,
+    weighty_share,
+    weighty_share_of_spread,
+)
 from wardsum.learning.tensors import Floats, Integers
 
 # In widths of the bounds. The fourth powers of anything larger could not be summed.
 _FARTHEST = 2.0**50
-# Of a sum of powers, the share that rounding may leave when the mean's part is taken off.
-_ROUNDING = 1e-13
+_FINEST = 2.0**-230  # More than sites drop of a sum.
 # With noise, there are no figures for fewer patients than this many times the noise on a sum.
 _NOISE_MARGIN = 3
 
@@ -74,28 +79,30 @@ class Errors(Scorer):
         return NumberMetrics(
             rows=rows,
             sums=tuple(sums.tolist()),
-            r2=1 - squared / variance if variance > _ROUNDING * second else None,
+            r2=1 - squared / variance if variance > ROUNDING * second else None,
             rmse=math.sqrt(max(squared, 0)) * width,
             mae=absolute * width,
         )
 
     def disclose(self, sums: Floats, patients: Floats, least: int) -> NumberMetrics:
-        """Where one patient makes up most of a figure, a single digit of it is shown."""
+        """A figure is withheld if one patient makes up most of it, and has one digit if few do."""
         whole = self.metrics(sums)
         figures: dict[str, Any] = {k: three_digits(v) for k, v in whole.figures().items()}
-        rough = self._dominated(sums, sums[0] / patients[0]) if least else ()
-        figures |= {k: float(f"{figures[k]:.1g}") for k in rough if figures[k] is not None}
+        weighty = {k: share * patients[0] for k, share in self._weighty_shares(sums).items()}
+        rough = tuple(name for name, count in weighty.items() if count < least)
+        for name in rough:
+            shown = figures[name] is not None and weighty[name] >= 2
+            figures[name] = float(f"{figures[name]:.1g}") if shown else None
         return NumberMetrics(rows=whole.rows, rough=rough, **figures)
 
-    def _dominated(self, sums: Floats, rows_a_patient: float) -> tuple[str, ...]:
-        """n equal terms give (Σx)² = n Σx², so that ratio counts the terms that matter."""
-        _, squared, fourth, mean, second, third, last = from_digits(sums[1:]) / sums[0]
-        enough = 2 * rows_a_patient / sums[0]
-        if squared * squared < enough * fourth:
-            return tuple(NumberMetrics.titles)
-        variance = second - mean * mean
-        tails = last - mean * (4 * third - mean * (6 * second - 3 * mean * mean))
-        return ("r2",) if variance * variance < enough * (tails - _ROUNDING * last) else ()
+    def _weighty_shares(self, sums: Floats) -> dict[str, float]:
+        absolute, squared, fourth, *outcome = from_digits(sums[1:]) / max(sums[0], 1)
+        errors = weighty_share(squared, fourth + _FINEST)
+        return {
+            "r2": min(errors, weighty_share_of_spread(np.array(outcome), _FINEST)),
+            "rmse": errors,
+            "mae": weighty_share(absolute, squared + _FINEST),
+        }
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from wardsum.learning.findings import Metrics
 from wardsum.learning.tensors import Flags, Floats, Integers
 
+# Of a sum of powers, the share that rounding may leave when the mean's part is taken off.
+ROUNDING = 1e-13
 _STEPS = (1, 2, 2.5, 5, 10)
 
 
@@ -59,6 +61,21 @@ class Scorer(ABC):
 def enough(patients: Floats, least: Floats | float) -> Flags:
     """Shares of patients that add up to more than `least` - 1 belong to at least `least`."""
     return patients > least - 0.5
+
+
+def weighty_share(squares: float, fourths: float) -> float:
+    """The share of its terms that matter in a mean of squares: n equal ones give (Σx)² = n Σx²."""
+    return squares * squares / fourths if squares > 0 else math.inf
+
+
+def weighty_share_of_spread(powers: Floats, finest: float) -> float:
+    """The same of a variance, from the means of four powers, which were cut to steps of `finest`.
+
+    What rounding leaves open counts against it, so no offset or scale can hide an outlier.
+    """
+    mean, second, third, fourth = powers
+    tails = fourth - mean * (4 * third - mean * (6 * second - 3 * mean * mean))
+    return float(max(second - mean * mean, 0) ** 2 / (tails + ROUNDING * fourth + finest))
 
 
 def three_digits(value: float | None) -> float | None:
