@@ -118,6 +118,10 @@ class Task(Record):
             names += [f"{column.name}={level}" for level in levels] or [column.name]
         return tuple(names)
 
+    def made_of(self, name: str) -> list[str]:
+        """The column, and all that its formula reads, however indirectly."""
+        return list(_with_sources([name], self.formulas))
+
     def with_number_outcome(self) -> Self:
         """A label of a few whole numbers as a quantity, whose values may pass its bounds."""
         outcome = self.outcome

@@ -98,6 +98,21 @@ def is_condition(expression: Expression) -> bool:
     return isinstance(expression, Comparison)
 
 
+def is_linear(expression: Expression) -> bool:
+    """Whether it only adds up multiples of columns."""
+    return all(map(_is_linear_step, nodes(expression)))
+
+
+def _is_linear_step(node: Expression) -> bool:
+    match node:
+        case Operation("*" | "/", (_, Constant())) | Operation("*", (Constant(), _)):
+            return True
+        case Operation(operator):
+            return operator in ("+", "-", "negative")
+        case _:
+            return not isinstance(node, Comparison)
+
+
 def apply(operator: str, *parts: Floats) -> Floats:
     """What is undefined, such as the logarithm of 0, is missing."""
     with np.errstate(all="ignore"):

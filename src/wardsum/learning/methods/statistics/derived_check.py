@@ -2,6 +2,7 @@
 
 The mean of `age + cholesterol * (age == 87)`, beside that of `age`, is one patient's cholesterol.
 So the derived columns must pass the test of a regression's terms, after the columns they read.
+One that adds nothing fails too, or the answer would say whether anybody is 87.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from wardsum.learning.formulas.expression import Read, columns_in
+from wardsum.learning.formulas.expression import Read, columns_in, is_linear
 from wardsum.learning.formulas.terms import Variable
 from wardsum.learning.methods.groups import Groups
 from wardsum.learning.methods.method import Method, Runner, Setup, State
@@ -18,7 +19,7 @@ from wardsum.learning.methods.releases import RowSums, Total
 from wardsum.learning.methods.statistics.procedure import Procedure, Status, status
 from wardsum.learning.methods.statistics.regression.basis import PATIENTS_A_TERM, Basis
 from wardsum.learning.methods.statistics.regression.census import Census, Scale
-from wardsum.learning.methods.statistics.regression.design import Design
+from wardsum.learning.methods.statistics.regression.design import Design, Role
 from wardsum.learning.methods.statistics.regression.families import Generalised
 from wardsum.learning.methods.statistics.regression.model import Model
 from wardsum.learning.methods.statistics.regression.sample import Sample
@@ -48,7 +49,8 @@ class DerivedCheck(Method):
 
     @property
     def _shown(self) -> list[str]:
-        return [column.name for column in (*self.task.features, self.task.outcome.column)]
+        task = self.task
+        return [c.name for c in (*task.features, *task.outcome.columns, *task.subgroup_columns)]
 
     @property
     def derived(self) -> list[str]:
@@ -94,14 +96,24 @@ class DerivedCheck(Method):
         return status(state) != Status.RUNNING
 
     def disclose(self, state: State) -> Tensors:
-        few = [self._model.terms[place] for place in np.flatnonzero(state.get("check/few", ()))]
-        singles_out = any(factor.name in self.derived for term in few for factor, _ in term)
-        return {"stops": np.array([singles_out or status(state) != Status.DONE])}
+        passes = status(state) == Status.DONE and not any(self._failures(state))
+        return {"stops": np.array([not passes])}
+
+    def _failures(self, state: State) -> Iterator[bool]:
+        """A sum of columns may repeat them, since it treats every patient alike."""
+        formulas, terms = self.task.formulas, self._model.terms
+        few = state.get("check/few", np.zeros(len(terms), bool))
+        for place in np.flatnonzero(state["check/roles"] == Role.REPEATS):
+            for factor, _ in terms[place]:
+                if factor.name in formulas:
+                    parts = formulas.keys() & self.task.made_of(factor.name)
+                    yield few[place] or not all(is_linear(formulas[name]) for name in parts)
 
     def obstacle(self, state: State) -> str | None:
         if not state["stops"][0]:
             return None
         return (
-            "a derived column differs from the others for only a few patients, or gives one of "
-            f"them most of its spread, or there are under {PATIENTS_A_TERM} patients for each"
+            "a derived column differs from the others for only a few patients or none, or gives "
+            "one of them most of its spread, or there are under "
+            f"{PATIENTS_A_TERM} patients for each; leave it out, or the column that it repeats"
         )

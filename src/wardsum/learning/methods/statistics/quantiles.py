@@ -40,11 +40,29 @@ def edges_in(intervals: Floats) -> Floats:
     return intervals[..., :1] + intervals[..., 1:] * (np.arange(1, _PARTS) / _PARTS)
 
 
-def narrowed(intervals: Floats, counts: Floats, known: Floats, shown: Floats) -> Floats:
+def _parts_passed(counts: Floats, known: Floats, shown: Floats) -> Integers:
     """`shown` stands for `known`, which may be a few fewer and must not show in a quartile."""
     lower = np.floor(_positions(shown)) - np.rint(_SHARES * (shown - known)[..., None])
     ranks = np.concatenate([lower, lower + 1], axis=-1).clip(0, known.clip(1)[..., None] - 1)
-    passed = (counts.reshape(*ranks.shape, _PARTS - 1) <= ranks[..., None] + 0.5).sum(axis=-1)
+    each = counts.reshape(*ranks.shape, _PARTS - 1)
+    return np.asarray((each <= ranks[..., None] + 0.5).sum(axis=-1))
+
+
+def company(counts: Floats, known: Floats, shown: Floats) -> Floats:
+    """From the first round: the fewest patients near either value that a quartile lies between.
+
+    A formula can put everyone else far to both sides of one patient. Near is about SD / 4.
+    """
+    passed, ends = _parts_passed(counts, known, shown), np.ones((*known.shape, 2))
+    up_to = np.concatenate([0 * ends, counts[..., : _PARTS - 1], known[..., None] * ends], axis=-1)
+    near = np.take_along_axis(up_to, passed + 3, -1) - np.take_along_axis(up_to, passed, -1)
+    fewest = np.minimum(*np.split(near, 2, axis=-1))
+    fewest[..., ::2] = fewest[..., ::2].min(axis=-1, keepdims=True)  # They are shown as a pair.
+    return np.asarray(fewest)
+
+
+def narrowed(intervals: Floats, counts: Floats, known: Floats, shown: Floats) -> Floats:
+    passed = _parts_passed(counts, known, shown)
     starts, widths = intervals[..., 0], intervals[..., 1]
     return np.stack([starts + widths * (passed / _PARTS), widths / _PARTS], axis=-1)
 

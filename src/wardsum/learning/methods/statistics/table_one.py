@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 from pydantic import Field
 
+from wardsum.data.schema import listed
 from wardsum.learning.methods.limits import too_large
 from wardsum.learning.methods.method import Method, Runner, Setup, State
 from wardsum.learning.methods.releases import RowSums, Total, in_cells
@@ -16,8 +18,13 @@ from wardsum.learning.methods.statistics.columns import Grouping
 from wardsum.learning.methods.statistics.description import Description
 from wardsum.learning.methods.statistics.table_result import described
 from wardsum.learning.methods.statistics.table_sums import TableSums
-from wardsum.learning.methods.statistics.table_variables import NOISE_MARGIN, variables_of
-from wardsum.learning.outcomes.scorer import three_digits
+from wardsum.learning.methods.statistics.table_variables import (
+    NOISE_MARGIN,
+    Levels,
+    blurred,
+    variables_of,
+)
+from wardsum.learning.outcomes.scorer import enough, three_digits
 from wardsum.learning.tensors import Flags, Floats, Integers, Tensors, prefixed, under
 
 if TYPE_CHECKING:
@@ -64,7 +71,21 @@ class TableOne(Method):
         if self.rounds not in (1, _ROUNDS):
             return [f"Table 1 takes {_ROUNDS} rounds, or 1 without quartiles"]
         size = self.release().size
-        return too_large("Table 1", size, "List fewer features, or group by fewer levels.")
+        large = too_large("Table 1", size, "List fewer features, or group by fewer levels.")
+        return [*large, *islice(self._overlaps(), 1)]
+
+    def _overlaps(self) -> Iterator[str]:
+        """Two ways to count by one column may differ by a single patient, in any group."""
+        if self.setup.rules.min_cell <= 1 or self.setup.noised:
+            return
+        counted: dict[str, str] = {}
+        for name in (own.column.name for own in self._sums.variables if isinstance(own, Levels)):
+            for source in self.task.made_of(name):
+                if counted.setdefault(source, name) != name:
+                    yield (
+                        f"{listed([counted[source], name])} both count patients by "
+                        f"{listed([source])}, so they could be subtracted; list only one of them"
+                    )
 
     def describe(self) -> str:
         by = f", by {column.name}" if (column := self._sums.grouping.column) else ""
@@ -127,7 +148,10 @@ class TableOne(Method):
         if done == _ROUNDS - 1:
             middles = quantiles.quartiles(intervals, shown)[0]
             edges[:] = quantiles.rank_edges(middles, state["spreads"])
-        return {"intervals": intervals, "edges": edges, "done": np.array(done)}
+        notes = {"intervals": intervals, "edges": edges, "done": np.array(done)}
+        if done == 2:
+            notes["company"] = quantiles.company(counts, state["known"], shown)
+        return notes
 
     def _first_notes(self, total: Total) -> Tensors:
         if self.setup.noised:
@@ -142,7 +166,7 @@ class TableOne(Method):
         # A site that stands alone cannot give counts this fine, and the rest are not the cohort.
         if sums["sites"][1] or self.rounds == 1 or not table["moments"].any():
             return notes
-        moments = _with_overall(sums["moments"], groups)
+        moments = _with_overall(sums["moments"][..., :3], groups)
         intervals = quantiles.first_intervals(moments)
         return notes | {
             "known": moments[..., 0],
@@ -181,6 +205,13 @@ class TableOne(Method):
             whole = ~np.isnan(figures[..., 1]) & ~partial
             figures[..., 2:] = self._quartiles(state["intervals"], moments[..., 0], whole)
             shown["rank_p"] = self._rank_tests(state, whole)
+        least = self.setup.rules.min_cell
+        for column, place in np.ndindex(self._columns):
+            if self._sums.quantities[place].crafted and least > 1:
+                own = figures[column, place]
+                if "company" in state:
+                    own[2:][~enough(state["company"][column, place], least)] = np.nan
+                own[:] = blurred(own, moments[column, place, 0])
         return shown
 
     def _quartiles(self, intervals: Floats, patients: Floats, whole: Flags) -> Floats:

@@ -92,6 +92,12 @@ def _notes(table: Description, sums: TableSums, setup: Setup) -> Iterator[str]:
             "one, and quartiles need that many on each side. ≈ marks a figure that lacks what is "
             "withheld."
         )
+    if least > 1 and (names := [visible(q.column.name) for q in sums.quantities if q.crafted]):
+        yield (
+            f"The figures of a derived number ({', '.join(names)}) are rounded to about its mean's "
+            "standard error. They are withheld where one patient makes up most of its spread, as "
+            "is a median or quartile that few patients are near."
+        )
     labels = sums.grouping.labels if sums.grouping.column else ()
     if left_out := [visible(label) for label in labels if label not in table.groups]:
         few = f"fewer than {least} patients, or none" if least > 1 else "no patients"

@@ -12,7 +12,7 @@ from wardsum.learning.methods.groups import Variation
 from wardsum.learning.methods.statistics.columns import Grouping
 from wardsum.learning.methods.statistics.procedure import Sum
 from wardsum.learning.methods.statistics.suppression import ranges
-from wardsum.learning.methods.statistics.table_variables import Levels, Quantity
+from wardsum.learning.methods.statistics.table_variables import Levels, Quantity, is_dominated
 from wardsum.learning.outcomes.scorer import enough
 from wardsum.learning.tensors import Floats, Integers, Tensors
 
@@ -31,8 +31,9 @@ class TableSums:
     """Each patient counts once, and a patient's rows share that count equally.
 
     `counts` has a line for each group: its size, and then each variable's cells. `moments` has the
-    count, sum and squares of each quantity in each group. A site that protects its small cells
-    alone sends only the parts that are `shown`, which the cohort's total adds to its own.
+    count, sum and squares of each quantity in each group, and two more powers of a crafted one. A
+    site that protects its small cells alone sends only the parts that are `shown`, which the
+    cohort's total adds to its own.
     """
 
     grouping: Grouping
@@ -67,7 +68,7 @@ class TableSums:
             "counts": self.counts_shape,
             "variation": (*self._each, Variation.size),
             "overflows": self._each,
-            "moments": (*self._each, 3),
+            "moments": (*self._each, 5),
             "shown excluded": (2, 2),  # the least, and the most
             "shown counts": (2, *self.counts_shape),
             "shown moments": (*self._each, 3),
@@ -120,18 +121,18 @@ class TableSums:
 
     def _exact(self, rows: "Rows", least: int) -> Tensors:
         groups = self.grouping.places(rows)
-        variation, moments = np.zeros(self._shapes["variation"]), np.zeros((*self._each, 3))
+        variation, moments = (np.zeros(self._shapes[name]) for name in ("variation", "moments"))
         for group in np.unique(groups):
             chosen = groups == group
             own, weights = rows.take(chosen), rows.patient_weights[chosen] / rows.unit
             for place, quantity in enumerate(self.quantities):
                 values = quantity.read(own)
-                known = ~np.isnan(values)
+                known, powers = ~np.isnan(values), 5 if quantity.crafted else 3
                 with np.errstate(over="ignore", invalid="ignore"):
-                    sums = [(weights[known] * values[known] ** n).sum() for n in range(3)]
-                moments[group, place] = sums
+                    sums = [(weights[known] * values[known] ** n).sum() for n in range(powers)]
+                moments[group, place, :powers] = sums
                 variation[group, place] = Variation(quantity.column).count(own).clip(max=least)
-        overflows = ~(moments[..., 2] < _LARGEST)
+        overflows = ~(moments < _LARGEST).all(axis=-1)
         moments[overflows] = 0
         return {
             "excluded": np.array(rows.excluded_patients, float),
@@ -184,8 +185,10 @@ class TableSums:
                 fewest, most = counts[:, group, self.known_cells[place]]
                 variation = sums["variation"][group, place].round().astype(np.int64)
                 varies = not Variation(quantity.column).small(variation, least)[0]
-                if fewest and varies and not sums["overflows"][group, place]:
-                    moments[group, place] = quantity.padded(sums["moments"][group, place], most)
+                powers = sums["moments"][group, place]
+                usable = fewest and varies and not sums["overflows"][group, place]
+                if usable and not (least and quantity.crafted and is_dominated(powers)):
+                    moments[group, place] = quantity.padded(powers[:3], most)
                 else:
                     gaps[group, place] = most > 0
         excluded = sums["excluded"]

@@ -9,6 +9,7 @@ import numpy as np
 from wardsum.data.rows.values import numbers
 from wardsum.data.schema import Column
 from wardsum.learning.methods.statistics.columns import levels_of, places
+from wardsum.learning.outcomes.scorer import rounded, weighty_share_of_spread
 from wardsum.learning.task import Task
 from wardsum.learning.tensors import Floats, Integers
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _MOST_INTEGER_LEVELS = 6
 _MOST_DECIMALS = 6
 NOISE_MARGIN = 3
+_FINEST_SUM = 2.0**-110
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Quantity:
 
     column: Column
     noised: bool
+    # Derived, and without noise. Its bounds may then be far wider than its values.
+    crafted: bool = False
     levels = ()
     width = 2
 
@@ -51,13 +55,13 @@ class Quantity:
         """Without noise it is whole, so that it adds no decimals to the values."""
         assert self.column.bounds
         middle = sum(self.column.bounds) / 2
-        return middle if self.noised else math.trunc(middle)
+        return middle if self.noised else 0 if self.crafted else math.trunc(middle)
 
     @property
     def scale(self) -> float:
         assert self.column.bounds
         radius = max(self.column.bounds[1] - self.column.bounds[0], math.ulp(1)) / 2
-        return radius if self.noised else 2.0 ** math.frexp(radius)[1]
+        return radius if self.noised else 1 if self.crafted else 2.0 ** math.frexp(radius)[1]
 
     def cells(self, rows: "Rows") -> Integers:
         return np.isnan(numbers(self.column, rows.frame)).astype(np.int64)
@@ -99,12 +103,25 @@ class Quantity:
         return self.centre + self.scale * mean, self.scale * spread
 
 
+def is_dominated(powers: Floats) -> bool:
+    """From the count and four sums of powers: whether one patient makes up most of the spread."""
+    return bool(powers[0] * weighty_share_of_spread(powers[1:] / powers[0], _FINEST_SUM) < 2)
+
+
+def blurred(figures: Floats, patients: float) -> Floats:
+    """A mean, SD and quartiles, to steps of the mean's standard error, which no patient outdoes."""
+    error = figures[1] / math.sqrt(max(patients, 1))
+    return np.array(
+        [rounded(f, error) if error > 0 and np.isfinite(f) else np.nan for f in figures]
+    )
+
+
 def variables_of(task: Task, noised: bool) -> list[Levels | Quantity]:
     columns = [*task.features, *([] if task.classes else [task.outcome.column])]
     variables: list[Levels | Quantity] = [
         Levels(column, levels)
         if (levels := levels_of(column, _MOST_INTEGER_LEVELS))
-        else Quantity(column, noised)
+        else Quantity(column, noised, column.name in task.formulas and not noised)
         for column in columns
     ]
     outcome = [Levels(task.outcome.column, task.classes, is_outcome=True)] if task.classes else []
