@@ -122,3 +122,11 @@ def test_a_table_counts_by_each_column_once(features, label):
     task = task_with(features, label, old="age > 60", older="age > 62", treated="arm != 'a'")
     with pytest.raises(WardsumError, match="both count patients by"):
         bound(ws.TableOne(), task)
+
+
+@pytest.mark.slow
+def test_a_cohort_that_may_change_cannot_check_them_and_is_refused(ward):
+    named = {"features": ["age", "made"], "derived": {"made": "log(age)"}}
+    manifest = ward.plan(analysis=ws.TableOne(), **named).manifest
+    with pytest.raises((WardsumError, ValueError), match="derived columns need a fixed cohort"):
+        manifest.changed(attendance=manifest.attendance.changed(min_sites=2))

@@ -14,7 +14,7 @@ from wardsum.learning.methods.registry import AnyMethod
 from wardsum.learning.methods.releases import Gradients, RowSums, Update
 from wardsum.learning.methods.safeguards import safeguards
 from wardsum.learning.methods.screening import Screening
-from wardsum.learning.methods.statistics.derived_check import derived_checks
+from wardsum.learning.methods.statistics.derived_check import DerivedCheck, derived_checks
 from wardsum.learning.task import Task
 from wardsum.learning.tensors import TensorSpec
 from wardsum.privacy.graph.spec import Graph
@@ -215,6 +215,8 @@ class Manifest(Terms):
             yield "sites are held out in turn only in a fixed cohort, and without noise"
         if self.split.stopping and (self.privacy or not self.fixed_cohort):
             yield "early stopping needs a fixed cohort, and no noise: each look would cost ε"
+        if not self.fixed_cohort and any(isinstance(step, DerivedCheck) for step in self.steps):
+            yield "derived columns need a fixed cohort, in which sites can check them, or noise"
         if self.split.evaluated_fits and not (model or self.validates):
             yield "only a study with a model holds patients out"
         if model and len(model.class_weights) not in (0, len(self.task.classes)):

@@ -132,7 +132,7 @@ class TableSums:
                     sums = [(weights[known] * values[known] ** n).sum() for n in range(powers)]
                 moments[group, place, :powers] = sums
                 variation[group, place] = Variation(quantity.column).count(own).clip(max=least)
-        overflows = ~(moments < _LARGEST).all(axis=-1)
+        overflows = ~(moments.max(axis=-1) < _LARGEST)
         moments[overflows] = 0
         return {
             "excluded": np.array(rows.excluded_patients, float),
