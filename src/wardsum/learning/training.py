@@ -21,9 +21,13 @@ _SAMPLED, _ROWS_AT_ONCE = 0.8, 2048
 
 @dataclass(frozen=True)
 class Round:
-    """This is round `number` of `total`, counted from 1.
+    """Where a training function stands in its study.
 
-    `state` holds tensors and numbers, and stays at the site from round to round of one fit.
+    Attributes:
+        number: This round's, counted from 1.
+        total: How many rounds the fit has.
+        state: Tensors, numbers and text that stay at the site from round to round of one fit.
+            A study with noise cannot use it.
     """
 
     number: int
@@ -33,14 +37,22 @@ class Round:
 
 @dataclass(frozen=True)
 class Data:
-    """The rows that one run may see: scaled inputs `x`, and `y` as docs/outcomes.md says."""
+    """The rows that one run of a training function may see.
+
+    Attributes:
+        x: The scaled inputs, one row each, with no missing values.
+        y: Each row's outcome: for classes, its place in `classes`. docs/outcomes.md has the others.
+        classes: The names of the outcome's classes, if it has any.
+        class_weights: The study's weight for each class.
+        read_frame: What `frame` calls the first time that it is read.
+        loss: The outcome's default loss, as `loss(outputs, y, class_weights)`.
+    """
 
     x: Tensor
     y: Tensor
     classes: tuple[str, ...]
     class_weights: Tensor
     read_frame: Callable[[], "pd.DataFrame"] = field(repr=False)
-    # The outcome's own, of the model's outputs, `y` and the class weights.
     loss: Callable[[Tensor, Tensor, Tensor], Tensor] = field(
         default=nn.functional.cross_entropy, repr=False
     )
@@ -83,6 +95,16 @@ def fit(
     """Minimise the outcome's loss with Adam, or with SGD if there is a `momentum`.
 
     An option left out is taken from the model's attribute of that name, if it has one.
+
+    Args:
+        model: It is changed in place.
+        data: The site's training rows.
+        round: The round, from which `anneal` sets the rate.
+        epochs: Passes over the rows. By default 5, or fewer once they pass 100 batches.
+        batch_size: By default 64, or a sixteenth of a table's rows if that is more, up to 1,024.
+        learning_rate: By default 0.001.
+        momentum: A number chooses SGD with that momentum.
+        anneal: Lower the rate along a half cosine over the study's rounds.
     """
     hooks = Hooks.of(model)
     if batch_size is None:

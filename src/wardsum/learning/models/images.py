@@ -12,7 +12,13 @@ _GRID = 8
 
 
 class CNN(nn.Sequential):
-    """Three convolutions for small images. GroupNorm keeps rows apart, as DP-SGD requires."""
+    """Three convolutions for small images. GroupNorm keeps rows apart, as DP-SGD requires.
+
+    Args:
+        inputs: An image's channels, height and width. The study gives them.
+        classes: The number of outputs, which the study also gives.
+        width: The first convolution's channels, a multiple of 4. Each later one doubles them.
+    """
 
     learning_rate = 0.003
     batch_size = 32
@@ -35,7 +41,12 @@ class CNN(nn.Sequential):
 
 
 class PooledLogistic(Logistic):
-    """Paper 5's model: the mean grey level in each cell of an 8 by 8 grid, then regression."""
+    """Paper 5's model: the mean grey level in each cell of an 8 by 8 grid, then regression.
+
+    Args:
+        inputs: An image's channels, height and width. The study gives them.
+        classes: The number of outputs, which the study also gives.
+    """
 
     def __init__(self, inputs: Inputs, classes: int) -> None:
         image_shape(inputs, self)

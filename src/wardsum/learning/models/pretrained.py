@@ -16,7 +16,12 @@ _INVERTED = "conv_pw", "bn1", "conv_dw", "bn2", *_SQUEEZE, "conv_pwl", "bn3"
 
 
 def save_pretrained(model: type[ImageNetModel], path: str | Path) -> Path:
-    """Fetch the weights of all but the classifier, and save them for `starting_weights`."""
+    """Fetch the weights of all but the classifier, and save them for `starting_weights`.
+
+    Args:
+        model: `ws.models.EfficientNetB0`, `ws.models.MobileNetV2` or `ws.models.ResNet50`.
+        path: The safetensors file to write. It is also what is returned.
+    """
     repository, commit = model.checkpoint
     hub, path = import_extra("huggingface_hub"), Path(path)
     try:

@@ -12,7 +12,12 @@ from wardsum.learning.models.unlabelled import minimise
 
 
 class Linear(nn.Linear):
-    """One linear layer: a linear, logistic or Cox model, as the outcome's loss makes it."""
+    """One linear layer: a linear, logistic or Cox model, as the outcome's loss makes it.
+
+    Args:
+        inputs: The number of features, or an image's shape. The study gives it.
+        classes: The number of outputs, which the study also gives.
+    """
 
     learning_rate, anneal = 0.02, True
     cohort_descent: ClassVar = {"rounds": 20, "rate": 1.2, "bias_rate": 0.3, "penalty": 2}
@@ -28,11 +33,23 @@ class Linear(nn.Linear):
 
 
 class Logistic(Linear):
-    """`Linear` under its name for classes: multinomial logistic regression."""
+    """`Linear` under its name for classes: multinomial logistic regression.
+
+    Args:
+        inputs: The number of features, or an image's shape. The study gives it.
+        classes: The number of outputs, which the study also gives.
+    """
 
 
 class MLP(nn.Sequential):
-    """Fully connected ReLU layers."""
+    """Fully connected ReLU layers.
+
+    Args:
+        inputs: The number of features, or an image's shape. The study gives it.
+        classes: The number of outputs, which the study also gives.
+        hidden: The width of each hidden layer.
+        dropout: The share of each hidden layer that training drops.
+    """
 
     learning_rate = 0.003
     cohort_descent: ClassVar = {"rounds": 30, "rate": 0.2, "bias_rate": 0.03, "penalty": 6}
@@ -49,7 +66,15 @@ class MLP(nn.Sequential):
 
 
 class RDBN(nn.Module):
-    """Paper 1's residual deep belief network: RBMs trained one by one, then tuned together."""
+    """Paper 1's residual deep belief network: RBMs trained one by one, then tuned together.
+
+    Args:
+        inputs: The number of features, or an image's shape. The study gives it.
+        classes: The number of outputs, which the study also gives.
+        layers: How many hidden layers.
+        width: Of each hidden layer.
+        dropout: The share of units that training drops. By default 0.5, or 0 with DP-SGD.
+    """
 
     # Chosen on scikit-learn's digits and on synthetic sets. The paper has 0.001, for 100 rounds.
     learning_rate, anneal = 0.006, True
@@ -105,7 +130,15 @@ class RDBN(nn.Module):
 
 
 class Autoencoder(nn.Module):
-    """Paper 2's model for wide tables: learn a short code for each row, then classify the code."""
+    """Paper 2's model for wide tables: learn a short code for each row, then classify the code.
+
+    Args:
+        inputs: The number of features, or an image's shape. The study gives it.
+        classes: The number of outputs, which the study also gives.
+        code: The length of a row's code.
+        hidden: The width of the layer between a row and its code.
+        dropout: The share of the code that the classifier drops in training.
+    """
 
     learning_rate = 0.003
     pretraining_rounds = 5

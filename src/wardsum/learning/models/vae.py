@@ -17,10 +17,21 @@ _DIVERGENCE_WEIGHT = 0.1
 
 
 class VAEForest(nn.Module):
-    """`forward` gives the forest's features, not logits. No gradient comes from a label.
+    """Paper 4's model for images: a VAE learns features without labels, and a forest classifies.
 
-    The latent space is `maps` grids of 7 by 7, since trees split best on features that each
-    describe one region.
+    `forward` gives the forest's features, not logits. The latent space is grids of 7 by 7, since
+    trees split best on features that each describe one region.
+
+    Args:
+        inputs: An image's channels, height and width. The study gives them.
+        classes: The number of outputs, which the study also gives.
+        size: The side to which images are resized: 28, 56, 112 or 224.
+        maps: How many grids the latent space has.
+        width: The channels of the encoder's first convolution.
+        equalise: Whether each image's histogram is equalised first.
+        trees: How many trees the forest has.
+        depth: The most levels of a tree, and so of the forest's rounds.
+        bins: How many equal bins of each feature a split chooses between.
     """
 
     rounds = 0

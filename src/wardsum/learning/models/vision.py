@@ -100,6 +100,18 @@ class ImageNetModel(nn.Module, ABC):
 
 
 class EfficientNetB0(ImageNetModel):
+    """EfficientNet-B0, for grey or RGB images. It needs the `vision` extra.
+
+    It starts at random unless the study has `starting_weights`, as from `save_pretrained`.
+
+    Args:
+        inputs: An image's channels, height and width. The study gives them.
+        classes: The number of outputs, which the study also gives.
+        size: The side to which images are resized, at least 33.
+        frozen: How many of the five stages never change. With 5, only the classifier is trained.
+        dropout: The share of features that the classifier drops in training.
+    """
+
     library = "transformers.models.efficientnet.modeling_efficientnet"
     checkpoint = "timm/efficientnet_b0.ra_in1k", "1b5383e5f79cc0f7fc067e372f8f26a5fa73f26a"
     features = 1280
@@ -123,6 +135,18 @@ class EfficientNetB0(ImageNetModel):
 
 
 class MobileNetV2(ImageNetModel):
+    """MobileNetV2, for grey or RGB images. It needs the `vision` extra.
+
+    It starts at random unless the study has `starting_weights`, as from `save_pretrained`.
+
+    Args:
+        inputs: An image's channels, height and width. The study gives them.
+        classes: The number of outputs, which the study also gives.
+        size: The side to which images are resized, at least 33.
+        frozen: How many of the five stages never change. With 5, only the classifier is trained.
+        dropout: The share of features that the classifier drops in training.
+    """
+
     library = "transformers.models.mobilenet_v2.modeling_mobilenet_v2"
     checkpoint = "timm/mobilenetv2_100.ra_in1k", "5afa12513b048c79b9147a5d210e9bdc50035481"
     features = 1280
@@ -134,6 +158,18 @@ class MobileNetV2(ImageNetModel):
 
 
 class ResNet50(ImageNetModel):
+    """ResNet-50, for grey or RGB images. It needs the `vision` extra.
+
+    It starts at random unless the study has `starting_weights`, as from `save_pretrained`.
+
+    Args:
+        inputs: An image's channels, height and width. The study gives them.
+        classes: The number of outputs, which the study also gives.
+        size: The side to which images are resized, at least 33.
+        frozen: How many of the five stages never change. With 5, only the classifier is trained.
+        dropout: The share of features that the classifier drops in training.
+    """
+
     library = "transformers.models.resnet.modeling_resnet"
     checkpoint = "microsoft/resnet-50", "34c2154c194f829b11125337b98c8f5f9965ff19"
     features = 2048

@@ -165,8 +165,18 @@ class LogisticRegression(GeneralisedLinear):
     """Odds ratios with confidence intervals, as on the pooled rows.
 
     The study's label is a comparison, or a column of yes and no, true and false, or 0 and 1.
-    docs/analyses.md explains the options: `terms`, `reference`, `offset`, `site_effects`,
-    `heterogeneity`, `robust`, `penalty`, `l1_ratio`, `imputations` and `weights`.
+
+    Args:
+        terms: A formula, such as "age * sex + log(bilirubin)". By default, the study's features.
+        reference: For a category, the level that its others are compared with.
+        offset: A formula whose coefficient is 1, such as "log(days)".
+        site_effects: Give each site its own intercept. A site's is shown if its owner agrees.
+        heterogeneity: Test whether each coefficient is the same at every site.
+        robust: Sandwich standard errors, clustered by patient.
+        penalty: On the standardised coefficients, beside the mean log-likelihood.
+        l1_ratio: The penalty's kind, from 0 for ridge to 1 for the lasso.
+        imputations: Keep rows with missing values, and impute those so many times.
+        weights: `ws.Propensity(...)`, for the effect of a treatment.
     """
 
     family = "logistic"
@@ -185,7 +195,12 @@ class LogisticRegression(GeneralisedLinear):
 
 
 class LinearRegression(GeneralisedLinear):
-    """Differences in the mean of a number. It has the options of `ws.LogisticRegression`."""
+    """Differences in the mean of a number, with confidence intervals.
+
+    Args:
+        terms, reference, offset, robust, penalty, l1_ratio: As for `ws.LogisticRegression`.
+        site_effects, heterogeneity, imputations, weights: Likewise.
+    """
 
     family = "linear"
     needs_number = True
@@ -196,9 +211,12 @@ class LinearRegression(GeneralisedLinear):
 
 
 class PoissonRegression(GeneralisedLinear):
-    """Rate ratios for a count. It has the options of `ws.LogisticRegression`.
+    """Rate ratios for a count, with confidence intervals. It takes no noise.
 
-    With `offset="log(days)"`, the rates are for each day.
+    Args:
+        offset: A formula whose coefficient is 1. With "log(days)", the rates are for each day.
+        terms, reference, robust, penalty, l1_ratio: As for `ws.LogisticRegression`.
+        site_effects, heterogeneity, imputations, weights: Likewise.
     """
 
     family = "poisson"

@@ -65,14 +65,16 @@ class _AmongComplete:
 class Survival(Regression):
     """Kaplan-Meier curves and a Cox model. The study's label is the event.
 
-    The model takes the options of `ws.LogisticRegression`, but for `offset` and `site_effects`.
-
     Args:
         time: The column that holds the time to the event, or to the last follow-up.
         by: A column with a curve for each of its levels.
         entry: The column that holds the time after which a row is at risk.
         stratify: Whether each site has its own baseline hazard.
         horizon: The time by which the model predicts each row's risk.
+        intervals: With noise, the most steps that a curve has. By default it suits the noise.
+        terms, reference, robust, penalty, l1_ratio: As for `ws.LogisticRegression`.
+        heterogeneity, imputations, weights: Likewise.
+        site_effects: Refused, since `stratify` does its work.
     """
 
     kind: Literal["survival"] = "survival"
@@ -81,7 +83,6 @@ class Survival(Regression):
     entry: str | None = None
     stratify: bool = True
     horizon: Positive | None = None
-    # With noise, how many intervals the time's range has at most. By default it suits the noise.
     intervals: Annotated[int, Field(ge=1, le=noised.MOST_INTERVALS)] | None = None
 
     @cached_property
