@@ -141,3 +141,10 @@ def test_a_long_poll_ends_on_a_change_for_that_party_only(hub, three):
 def test_a_bad_slot_name_is_refused(three, slot):
     with pytest.raises(WardsumError, match="slot"):
         three[0].board.post(slot, [three[0].card], b"")
+
+
+def test_a_party_learns_only_whether_its_own_senders_are_online(three):
+    researcher, site, stranger = three
+    stranger.board.post("catalog/other", [site.card], b"")
+    site.board.post("catalog/own", [researcher.card], b"")
+    assert researcher.board.online() == {site.email}

@@ -3,12 +3,14 @@
 import io
 import tempfile
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from starlette.responses import Response
 
 from wardsum import charts
 from wardsum.errors import WardsumError
+from wardsum.learning.findings import Plot
 from wardsum.researcher.dashboard.overviews import online, overviews
 from wardsum.researcher.dashboard.runs import Runs
 from wardsum.researcher.reporting import report
@@ -49,7 +51,7 @@ def follow(runs: Runs, visit: Visit, study: str) -> Reply:
         "run": run if run and run.thread.is_alive() else None,
         "running": stored.is_running(),
         "result": result,
-        "plots": list(result.plots()) if result else [],
+        "plots": list(_plots(stored, result)) if result else [],
         "listing": (steps[:_ROUNDS], number, len(steps) > _ROUNDS),
     }
     return Page("study.html", shown)
@@ -76,7 +78,8 @@ def cancel(runs: Runs, visit: Visit, study: str) -> Reply:
 
 @pages.get("/studies/{study}/plot.svg")
 def plot(runs: Runs, visit: Visit, study: str) -> Reply:
-    plots = list(runs.researcher.result(_stored(runs, study).id).plots().values())
+    stored = _stored(runs, study)
+    plots = list(_plots(stored, runs.researcher.result(stored.id)).values())
     if (number := visit.number("number")) >= len(plots):
         raise PageError(404, "The study has no such plot.", "Run it first.")
     return Response(charts.chart(plots[number]), 200, _CHART_POLICY, "image/svg+xml")
@@ -106,6 +109,13 @@ def _stored(runs: Runs, study: str) -> Stored:
         return Stored.find(runs.researcher.party.home, study)
     except WardsumError:
         raise PageError(404, "There is no such study.", "Choose one from the list.") from None
+
+
+def _plots(stored: Stored, result: Result) -> Mapping[str, Plot]:
+    """A method's own plots are of its final result."""
+    if stored.standing().outcome == "done":
+        return result.plots()
+    return {"Learning curves": curve} if (curve := result.learning_curve()) else {}
 
 
 def _finished(runs: Runs, study: str) -> Result:
