@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.special import expit
 
 from wardsum.learning.methods.method import State
 from wardsum.learning.methods.statistics.regression.design import Factor
@@ -20,6 +19,8 @@ _INTERCEPT_STEPS, _LONGEST_STEP, _SETTLED = 200, 2.0, 1e-12
 
 def row_derivatives(family: Family, y: Floats, scores: Floats) -> tuple[Floats, Floats, Floats]:
     """Each row's log-likelihood, residual and variance."""
+    from scipy.special import expit
+
     if family == "linear":
         return -((y - scores) ** 2) / 2, y - scores, np.ones_like(y)
     if family == "poisson":

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit
 
 from wardsum.learning.methods.arithmetic import log
 from wardsum.learning.methods.method import State
@@ -103,6 +102,8 @@ class NoisedFit:
         return np.asarray(np.rint(sums * margin), np.int64)
 
     def _sums(self, values: Floats, weights: Integers, state: State) -> Floats:
+        from scipy.special import expit
+
         longest, largest = state["limits"]
         z, is_whitening = state["root"] @ values / longest, state["round"][0] < _WHITENING
         z[-1] *= is_whitening

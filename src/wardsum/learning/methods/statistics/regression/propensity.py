@@ -5,7 +5,6 @@ from typing import Literal
 
 import numpy as np
 from pydantic import Field
-from scipy.special import expit
 
 from wardsum.data.schema.condition import MAX_CHARACTERS
 from wardsum.learning.methods.method import State
@@ -43,6 +42,8 @@ class Weighting(Step):
     population: Population
 
     def weights(self, sample: Sample, block: Block, state: State, draw: int) -> Floats:
+        from scipy.special import expit
+
         explained = state[self.model.key("trial")][draw] @ block.x[self.model.places]
         scores = self.likelihood.scores(block, explained, state)
         treated = sample.values(self.likelihood.outcome, block.rows) == 1

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import ndtr
 
 from wardsum.learning.methods.method import State
 from wardsum.learning.methods.statistics import arithmetic
@@ -41,6 +40,8 @@ class Concordance(_Diagnostic):
         return {"concordance": np.full(1, float(WITHHELD)), "score_spread": np.zeros(1)}
 
     def measure(self, sample: Sample, state: State) -> Sums:
+        from scipy.special import ndtr
+
         fitting, spread = self._fitting(sample, state), state["score_spread"][0]
         scores = np.concatenate([[], *(fitting.coefficients @ x for _, x, _ in fitting.blocks())])
         if not spread:
