@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pandas as pd
+from lifelines.utils import concordance_index
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, roc_auc_score
 
 import wardsum as ws
@@ -19,6 +20,7 @@ from wardsum.study.definition import load_study
 
 _RDBN = {"sites": 10, "model": "rdbn", "folds": 5}
 _NOISED = {"model": "logistic", "folds": 5, "epsilon": 1}
+_TREES = {"model": "boosted-trees", "sites": 5}
 CASES = {
     "dermatology": {"data": "dermatology", **_RDBN},
     "hcv": {"data": "hcv", **_RDBN},
@@ -28,6 +30,11 @@ CASES = {
     "diabetes-130": {"data": "diabetes-130", "sites": 10},
     "adult": {"data": "adult", "sites": 3, "holdout": 0},
     "adult-dp": {"data": "adult", "sites": 3, "holdout": 0, "epsilon": 1},
+    "adult-trees": {"data": "adult", "holdout": 0, **_TREES},
+    "adult-trees-dp": {"data": "adult", "holdout": 0, "epsilon": 1, **_TREES},
+    "diabetes-130-trees": {"data": "diabetes-130", **_TREES},
+    "diabetes-130-days": {"data": "diabetes-130", "label": "time_in_hospital", **_TREES},
+    "tcga-brca": {"data": "tcga-brca", "model": "linear", "holdout": 0},
     "heart-dp": {"data": "heart", **_NOISED},
     "dermatology-dp": {"data": "dermatology", "sites": 10, **_NOISED},
     "early-diabetes-dp": {"data": "early-diabetes", "sites": 10, **_NOISED},
@@ -44,6 +51,7 @@ CASES = {
     "paper-5": {"file": "paper_5.py", "data": "pneumonia", "sites": 10},
 }
 _SHOWN = ("accuracy", "balanced_accuracy", "auc", "mean_risk", "observed_risk", "seconds_per_round")
+_SHOWN += ("r2", "rmse", "concordance")
 
 
 def add_options(parser):
@@ -69,6 +77,21 @@ def on_adults_test_file(model):
     }
 
 
+def flamby_split():
+    """TCGA-BRCA's training rows by centre, and its pooled test rows."""
+    tcga = public_set("tcga-brca")
+    records, splits = map(pd.read_csv, tcga.published())
+    rows = records.merge(splits)
+    centres = [own for _, own in rows[rows.fold == "train"].groupby("fold2")]
+    settings = {
+        "data": [own[records.columns] for own in centres],
+        "label": ws.TimeToEvent(time="T", event="E"),
+        "schema": tcga.schema_file,
+        "patient_id": tcga.patient_id,
+    }
+    return settings, rows.loc[rows.fold == "test", records.columns]
+
+
 def simulated(seed, file=None, unique=False, labelled=1, **options):
     study = load_study(bundled(f"researcher/{file}")).changed(labelled=labelled) if file else None
     with tempfile.TemporaryDirectory() as folder:
@@ -77,10 +100,17 @@ def simulated(seed, file=None, unique=False, labelled=1, **options):
             lines = dict.fromkeys(public.files()[0].read_text().splitlines())
             (data := Path(folder, "unique.csv")).write_text("\n".join(lines))
             options |= {"data": data, "label": public.label, "schema": public.schema_file}
+        source, test = options["data"], None
+        if source == "tcga-brca":
+            settings, test = flamby_split()
+            options |= settings
         start = time.perf_counter()
         saved = Path(folder, "model")
         summary = ws.simulate(study, seed=seed, quiet=True, save=saved, **options).summary
-        if options["data"] == "adult":
+        if test is not None:
+            risk = ws.TrainedModel.load(saved).predict(test)["risk_score"]
+            summary["concordance"] = concordance_index(test["T"], -risk, test["E"])
+        if source == "adult":
             summary |= on_adults_test_file(ws.TrainedModel.load(saved))
     return summary | {"seconds": time.perf_counter() - start}
 
@@ -94,6 +124,6 @@ def run(options):
         ]
         known = [key for key in (*_SHOWN, "seconds") if runs[0].get(key) is not None]
         figures[name] = {key: statistics.fmean(run[key] for run in runs) for key in known}
-        figures[name]["accuracies"] = [run["accuracy"] for run in runs]
+        figures[name]["accuracies"] = [run.get("accuracy") for run in runs]
         print(name, figures[name], flush=True)
     return figures

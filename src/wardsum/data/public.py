@@ -51,13 +51,13 @@ class PublicSet:
         """One file for each natural site."""
         if self.name == "breast-cancer":
             return [_breast_cancer_file()]
-        named = zip(self.sha256, self._published(), strict=True)
+        named = zip(self.sha256, self.published(), strict=True)
         published = [path for name, path in named if name != self.test_file]
         return _tcga_regions(*published) if self.name == "tcga-brca" else published
 
     def test_path(self) -> Path:
         assert self.test_file
-        return self._published()[list(self.sha256).index(self.test_file)]
+        return self.published()[list(self.sha256).index(self.test_file)]
 
     def load(self) -> list["Table"]:
         from wardsum.data.table import load_tables
@@ -69,7 +69,7 @@ class PublicSet:
             patient_id=self.patient_id,
         )
 
-    def _published(self) -> list[Path]:
+    def published(self) -> list[Path]:
         """From WARDSUM_DATA, else from the cache, which is filled on first use."""
         names = [Path(name).name for name in self.sha256]
         if root := os.environ.get("WARDSUM_DATA"):
