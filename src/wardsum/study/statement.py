@@ -62,7 +62,8 @@ def limits_on_rows(manifest: Manifest) -> list[str]:
 
 def _clipping(manifest: Manifest) -> Iterator[str]:
     task, names = manifest.task, defaultdict[str, list[str]](list)
-    for column in (*task.features, *([] if task.classes else [task.outcome.column])):
+    is_measured = not (task.classes or task.outcome.kind == "labels")
+    for column in (*task.features, *([task.outcome.column] if is_measured else [])):
         if column.bounds:
             names["from {:.12g} to {:.12g}".format(*column.bounds)].append(visible(column.name))
     if names:

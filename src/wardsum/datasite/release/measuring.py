@@ -62,7 +62,8 @@ class Measurer:
             rows = rows.take(chain.keeps(rows, state, method))
         x = chain.inputs(rows.x, state, method)
         noised = bool(self._manifest.privacy)
-        return replace(rows, x=x, unit=stage.unit, noised=noised, site_min_cell=least)
+        y = self._manifest.task.outcome.within_bounds(rows.y) if noised else rows.y
+        return replace(rows, x=x, y=y, unit=stage.unit, noised=noised, site_min_cell=least)
 
     def _stands_alone(self) -> bool:
         """Whether it cannot count on the cohort's screening. With noise, a rule would leak."""

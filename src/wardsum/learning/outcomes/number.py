@@ -56,6 +56,9 @@ class Number(Outcome):
     def known(self, frame: "pd.DataFrame") -> Flags:
         return np.isfinite(self.encode(frame))
 
+    def within_bounds(self, y: Floats) -> Floats:
+        return y.clip(*self.bounds)
+
     def groups(self) -> Groups:
         return Variation(self.column)
 

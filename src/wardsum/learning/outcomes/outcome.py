@@ -64,6 +64,10 @@ class Outcome(Record, ABC):
     @abstractmethod
     def known(self, frame: "pd.DataFrame") -> Flags: ...
 
+    def within_bounds(self, y: NDArray[Any]) -> NDArray[Any]:
+        """As a study with noise takes it."""
+        return y
+
     def groups(self) -> "Groups | None":
         """The sets of patients that its figures rest on, such as its classes."""
         return None

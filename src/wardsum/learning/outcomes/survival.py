@@ -68,6 +68,10 @@ class TimeUntil(Outcome):
     def known(self, frame: "pd.DataFrame") -> Flags:
         return np.isfinite(numbers(self.column, frame)) & self.event.known(frame)
 
+    def within_bounds(self, y: Floats) -> Floats:
+        assert self.column.bounds
+        return np.column_stack([y[:, 0].clip(*self.column.bounds), y[:, 1]])
+
     def follow_up(self, y: Floats, weights: Integers) -> Integers:
         """The total time, as a share of the longest, and the number of events."""
         shares = (y / [self.longest, 1]).clip(0, 1)

@@ -44,7 +44,7 @@ class GreedyBoosting(Boosting):
 
     kind: Literal["boosting"] = "boosting"
     columns: float = Field(default=0.5, gt=0, le=1)  # the share that each level of a tree tries
-    penalty: float = Field(default=20, gt=0, le=1e9)  # as if a leaf had so many more patients
+    penalty: float = Field(default=5, gt=0, le=1e9)  # as if a leaf had so many more patients
     smallest_leaf: int = Field(default=1, ge=1, le=10**9)
     early_stopping: int | None = Field(default=None, ge=1, le=MAX_TREES)
 

@@ -10,7 +10,7 @@ from pydantic import Field
 from wardsum.errors import WardsumError
 from wardsum.learning.methods.method import Method
 from wardsum.learning.methods.trees.binning import Binning
-from wardsum.learning.methods.trees.boosting import MAX_DEPTH, MAX_TREES
+from wardsum.learning.methods.trees.boosting import MAX_DEPTH, MAX_TREES, Boosting
 from wardsum.learning.methods.trees.forest import Forest
 from wardsum.learning.methods.trees.greedy import GreedyBoosting
 from wardsum.learning.methods.trees.private import PrivateBoosting
@@ -29,13 +29,12 @@ class Circumstances:
 
 
 class TableTrees(Setting, ABC):
-    bins: int = Field(default=32, ge=2, le=256)
-
     def methods(self, circumstances: Circumstances) -> tuple[Method, Method]:
-        return Binning(bins=self.bins), self._growing(circumstances)
+        growing = self._growing(circumstances)
+        return Binning(bins=growing.bins), growing
 
     @abstractmethod
-    def _growing(self, circumstances: Circumstances) -> Method: ...
+    def _growing(self, circumstances: Circumstances) -> Boosting | Forest: ...
 
     def _refuse(self, names: set[str], reason: str) -> None:
         if given := sorted(name for name in names if getattr(self, name) is not None):
@@ -55,20 +54,21 @@ class BoostedTrees(TableTrees):
         depth: Of each tree. By default it grows with the number of patients, from 3 to 5.
         learning_rate: The share of its own step that each tree takes. By default 0.2 for 100
             trees, and less for more. With noise it is how far the noise may move a score in all.
-        bins: The most groups into which a numeric column's values fall.
+        bins: The most groups into which a numeric column's values fall: 64, or 32 with noise.
         columns: The share of the columns that each level of a tree tries. By default, half.
         smallest_leaf: The fewest patients in a leaf. The sites' `min_cell` applies if it is more.
-        penalty: It shrinks each leaf as if it had so many more patients. By default, 20.
+        penalty: It shrinks each leaf as if it had so many more patients. By default, 5.
     """
 
     trees: Annotated[int, Field(ge=1, le=MAX_TREES)] | None = None
     depth: Annotated[int, Field(ge=1, le=MAX_DEPTH)] | None = None
     learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
+    bins: Annotated[int, Field(ge=2, le=256)] | None = None
     columns: Annotated[float, Field(gt=0, le=1)] | None = None
     smallest_leaf: Annotated[int, Field(ge=1)] | None = None
     penalty: Positive | None = None
 
-    def _growing(self, circumstances: Circumstances) -> Method:
+    def _growing(self, circumstances: Circumstances) -> Boosting:
         if circumstances.trees:
             self._refuse({"trees"}, "the study's rounds= gives the number of trees")
         trees, patients = circumstances.trees or self.trees, circumstances.patients
@@ -88,13 +88,13 @@ class BoostedTrees(TableTrees):
             rounds=GreedyBoosting.rounds_for(trees, depth, circumstances.early_stopping),
             trees=trees,
             depth=depth,
-            bins=self.bins,
+            bins=self.bins or 64,
             learning_rate=self.learning_rate or round(min(2 / math.sqrt(trees), 0.5), 3),
             early_stopping=circumstances.early_stopping,
             **given,
         )
 
-    def _with_noise(self, trees: int | None, signal: float) -> Method:
+    def _with_noise(self, trees: int | None, signal: float) -> Boosting:
         """`signal` is the patients times ε, by which the noise on a mean falls."""
         self._refuse({"columns", "smallest_leaf", "penalty"}, "with noise, splits are random")
         trees = trees or (160 if signal < 5000 else 320)
@@ -102,7 +102,7 @@ class BoostedTrees(TableTrees):
             rounds=PrivateBoosting.rounds_for(trees),
             trees=trees,
             depth=self.depth or (2 if signal < 5000 else 4),
-            bins=self.bins,
+            bins=self.bins or 32,
             learning_rate=self.learning_rate or 0.8,
         )
 
@@ -120,7 +120,7 @@ class RandomForest(TableTrees):
     depth: int = Field(default=10, ge=1, le=16)
     bins: int = Field(default=16, ge=2, le=256)
 
-    def _growing(self, circumstances: Circumstances) -> Method:
+    def _growing(self, circumstances: Circumstances) -> Forest:
         if circumstances.trees or circumstances.early_stopping:
             raise WardsumError(
                 "A forest takes neither rounds= nor early_stopping=.", "Give it trees= or depth=."
