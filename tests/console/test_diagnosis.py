@@ -63,6 +63,21 @@ def test_an_upload_is_converted_only_if_it_is_the_sites_own_export(ward, officer
     assert "in own, to be multiplied by 1, with -2 to be added" in officer.get(page).text
 
 
+@pytest.mark.parametrize(
+    ("label", "heading"),
+    [
+        ("age", "age"),
+        (["ill", "age > 50"], "P(age &gt; 50)"),
+        (ws.TimeToEvent(time="age", event="ill"), "risk_score"),
+    ],
+)
+def test_every_outcome_has_its_own_columns(ward, officer, label, heading):
+    trees = ws.models.BoostedTrees(depth=1)
+    page = finished(ward, label=label, features=["marker"], model=trees, scale=True)
+    shown = officer.send_form(page, source="form", **{"field-0": "1.5"}).text
+    assert f"<th>{heading}</th>" in shown and "Confidence" not in shown
+
+
 def test_a_wrong_unit_is_refused_at_its_field_and_in_its_row(ward, officer, page, address):
     sent = officer.send_form(page, source="form", **{"field-0": "50", "field-1": "900"})
     assert sent.status_code == 400 and 'id="answers"' not in sent.text

@@ -16,6 +16,7 @@ from wardsum.learning.methods.wide_sums import from_digits, to_digits
 from wardsum.learning.outcomes.number import Number
 from wardsum.learning.task import resolve_task
 from wardsum.researcher.reporting.report import render
+from wardsum.study.messages import ReleaseId
 
 COST = Column(name="cost", kind="number", bounds=(0, 1000))
 
@@ -286,6 +287,26 @@ def test_each_outcome_is_learned_judged_reported_and_predicted(large_ward, figur
     assert found > 0.83
     assert result.summary()[figure] == pytest.approx(found, abs=0.1 if result.epsilon else 0.04)
     assert result.titles[figure] in render(result)
+
+
+def test_a_censored_time_is_no_number_for_a_regression(ward):
+    label = ws.TimeToEvent(time="age", event="ill")
+    with pytest.raises(ws.WardsumError, match="number|numeric"):
+        ward.plan(label=label, analysis=ws.LinearRegression())
+
+
+def test_with_noise_a_number_is_clipped_as_the_review_says(ward):
+    for seed, site in enumerate(ward.sites):
+        add_patients(site, patients(30, 10 + seed).assign(marker=[40.0] + [1.0] * 29), "far")
+    for privacy, largest in [(None, 40), (ws.DPSGD(epsilon=1), 5)]:
+        study = ward.submit(dataset="far", label="marker", privacy=privacy, holdout=0)
+        for site in study.sites:
+            site.approve(study.id, override="A test")
+        stage, start = study.request.main_stage, study.loop.checkpoint.course
+        rows = study.gate().measurer.rows_for(
+            ReleaseId(fit=0, stage=0, round=1), stage, start.state
+        )
+        assert rows.y.max() == largest
 
 
 def test_a_loss_that_broadcasts_is_refused(ward):

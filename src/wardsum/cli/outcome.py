@@ -31,12 +31,13 @@ def described(result: "Result", summary: Mapping[str, Any]) -> str:
         for name, row in rows.items()
         if row
     ]
-    epsilon = summary["epsilon"]
+    epsilon, size = summary["epsilon"], counted(summary["parameters"], "parameter")
+    size = counted(summary["trees"], "tree") if "trees" in summary else size
     lines = [
         table(["Held-out patients", *result.titles.values()], cells),
         "",
         f"{counted(len(summary['cohort']), 'site')}, {counted(summary['rounds'], 'round')}, "
-        f"{counted(summary['parameters'], 'parameter')}, encryption: {summary['encryption']}.",
+        f"{size}, encryption: {summary['encryption']}.",
         f"A round takes {summary['seconds_per_round']:.2f} s and "
         f"{counted(summary['upload_bytes_per_site'], 'byte')} from each site.",
         "No noise was added."

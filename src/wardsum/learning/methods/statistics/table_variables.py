@@ -117,7 +117,7 @@ def blurred(figures: Floats, patients: float) -> Floats:
 
 
 def variables_of(task: Task, noised: bool) -> list[Levels | Quantity]:
-    columns = [*task.features, *([] if task.classes else [task.outcome.column])]
+    columns = [*task.features, *(() if task.classes else task.outcome.columns)]
     variables: list[Levels | Quantity] = [
         Levels(column, levels)
         if (levels := levels_of(column, _MOST_INTEGER_LEVELS))

@@ -24,6 +24,7 @@ from wardsum.learning.methods.statistics.regression.noised import NoisedFit
 from wardsum.learning.methods.statistics.regression.sample import Sample
 from wardsum.learning.methods.statistics.regression.settings import Regression
 from wardsum.learning.outcomes.classes import Classes
+from wardsum.learning.outcomes.number import Number
 from wardsum.learning.tensors import Flags, Floats, Integers, Tensors
 
 if TYPE_CHECKING:
@@ -49,8 +50,10 @@ class GeneralisedLinear(Regression):
     @cached_property
     def _outcome(self) -> Variable:
         outcome = self.task.outcome
-        is_comparison = isinstance(outcome, Classes) and outcome.comparison
-        if self.task.image or is_comparison or not outcome.column.bounds:
+        is_plain = isinstance(outcome, Number) or (
+            isinstance(outcome, Classes) and not outcome.comparison
+        )
+        if self.task.image or not is_plain or not outcome.column.bounds:
             raise WardsumError(
                 f"{self._title} needs columns, and a number for its label.",
                 "List the study's features. A comparison can be made a number with derived=.",
