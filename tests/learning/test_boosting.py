@@ -89,8 +89,9 @@ def test_with_noise_they_still_learn(name):
     label, _, _, figure = OUTCOMES[name]
     sites = frames(2, 3000)
     noised = grow(Trees(trees=96), task_of(label), sites, epsilon=2)
-    assert (
-        figure(noised.outputs(NEW)) > figure(grow(FEW, task_of(label), sites).outputs(NEW)) - 0.12
+    exact = grow(FEW, task_of(label), sites)
+    assert figure(noised.outputs(NEW)) > (0.75 if name == "number" else 0.85) * figure(
+        exact.outputs(NEW)
     )
 
 

@@ -291,7 +291,7 @@ def test_each_outcome_is_learned_judged_reported_and_predicted(large_ward, figur
 
 def test_a_censored_time_is_no_number_for_a_regression(ward):
     label = ws.TimeToEvent(time="age", event="ill")
-    with pytest.raises(ws.WardsumError, match="number|numeric"):
+    with pytest.raises(ws.WardsumError, match="a number for its label"):
         ward.plan(label=label, analysis=ws.LinearRegression())
 
 
@@ -304,7 +304,7 @@ def test_with_noise_a_number_is_clipped_as_the_review_says(ward):
             site.approve(study.id, override="A test")
         stage, start = study.request.main_stage, study.loop.checkpoint.course
         rows = study.gate().measurer.rows_for(
-            ReleaseId(fit=0, stage=0, round=1), stage, start.state
+            ReleaseId(fit=0, stage=0, round=1, attempt=1), stage, start.state
         )
         assert rows.y.max() == largest
 
