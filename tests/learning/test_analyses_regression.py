@@ -98,6 +98,15 @@ def test_a_regression_matches_statsmodels(kind, robust):
     assert any("several rows" in note for note in fit.notes) != robust
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_by_default_errors_are_clustered_if_patients_have_several_rows(kind):
+    method, task = KINDS[kind][0], task_of(COVARIATES, KINDS[kind][1])
+    for frames, repeats in (sites(with_visits), True), (sites(), False):
+        fit, chosen = (analyse(own, task, frames) for own in (method(), method(robust=repeats)))
+        assert fit.estimates == chosen.estimates
+        assert any("clustered" in note for note in fit.notes) == repeats
+
+
 @pytest.mark.parametrize(("features", "count"), [(None, 18), (["age", "sex", "cp", "thalach"], 7)])
 def test_heart_matches_statsmodels(public_data, features, count):
     assert len(as_statsmodels("logistic", *public("heart", features)).estimates) == count
@@ -378,3 +387,12 @@ def test_with_noise_intervals_hold_the_pooled_estimates_and_widen_with_the_noise
         assert near.se == pytest.approx(true.se, rel=0.15)
         assert abs(far.coefficient - true.coefficient) < 3 * far.se and 1 < far.se / true.se < 4
     assert "noise is too large" in analyse(method(), task, frames, noise=3000).problem
+
+
+def test_an_integer_that_is_none_of_its_levels_gets_no_score():
+    fitted = run(LogisticRegression(terms="age + C(grade)"), task_of(), sites())
+    predictor = fitted.method.predictor(fitted.seen)
+    rows = pd.DataFrame({"age": 60.0, "grade": [0, 1, 2, 3, 4]})
+    assert np.isnan(predictor.scores(rows)).tolist() == [True, False, False, False, True]
+    written = values_of(parse_expression(fitted.result.formula), rows)
+    np.testing.assert_allclose(predictor.scores(rows)[1:4], written[1:4])

@@ -129,7 +129,7 @@ def reasons_for(task: Task, cases: Cases, predictor: Predictor | None = None) ->
     kinds = [kind.astype(object) for kind in (ragged, faults, empty, outside)]
     if predictor:
         lacking = np.isnan(predictor.scores(with_derived(task, table).frame))
-        reason = "the regression needs a value that is missing or undefined"
+        reason = "the regression needs a value that is missing, undefined or none of its levels"
         kinds.append(np.where(lacking, reason, "").astype(object))
     return np.select([kind != "" for kind in kinds], kinds, "")
 

@@ -31,20 +31,23 @@ class Predictor(Record):
     """A row's score is NaN if it lacks a value. Its methods take numpy's or `Traced` arrays."""
 
     summands: tuple[Annotated[str, Field(max_length=MAX_CHARACTERS)], ...] = Field(max_length=2000)
+    conditions: tuple[str, ...] = ()  # that a row must meet to have a score
     scale: Scale
     event: Literal[0, 1] = 1  # the class whose log odds it gives
     baseline: float | None = None  # the logarithm of the cumulative hazard at a score of 0
 
     @cached_property
     def formulas(self) -> list[Expression]:
-        return [parse_expression(text) for text in self.summands]
+        """The summands, then for each condition one that is 0 if it is met and else undefined."""
+        guards = (f"log({condition})" for condition in self.conditions)
+        return [parse_expression(text) for text in (*self.summands, *guards)]
 
     @cached_property
     def columns(self) -> set[str]:
         return {name for formula in self.formulas for name in columns_in(formula)}
 
     def __str__(self) -> str:
-        first, *others = map(text_of, self.formulas or [Constant(0.0)])
+        first, *others = map(text_of, self.formulas[: len(self.summands)] or [Constant(0.0)])
         return first + "".join(f" - {t[1:]}" if t[0] == "-" else f" + {t}" for t in others)
 
     def equations(self) -> list[str]:

@@ -55,7 +55,7 @@ class Errors(Step):
             "dominant": Sum(),
             "sites": Sum(),
         }
-        if self.model.robust:
+        if self.model.robust is not False:
             sums["meat"] = Sum(pairs)
         if self.sites:
             sums |= {"baselines": Sum(baseline), "baseline": Sum(baseline, own=True)}
@@ -95,7 +95,7 @@ class Errors(Step):
             sites = [_Baseline.unpacked(baseline[draw]) for baseline in baselines]
             covariance = self._covariance(root, sites, sums, draw, freedom, state)
             draws.append(self._in_own_units(trial, covariance, sites, state))
-        is_exact = model.likelihood.has_dispersion and not model.robust
+        is_exact = model.likelihood.has_dispersion and not self._is_robust(state)
         # How much imputations differ would tell whether anyone at all lacks a value.
         counts_draws = state["census/incomplete"][1] >= max(self.rules.min_cell, 1)
         pooled = _rubin(np.array(draws), freedom if is_exact else np.inf, counts_draws)
@@ -108,13 +108,17 @@ class Errors(Step):
         flags = np.array([site in shown for site in self.sites], np.float64)
         return Advance({model.key("estimates"): estimates, model.key("shown"): flags})
 
+    def _is_robust(self, state: State) -> bool:
+        robust = self.model.robust
+        return _has_repeats(state, self.rules) if robust is None else robust
+
     def _add(self, fitting: Fitting, sums: Tensors) -> None:
         model, draw = self.model, fitting.draw
         found, meat = model.likelihood.derivatives(fitting), np.zeros((model.width,) * 2)
         root, stored = fitting.state[model.key("root")], np.zeros(model.width, bool)
         for block, scores, weighted, squares in model.likelihood.influences(fitting):
             sums["squares"][draw] += squares
-            if model.robust:
+            if "meat" in sums:
                 scores = block.by_patient(scores)
                 meat += scores @ scores.T
             if not draw:
@@ -122,7 +126,7 @@ class Errors(Step):
                 sums["dominant"] += leverage.near_one(tallies).sum()
         sums["weight"][draw] = found.weight
         sums["information"][draw] = arithmetic.triangle(found.information)
-        if model.robust:
+        if "meat" in sums:
             sums["meat"][draw] = arithmetic.triangle(meat)
         if self.sites and (information := found.information[0, 0]):
             assert isinstance(model.likelihood, Generalised)
@@ -148,7 +152,7 @@ class Errors(Step):
         width, likelihood = self.model.width, self.model.likelihood
         bread = np.diag([0] * width + [1 / site.information for site in sites]).astype(np.float64)
         bread[:width, :width] = root.T @ root
-        if not self.model.robust:
+        if not self._is_robust(state):
             return bread * (sums["squares"][draw] / freedom if likelihood.has_dispersion else 1)
         meat = np.diag([0] * width + [site.meat for site in sites]).astype(np.float64)
         meat[:width, :width] = arithmetic.square(sums["meat"][draw])

@@ -62,7 +62,7 @@ class Model:
     checked: list[int]
     within: bool = False  # each site has its own baseline
     draws: int = 1
-    robust: bool = False
+    robust: bool | None = False  # None: if enough patients have several rows
     penalty: float = 0
     l1_ratio: float = 0
     weights: Callable[[Sample, Block, State, int], Floats] | None = None

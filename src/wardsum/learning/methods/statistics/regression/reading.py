@@ -46,7 +46,8 @@ class Reading:
     def predictor(self, scale: Scale, offsets: Sequence[str] = ()) -> Predictor | None:
         if self._problem():
             return None
-        return Predictor(summands=(*self._products(), *offsets), scale=scale)
+        summands = (*self._products(), *offsets)
+        return Predictor(summands=summands, conditions=self._known_levels(), scale=scale)
 
     def fit(self, title: str, predictor: Predictor | None) -> Fit:
         rows, dropped, events = map(shown_count, self.state["counts"][:3])
@@ -119,6 +120,16 @@ class Reading:
             low=low if error else None,
             high=high if error else None,
             p=2 * stdtr(freedom, -abs(value / error)) if error else None,
+        )
+
+    def _known_levels(self) -> tuple[str, ...]:
+        """An integer that is none of its levels would otherwise pass for the reference."""
+        factors = dict.fromkeys(factor for _, term in self._fitted for factor, _ in term)
+        return tuple(
+            f"{text} >= {factor.levels[0]} and {text} <= {factor.levels[-1]}"
+            for factor in factors
+            if factor.levels and not factor.column.levels
+            for text in [f"({text_of(factor.variable.formula)})"]
         )
 
     def _products(self) -> Iterator[str]:
@@ -211,7 +222,9 @@ class Reading:
                     f"There are fewer than {_FEW_EVENTS_PER_TERM} events (or non-events) for each "
                     "term, so the estimates may be too large and their intervals unreliable."
                 )
-        if self.state["counts"][3] and not model.robust:
+        if self.state["counts"][3] and model.robust is None:
+            yield "The errors are clustered by patient, since some patients have several rows."
+        if self.state["counts"][3] and model.robust is False:
             yield "Some patients have several rows; errors allow for that only with robust=True."
         if model.penalty:
             yield "The penalty shrinks the estimates, so they have no usual intervals or tests."

@@ -59,7 +59,8 @@ class Regression(Method):
         site_effects: Give each site its own intercept. A site's is shown if its owner agrees.
         heterogeneity: Test whether each coefficient is the same at every site. By default it is
             tested with `site_effects`.
-        robust: Sandwich standard errors, clustered by patient.
+        robust: Sandwich standard errors, clustered by patient. By default they are used if
+            patients have several rows.
         penalty: On the standardised coefficients, beside the mean log-likelihood.
         l1_ratio: The penalty's kind, from 0 for ridge to 1 for the lasso.
         imputations: Keep rows with missing values, and impute those so many times.
@@ -75,7 +76,7 @@ class Regression(Method):
     reference: Mapping[Name, Level] = Field(default={}, max_length=200)
     site_effects: bool = False
     heterogeneity: bool | None = None
-    robust: bool = False
+    robust: bool | None = None
     penalty: float = Field(default=0, ge=0, le=1e6)
     l1_ratio: float = Field(default=0, ge=0, le=1)
     imputations: Annotated[int, Field(ge=2, le=100)] | None = None
@@ -193,7 +194,7 @@ class Regression(Method):
             checked=design.add((variable,) for variable in checked),
             within=self._within,
             draws=self.imputations or 1,
-            robust=self.robust or bool(self.weights),
+            robust=True if self.weights else self.robust,
             penalty=self.penalty,
             l1_ratio=self.l1_ratio,
             weights=self.weighting.weights if self.weighting else None,
@@ -298,6 +299,8 @@ class Regression(Method):
             yield f"Standardised coefficients had a {kind} penalty of {self.penalty:g}."
         if self.model.robust:
             yield "Standard errors were sandwich estimates, clustered by patient."
+        elif self.model.robust is None:
+            yield "If patients had several rows, standard errors were clustered by patient."
         if self._tests_heterogeneity:
             yield "Heterogeneity between sites was tested by Cochran's Q."
         if chosen := [f"{visible(k)} = {visible(v)}" for k, v in self.reference.items()]:
