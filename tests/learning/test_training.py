@@ -34,6 +34,14 @@ def test_options_override_the_models_own(options, batches):
     assert seen == batches
 
 
+def test_a_linear_model_of_your_own_learns_from_a_small_site_by_default():
+    x, model = rows(64).x, nn.Linear(3, 2)
+    data = Data(x, (x[:, 0] > x[:, 1]).long(), ("a", "b"), torch.ones(2), None)
+    for number in range(1, 21):
+        fit(model, data, Round(number, 20))
+    assert nn.functional.cross_entropy(model(x), data.y) < 0.25
+
+
 def test_annealing_halves_the_rate_halfway():
     data, plain = rows(), nn.Linear(3, 2)
     annealed = copy.deepcopy(plain)

@@ -81,6 +81,11 @@ def default_epochs(rows: int, batch_size: int) -> int:
     return min(5, math.ceil(100 * batch_size / max(rows, 1)))
 
 
+def _one_layer_rate(steps: int) -> float:
+    """A step moves a weight by about the rate. With no layers to multiply that, few fall short."""
+    return min(max(1e-3, 4 / max(steps, 1)), 0.03)
+
+
 def fit(
     model: nn.Module,
     data: Data,
@@ -113,14 +118,19 @@ def fit(
         batch_size = hooks.batch_size or usual
     if epochs is None:
         epochs = default_epochs(len(data), batch_size) if hooks.epochs is None else hooks.epochs
+    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if learning_rate is None:
         learning_rate = hooks.learning_rate
+        is_linear = data.x.dim() == 2 and sum(p.dim() > 1 for p in trainable) == 1
+        if is_linear and "learning_rate" not in hooks.model_fields_set:
+            learning_rate = _one_layer_rate(
+                round.total * epochs * math.ceil(len(data) / batch_size)
+            )
     if momentum is None:
         momentum = hooks.momentum
     if hooks.anneal if anneal is None else anneal:
         learning_rate *= (1 + math.cos(math.pi * (round.number - 1) / round.total)) / 2
 
-    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = (
         torch.optim.Adam(trainable, lr=learning_rate, fused=True)
         if momentum is None
