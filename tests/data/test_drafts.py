@@ -63,6 +63,13 @@ def test_the_owner_can_drop_and_keep(ward, draft):
             draft(ward, **{option: ["height"]})
 
 
+def test_a_quantity_far_from_zero_gets_a_lower_bound_that_shows_another_unit(draft):
+    spread = np.random.default_rng(0).normal(size=400)
+    frame = pd.DataFrame({"creatinine": 90 * np.exp(spread / 3), "crp": 5 * np.exp(spread)})
+    creatinine, crp = draft(frame.round(1)).schema.columns
+    assert (creatinine.bounds[0], crp.bounds[0]) == (20, 0)
+
+
 def test_bounds_are_round_and_ignore_the_extreme_patients(ward, draft):
     usual = draft(ward).schema
     assert usual.by_name()["weight"].bounds == (60, 100)

@@ -22,6 +22,7 @@ from wardsum.errors import WardsumError
 from wardsum.text import counted
 
 EXTREME = 5  # bounds ignore all but the last of this many extreme patients
+_FAR_FROM_ZERO = 10  # a quantity whose high end is under this many times its low end
 _MAX_DRAFT_LEVELS = 100
 _MAX_LEVEL_LENGTH = 80
 # Anyone who sees one of these can guess the other, so a draft lists both, however rare one is.
@@ -89,6 +90,10 @@ def _quantity(name: str, values: Floats, patients: Patients, keep: bool) -> Colu
     step = _round_step((high - low) / 2 if high > low and len(lowest) >= COMMON else 10 * abs(high))
     step = max(step, 1 if whole else 0, _round_step(abs(high) / 100) if high else 0)
     bounds = [math.floor(low / step) * step, math.ceil(high / step) * step]
+    if bounds[0] == 0 and low > high / _FAR_FROM_ZERO and len(lowest) >= COMMON:
+        # Under a bound of 0, a creatinine of 1.1 mg/dL would pass for one in µmol/L.
+        floor = _round_step(low / 2)
+        bounds[0] = math.floor(floor) if whole else floor
     if whole and bounds[0] == 1:
         bounds[0] = 0
     if whole and np.ptp(values) <= FEW_VALUES:  # a grade's ends, where many patients have them
