@@ -235,3 +235,10 @@ def test_with_noise_curves_are_near_the_pooled_ones_and_their_intervals_widen():
     assert abs(survival - peer.predict(20)) < 0.04 and loud.cox is None
     assert high - low > faint.curves[2].at(20)[2] - faint.curves[2].at(20)[1]
     assert loud.curves[2].median_low < peer.median_survival_time_ < loud.curves[2].median_high
+
+
+def test_no_survival_is_listed_for_a_time_to_which_nobody_was_followed():
+    frames = sites(lambda frame: frame[frame.days.fillna(0) <= 44])
+    result = analyse(Survival(time="days", terms="1"), TASK, frames)
+    *times, last = (row[0] for row in result.tables()[1][2])
+    assert max(map(float, times)) <= 44 and last == "at the end, by 50"

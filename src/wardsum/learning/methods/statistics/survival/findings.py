@@ -68,7 +68,8 @@ class SurvivalResult(Findings):
             for curve in self.curves
         )
         by_time = (
-            [spelled(t), *(self._at(curve, t) for curve in self.curves)] for t in self.landmarks
+            [self._landmark(t), *(self._at(curve, t) for curve in self.curves)]
+            for t in self.landmarks
         )
         tests = {"Log-rank test": self.log_rank} if self.log_rank else {}
         tests |= {f"Proportional hazards: {test.term}": test for test in self.proportional_hazards}
@@ -119,6 +120,11 @@ class SurvivalResult(Findings):
         return max(
             curve.at_risk[0], sum(curve.events[:-1]) + sum(curve.censored[:-1]) + curve.at_risk[-1]
         )
+
+    def _landmark(self, time: float) -> str:
+        """The curves' end is rounded up, so nobody need have been followed for so long."""
+        is_end = time == max(curve.times[-1] for curve in self.curves)
+        return f"at the end, by {spelled(time)}" if is_end else spelled(time)
 
     def _at(self, curve: Curve, time: float) -> str:
         if time not in curve.times:
