@@ -130,7 +130,9 @@ def test_a_regression_through_the_gate_is_the_pooled_one(clinic):
     wanted = study(
         analysis=ws.LogisticRegression(), features=["age", "marker"], encryption=ws.Paillier()
     )
-    fit = simulate(wanted, data=clinic, sites=4, split="skewed").result.analysis
+    result = simulate(wanted, data=clinic, sites=4, split="skewed").result
+    fit, protection = result.analysis, result.request.protection()[0]
+    assert "Odds ratio" in str(result) and "but none of the sums" in protection
     rows = pd.read_csv(clinic)
     pooled = sm.Logit(rows["ill"] == "yes", sm.add_constant(rows[["age", "marker"]])).fit(disp=0)
     assert [e.coefficient for e in fit.estimates] == pytest.approx(list(pooled.params), abs=1e-4)

@@ -11,11 +11,8 @@ if TYPE_CHECKING:
 
 
 def described(result: "Result", summary: Mapping[str, Any]) -> str:
-    if findings := result.analysis:
-        blocks = [
-            f"{title}\n{table(headings, rows)}" for title, headings, rows in findings.tables()
-        ]
-        return "\n\n".join([*blocks, *result.notes])
+    if result.analysis:
+        return str(result)
     baselines = summary.get("baselines", {})
     rows = {
         "Federated": summary,

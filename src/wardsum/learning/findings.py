@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from wardsum.displayed import html
 from wardsum.record import Record
-from wardsum.text import visible
+from wardsum.text import aligned, visible
 
 if TYPE_CHECKING:
     from wardsum.learning.tensors import Floats
@@ -98,6 +98,9 @@ class Findings(Record):
     def summary(self) -> dict[str, object]:
         """What it adds to a study's JSON."""
         return {}
+
+    def text_tables(self) -> list[str]:
+        return [f"{title}\n{aligned(headings, rows)}" for title, headings, rows in self.tables()]
 
     def _repr_html_(self) -> str:
         return html("findings", self)

@@ -43,7 +43,7 @@ class Simulation:
     summary: dict[str, Any]
 
     def __repr__(self) -> str:
-        return f"<Simulation {self.summary}>"
+        return repr(self.result) if self.result.analysis else f"<Simulation {self.summary}>"
 
     def _repr_html_(self) -> str:
         return html("simulation", self)

@@ -299,7 +299,7 @@ class StudyRequest(Request):
         return statement.what_leaves(self.terms, self.stages)
 
     def protection(self) -> list[str]:
-        return statement.protection(self.terms)
+        return statement.protection(self.terms, self.stages)
 
     def warnings(self, site: str) -> list[str]:
         return list(statement.warnings(self.terms, site))

@@ -97,14 +97,17 @@ def _releases(stages: Sequence[Stage]) -> str:
     again = f", and up to {counted(retries, 'repeat')} after faults" if retries else ""
     start = contents[0].upper() + contents[1:]
     if stages[0].hidden:
-        return f"{start}. It comes from sums that only the sites can open: {size}, {times}{again}."
+        return (
+            f"{start}. It comes from sums that only the sites can open: {size}, at most "
+            f"{times}{again}."
+        )
     if stages[0].manifest.privacy:
         return f"{start}, as sums with noise: {size}, {times}{again}."
     return f"{start}, as exact sums: {size}, {times}{again}."
 
 
-def protection(manifest: Manifest) -> list[str]:
-    lines = secrecy(manifest)
+def protection(manifest: Manifest, stages: Sequence[Stage]) -> list[str]:
+    lines = secrecy(manifest, [stage.hidden for stage in stages if stage.part == "sums"])
     if not manifest.carriage.hides_sites:
         return lines
     if not manifest.fixed_cohort:
@@ -112,15 +115,20 @@ def protection(manifest: Manifest) -> list[str]:
     return [*lines, "Each site checks every total, and works out the next round for itself."]
 
 
-def secrecy(manifest: Manifest) -> list[str]:
+def secrecy(manifest: Manifest, hidden: Sequence[bool] = ()) -> list[str]:
+    """`hidden` says of each stage's sums whether only the sites can open them."""
     researcher = manifest.researcher.email
     if not manifest.carriage.hides_sites:
         return [f"{researcher} can read each site's own noised numbers.", *_noise(manifest)]
     sites = f"{'all' if manifest.fixed_cohort else 'at least'} {manifest.attendance.min_sites}"
+    reads = f"can read only the total over {sites} sites"
+    if any(hidden):
+        totals = "none of the sums" if all(hidden) else f"exact sums only over {sites} sites"
+        reads = f"can read the results listed, but {totals}"
     sets_apart = not all(map(manifest.split.trains, manifest.members))
     caveat = ["A site that is held out is alone in its evaluation, and absent from training."]
     return [
-        f"{researcher} can read only the total over {sites} sites, and the aggregator nothing.",
+        f"{researcher} {reads}. The aggregator can read nothing.",
         *(caveat if sets_apart else []),
         f"Each site's numbers are {', then '.join(manifest.carriage.steps())}.",
         *_noise(manifest),

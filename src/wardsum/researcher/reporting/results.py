@@ -158,6 +158,9 @@ class Result:
         return visible("\n\n".join(blocks) + "\n", lines=True)
 
     def __repr__(self) -> str:
+        if self.analysis:
+            notes = (visible(note) for note in self.notes)
+            return "\n\n".join([*self.analysis.text_tables(), *notes])
         figures = self.figures(self.metrics)
         return f"<Result of {self.manifest.name!r}: {figures}, ε = {self.epsilon}>"
 
