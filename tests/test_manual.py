@@ -25,7 +25,7 @@ def prose(page):
 
 
 def code(page):
-    spans = re.findall(r"`([^`]+)`", prose(page))
+    spans = [span for _, span in re.findall(r"(`+)(.+?)\1", prose(page), re.DOTALL)]
     blocks = FENCED.findall(page.read_text("utf-8"))
     return [span.replace("\n", " ") for span in spans] + "\n".join(blocks).splitlines()
 
