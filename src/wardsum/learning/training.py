@@ -107,7 +107,7 @@ def fit(
         round: The round, from which `anneal` sets the rate.
         epochs: Passes over the rows. By default 5, or fewer once they pass 100 batches.
         batch_size: By default 64, or a sixteenth of a table's rows if that is more, up to 1,024.
-        learning_rate: By default 0.001.
+        learning_rate: By default 0.001, or up to 0.03 for one linear layer on a small table.
         momentum: A number chooses SGD with that momentum.
         anneal: Lower the rate along a half cosine over the study's rounds.
     """

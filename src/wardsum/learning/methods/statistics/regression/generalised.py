@@ -175,7 +175,8 @@ class LogisticRegression(GeneralisedLinear):
         offset: A formula whose coefficient is 1, such as "log(days)".
         site_effects: Give each site its own intercept. A site's is shown if its owner agrees.
         heterogeneity: Test whether each coefficient is the same at every site.
-        robust: Sandwich standard errors, clustered by patient.
+        robust: Sandwich standard errors, clustered by patient. By default they are used if
+            patients have several rows.
         penalty: On the standardised coefficients, beside the mean log-likelihood.
         l1_ratio: The penalty's kind, from 0 for ridge to 1 for the lasso.
         imputations: Keep rows with missing values, and impute those so many times.
