@@ -177,3 +177,25 @@ def test_an_event_is_never_guessed(levels, event):
         else:
             with pytest.raises(WardsumError, match="label=\"status == 'deceased'\""):
                 bound(method, task)
+
+
+@pytest.mark.parametrize("round_", [0, 5])
+def test_with_noise_no_state_makes_a_rows_part_depend_on_its_place(round_):
+    """Huge coefficients that cancel leave only rounding, and BLAS rounds its last rows apart."""
+    task, random = task_of(["age", "marker", "arm", "grade"]), np.random.default_rng(0)
+    method = bound(LogisticRegression(), task, rules=NO_RULES, noised=True)
+    frame = cohort(1, missing=0).assign(age=77.7, marker=1.234).loc[[0] * 23]
+
+    def sums(count, state):
+        return method.measure(rows_of(task, frame[:count], noised=True), state, None) / UNIT
+
+    engine, rows = method._engine, rows_of(task, frame[:1], noised=True)
+    (block,) = method._sample(rows, method.start()).raw_blocks()
+    values = (block.x[engine._places, 0] - engine._box[0]) / engine._box[1]
+    for _ in range(10):
+        root = random.normal(size=(len(values),) * 2) * 1e16
+        root[:, -1] = 0
+        root[:, 0] -= root @ values
+        state = method.start() | {"round": np.array([round_], float)}
+        state |= {"trial": root[0]} if round_ else {"root": root}
+        np.testing.assert_allclose(sums(23, state), 23 * sums(1, state), atol=1e-5)

@@ -236,3 +236,12 @@ def test_saved_trees_can_be_validated(ward, tmp_path):
 def test_settings_that_trees_cannot_use_are_refused(ward, settings, complaint):
     with pytest.raises(ws.WardsumError, match=complaint):
         ward.plan(**{"model": Trees, "rounds": None, "scale": True} | settings)
+
+
+def test_a_rows_bin_does_not_depend_on_the_row_before_it_whatever_the_edges():
+    task, random = task_of("ill"), np.random.default_rng(0)
+    binning = grow(Trees(trees=1), task, frames(1, 50), epsilon=1).chain.methods[1]
+    x = rows_of(task, table(200, 1), noised=True).x
+    state = {"edges": random.uniform(-20, 120, binning.start()["edges"].shape)}
+    alone = np.vstack([binning.inputs(row[None], state) for row in x])
+    np.testing.assert_array_equal(binning.inputs(x, state), alone)

@@ -125,7 +125,8 @@ def _encoded(column: Column, points: Floats) -> Inputs:
 
 
 def _reached(marks: Inputs, values: Inputs) -> Integers:
-    return np.searchsorted(marks, values[:, 0], side="right")
+    """A search starts from where the last row's ended, which matters if a state is unsorted."""
+    return np.searchsorted(np.sort(marks), values[:, 0], side="right")
 
 
 def _even_edges(points: Floats, counts: Floats, bins: int, least: float) -> Floats:

@@ -105,7 +105,9 @@ class NoisedFit:
         from scipy.special import expit
 
         longest, largest = state["limits"]
-        z, is_whitening = state["root"] @ values / longest, state["round"][0] < _WHITENING
+        is_whitening = state["round"][0] < _WHITENING
+        # BLAS rounds a row by its place among the others, and a state can magnify that.
+        z = arithmetic.product(state["root"], values) / longest
         z[-1] *= is_whitening
         lengths = (z * z).sum(axis=0)
         z, lengths = (np.where(np.isfinite(lengths), own, 0) for own in (z, lengths))
@@ -115,7 +117,7 @@ class NoisedFit:
             outcome[0] = weights @ np.nan_to_num(values[-1]).clip(-1, 1)
             parts = (z * (weights * shrink)) @ z.T, outcome, weights.sum()
         else:
-            scores = state["trial"][:-1] @ values[:-1]
+            scores = arithmetic.product(state["trial"][None, :-1], values[:-1])[0]
             if self.family == "linear":
                 residuals, slopes = (values[-1] - scores) / largest, np.ones(len(scores))
             else:
