@@ -9,8 +9,8 @@ from pathlib import Path
 
 from starlette.datastructures import UploadFile
 
-from wardsum.datasite.console.uploads import UPLOADS
 from wardsum.datasite.site import Site
+from wardsum.datasite.store.records import UPLOADS
 from wardsum.errors import WardsumError
 from wardsum.web.pages import Visit
 

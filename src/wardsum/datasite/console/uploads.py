@@ -11,6 +11,7 @@ from starlette.datastructures import UploadFile
 
 from wardsum.data.schema import Mapping, repeated
 from wardsum.datasite.site import Site
+from wardsum.datasite.store.records import UPLOADS
 from wardsum.errors import WardsumError
 from wardsum.learning.task import Task
 from wardsum.text import visible
@@ -19,7 +20,6 @@ from wardsum.web.pages import Visit
 if TYPE_CHECKING:
     from wardsum.data.cases import Cases
 
-UPLOADS = "uploads"
 _LONGEST_NAME = 255
 
 

@@ -24,7 +24,7 @@ from wardsum.datasite.store.database import Database
 from wardsum.datasite.store.footprints import Footprint, Footprints
 from wardsum.datasite.store.ledger import Ledger
 from wardsum.datasite.store.populations import Pseudonyms
-from wardsum.datasite.store.records import AUDIT_HEAD, DATABASE, SECRET, Records
+from wardsum.datasite.store.records import AUDIT_HEAD, DATABASE, SECRET, UPLOADS, Records
 from wardsum.datasite.store.reserve import RESERVE
 from wardsum.errors import WardsumError
 from wardsum.files import locked, private_folder, replacing
@@ -135,7 +135,7 @@ def _belongs(name: str) -> bool:
 def _files(home: Path, within: PurePosixPath = PurePosixPath()) -> Iterator[str]:  # noqa: B008
     """Links are followed, since an owner may have moved the datasets to a larger disk."""
     for path in sorted((home / within).iterdir()):
-        if _belongs(str(name := within / path.name)):
+        if _belongs(str(name := within / path.name)) and str(name) != UPLOADS:
             if path.is_dir():
                 yield from _files(home, name)
             elif path.is_file():

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from wardsum.syftbox.jobs import JobStore
 
 DATABASE, SECRET, AUDIT_HEAD, SYFTBOX = "site.db", "site.secret", "audit-head.json", "syftbox"
+UPLOADS = "uploads"  # where the console reads a browser's files, before it deletes them
 
 
 class Records:
