@@ -36,10 +36,11 @@ def changes(earlier: tuple[Entry, Request], later: tuple[Entry, Request]) -> dic
 def code_diff(earlier: Request, later: Request) -> str:
     before, after, lines = earlier.terms.files, later.terms.files, []
     for path in before | after:
-        old, new = (exact(side.get(path, ""), lines=True).split("\n") for side in (before, after))
+        # Compared before they are spelled out, since then a character and its spelling are alike.
+        old, new = (side.get(path, "").split("\n") for side in (before, after))
         if old != new or (path in before) != (path in after):
             lines += [f"@ {exact(path)}", *list(difflib.unified_diff(old, new, lineterm=""))[2:]]
-    return "\n".join(lines)
+    return exact("\n".join(lines), lines=True)
 
 
 def _statements(entry: Entry, request: Request) -> dict[str, list[str]]:

@@ -1,6 +1,7 @@
 """What an owner reads before deciding. All text in it is safe to show as it is."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from wardsum.datasite.approval.changes import changes, code_diff
 from wardsum.datasite.approval.inbox import Inbox
@@ -105,7 +106,8 @@ def review(records: Records, datasets: Datasets, inbox: Inbox, study: str) -> Re
             for title, lines in answers.items()
         },
         warnings=[
-            *_warnings(records, inbox, request),
+            *map(visible, _warnings(records, inbox, request)),
+            *_hidden_characters(terms.files),
             *_rows_past_cap(records, datasets, entry, request),
         ],
         obstacles=[visible(obstacle) for obstacle in obstacles],
@@ -161,6 +163,16 @@ def _warnings(records: Records, inbox: Inbox, request: Request) -> list[str]:
             "that this one does not differ from them by only a few."
         )
     return warnings + request.warnings(records.email)
+
+
+def _hidden_characters(files: Mapping[str, str]) -> list[str]:
+    plain = "\n".join([*files, *files.values()]).replace("\r\n", "\n")
+    if exact(plain, lines=True) == plain:
+        return []
+    return [
+        "The code holds hidden characters, which can make it seem to do something else. They are "
+        "spelled out below. One of them, \\r, ends a line, and with it a comment."
+    ]
 
 
 def _rows_past_cap(

@@ -8,7 +8,6 @@ from wardsum.datasite.site import Site
 from wardsum.datasite.store.requests import Entry
 from wardsum.errors import WardsumError
 from wardsum.study.messages import OPEN, RequestState
-from wardsum.text import exact
 from wardsum.web.pages import Page, PageError, Pages, Redirect, Reply, Visit
 
 if TYPE_CHECKING:
@@ -58,13 +57,11 @@ def review(
 ) -> Reply:
     described = site.review(entry_of(site, study).id)
     files = site.inbox.request(described.entry.id).terms.files
-    plain = "\n".join([*files, *files.values()]).replace("\r\n", "\n")
     shown = {
         "review": described,
         "entry": described.entry,
         "history": history_of(site, described.entry),
         "code": highlighted_files(files),
-        "hides": exact(plain, lines=True) != plain,
         "trial": trial,
         "typed": visit.text,
     }
