@@ -2,6 +2,7 @@
 
 import zipfile
 
+import wardsum as ws
 from tests.datasite.test_one_off import ask
 from wardsum.datasite.operations.backup import back_up
 from wardsum.datasite.store.records import UPLOADS
@@ -20,3 +21,12 @@ def test_a_comment_that_turns_into_code_is_a_change_and_is_warned_of(ward):
     review = ward.site.review(ward.file(terms).id)
     assert "+# note\\rimport os" in review.diff and "hidden characters" in review.text()
     assert "hidden characters" not in ward.site.review(first.id).text()
+
+
+def test_a_denied_study_with_noise_is_not_said_to_have_none(ward, officer):
+    plan = ward.plan(privacy=ws.DPSGD(epsilon=1))
+    ward.site.set_policy(ward.site.policy().changed(max_releases=1))
+    study = ward.file(plan.manifest).id
+    assert ward.site.inbox.entry(study).epsilon is None
+    assert "no noise" not in officer.get("/requests").text
+    assert "denied on arrival" in officer.get(f"/requests/{study}").text

@@ -46,17 +46,7 @@ def requests(home: Home = SITE_HOME, as_json: Json = False) -> None:
     Example: wardsum site requests
     """
     entries = open_site(home).requests()
-    rows = [
-        (
-            e.id,
-            e.state,
-            e.researcher,
-            e.dataset,
-            "no noise" if e.epsilon is None else f"ε = {e.epsilon:.3g}",
-            e.name,
-        )
-        for e in entries
-    ]
+    rows = [(e.id, e.state, e.researcher, e.dataset, e.cost, e.name) for e in entries]
     text = (
         table(["Id", "State", "Researcher", "Dataset", "Cost", "Name"], rows)
         if rows

@@ -123,8 +123,10 @@ def review(records: Records, datasets: Datasets, inbox: Inbox, study: str) -> Re
 
 
 def _cost(request: Request, entry: Entry, unit: str | None) -> list[str]:
-    if request.delta is None or entry.epsilon is None:
+    if request.delta is None:
         return ["Without noise there is no bound on what can be learned about a patient."]
+    if entry.epsilon is None:
+        return ["It asks for noise, but was denied on arrival, so it has no ε."]
     each = f" for each {unit}" if unit else ""
     return [f"ε = {entry.epsilon:.3g} and δ = {request.delta:g}{each}, in all."]
 

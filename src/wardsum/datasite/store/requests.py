@@ -45,6 +45,13 @@ class Entry(Record):
     failed: bytes | None
     changes: int
 
+    @property
+    def cost(self) -> str:
+        if self.epsilon is not None:
+            return f"ε = {self.epsilon:.3g}"
+        # One that is denied on arrival has no ε, even if it asks for noise.
+        return "none spent" if self.state == "denied" else "unbounded (no noise)"
+
     def _repr_html_(self) -> str:
         return html("request", self)
 
