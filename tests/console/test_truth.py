@@ -6,6 +6,7 @@ import wardsum as ws
 from tests.datasite.test_one_off import ask
 from wardsum.datasite.operations.backup import back_up
 from wardsum.datasite.store.records import UPLOADS
+from wardsum.study.messages import Outputs
 
 
 def test_a_backup_holds_no_upload(ward, tmp_path):
@@ -30,3 +31,13 @@ def test_a_denied_study_with_noise_is_not_said_to_have_none(ward, officer):
     assert ward.site.inbox.entry(study).epsilon is None
     assert "no noise" not in officer.get("/requests").text
     assert "denied on arrival" in officer.get(f"/requests/{study}").text
+
+
+def test_a_script_whose_files_were_deleted_is_not_said_never_to_have_run(ward, officer):
+    site, script = ward.site, ask(ward)
+    site.approve(script)
+    assert "It has not run" in officer.get(f"/studies/{script}").text
+    site.scripts._keep(script, Outputs(files={"count.txt": b"60"}))
+    site.release(script)
+    site.remove_dataset("clinic")
+    assert "deleted with its dataset" in officer.get(f"/studies/{script}").text

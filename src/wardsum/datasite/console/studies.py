@@ -6,6 +6,7 @@ from starlette.responses import Response
 
 from wardsum.datasite.console.requests import entry_of, history_of, listed
 from wardsum.datasite.site import Site
+from wardsum.datasite.store.requests import Entry
 from wardsum.study.messages import Outputs
 from wardsum.web.pages import Page, PageError, Pages, Redirect, Reply, Visit, attachment
 
@@ -34,6 +35,7 @@ def progress(site: Site, visit: Visit, study: str) -> Reply:
         "log": log[-_LOG_CHARACTERS:],
         "log_is_cut": len(log) > _LOG_CHARACTERS,
         "files": files,
+        "erased": files is None and _has_run(site, entry),
         "files_digest": _digest(files or {}),
         "shown_bytes": _FILE_BYTES,
         "events": site.audit.entries(study=entry.id, limit=_EVENTS),
@@ -86,6 +88,11 @@ def resume(site: Site, visit: Visit) -> Reply:
 def _releases(site: Site, study: str) -> tuple[int, int]:
     """How many this site has made, and how many are planned."""
     return site.progress(study), site.inbox.request(study).planned_releases
+
+
+def _has_run(site: Site, entry: Entry) -> bool:
+    deeds = () if entry.kind == "study" else ("script ran", "script failed")
+    return any(site.audit.latest(entry.id, deed) for deed in deeds)
 
 
 def _digest(files: dict[str, bytes]) -> str:
