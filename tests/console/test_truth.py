@@ -41,3 +41,10 @@ def test_a_script_whose_files_were_deleted_is_not_said_never_to_have_run(ward, o
     site.release(script)
     site.remove_dataset("clinic")
     assert "deleted with its dataset" in officer.get(f"/studies/{script}").text
+
+
+def test_a_fault_of_the_disk_shows_its_path_only_in_the_log(ward, officer, caplog):
+    (ward.site.home / UPLOADS).touch()
+    reply = officer.send_form("/add-dataset", {"source": ("rows.csv", b"a\n1\n")}, name="ward")
+    assert reply.status_code == 500 and str(ward.site.home) not in reply.text
+    assert str(ward.site.home) in caplog.text

@@ -93,7 +93,9 @@ class App:
         except WardsumError as error:
             answer = Page("problem.html", problem=error)
         except (OSError, sqlite3.Error) as error:
-            problem = PageError(500, f"{error}.", "Check the disk's free space and permissions.")
+            log.error("A page failed: %s", error)
+            why = getattr(error, "strerror", None) or error  # without this machine's paths
+            problem = PageError(500, f"{why}.", "Check the disk's free space and permissions.")
             answer = Page("problem.html", problem=problem)
         finally:
             await request.close()  # Uploads that went to disk are deleted here.
