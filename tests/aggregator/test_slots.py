@@ -147,4 +147,4 @@ def test_a_party_learns_only_whether_its_own_senders_are_online(three):
     researcher, site, stranger = three
     stranger.board.post("catalog/other", [site.card], b"")
     site.board.post("catalog/own", [researcher.card], b"")
-    assert researcher.board.online() == {site.email}
+    assert researcher.board.online() == {site.email: True}

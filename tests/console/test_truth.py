@@ -7,6 +7,7 @@ from tests.datasite.test_one_off import ask
 from wardsum.datasite.operations.backup import back_up
 from wardsum.datasite.store.records import UPLOADS
 from wardsum.study.messages import Outputs
+from wardsum.web.rendering import environment
 
 
 def test_a_backup_holds_no_upload(ward, tmp_path):
@@ -48,3 +49,10 @@ def test_a_fault_of_the_disk_shows_its_path_only_in_the_log(ward, officer, caplo
     reply = officer.send_form("/add-dataset", {"source": ("rows.csv", b"a\n1\n")}, name="ward")
     assert reply.status_code == 500 and str(ward.site.home) not in reply.text
     assert str(ward.site.home) in caplog.text
+
+
+def test_a_hospital_of_which_nothing_is_told_is_not_called_offline():
+    states = environment("wardsum.researcher.dashboard").get_template("states.html").module
+    told = {"up": True, "down": False}
+    for site, words in [("up", "online"), ("down", "offline"), ("other", "not known")]:
+        assert states.presence(site, told).striptags() == words

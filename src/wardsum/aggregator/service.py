@@ -69,7 +69,8 @@ class Service:
     async def presence(self, email: str) -> wire.Presence:
         """Only of the parties that have addressed something to the caller."""
         senders = {notice.sender for notice in await self.store.run(slots.notices, email)}
-        return wire.Presence(online=tuple(sorted(filter(self.admission.is_online, senders))))
+        online = set(filter(self.admission.is_online, senders))
+        return wire.Presence(online=tuple(sorted(online)), offline=tuple(sorted(senders - online)))
 
     async def post(self, sender: Card, sequence: int, upload: Upload) -> wire.Posted:
         if self._auxiliary:

@@ -102,10 +102,11 @@ class Board:
         with self._channel.call("GET", "/listing", query=query) as reply:
             return reply.record(Listing, _LISTING_BYTES)
 
-    def online(self) -> set[str]:
-        """Those who have posted something to this party, and are connected now."""
+    def online(self) -> dict[str, bool]:
+        """Whether each of those who have posted something to this party is connected now."""
         with self._channel.call("GET", "/presence") as reply:
-            return set(reply.record(wire.Presence, _LISTING_BYTES).online)
+            told = reply.record(wire.Presence, _LISTING_BYTES)
+        return dict.fromkeys(told.online, True) | dict.fromkeys(told.offline, False)
 
     def read(self, sender: Card, slot: str, limit: int) -> bytes | None:
         """What the holder of the pinned card `sender` posted to this party; None if it is gone."""

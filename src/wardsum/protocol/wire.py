@@ -140,6 +140,7 @@ class Presence(Record):
     """Which senders of a party's slots are connected now, on the aggregator's word."""
 
     online: tuple[Email, ...] = Field(fail_fast=True)
+    offline: tuple[Email, ...] = Field(fail_fast=True)
 
 
 def framed(heading: Record) -> bytes:

@@ -16,7 +16,7 @@ def overviews(researcher: Researcher, studies: Sequence[Stored]) -> tuple[list[O
         return [overview(stored, missing=()) for stored in studies], False
 
 
-def online(researcher: Researcher) -> set[str] | None:
+def online(researcher: Researcher) -> dict[str, bool] | None:
     """None if the aggregator cannot be asked."""
     try:
         return researcher.board.online()
