@@ -2,6 +2,8 @@
 
 import zipfile
 
+import pytest
+
 import wardsum as ws
 from tests.datasite.test_one_off import ask
 from wardsum.datasite.operations.backup import back_up
@@ -25,6 +27,7 @@ def test_a_comment_that_turns_into_code_is_a_change_and_is_warned_of(ward):
     assert "hidden characters" not in ward.site.review(first.id).text()
 
 
+@pytest.mark.slow
 def test_a_denied_study_with_noise_is_not_said_to_have_none(ward, officer):
     plan = ward.plan(privacy=ws.DPSGD(epsilon=1))
     ward.site.set_policy(ward.site.policy().changed(max_releases=1))
