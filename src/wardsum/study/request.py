@@ -203,6 +203,11 @@ class StudyRequest(Request):
     def study(self) -> "StudyRequest":
         return self
 
+    @property
+    def first_format(self) -> FirstManifest | None:
+        """Its terms as they were signed, if Wardsum 0.1 made it."""
+        return None
+
     @cached_property
     def stages(self) -> tuple[Stage, ...]:
         return stages_of(self.terms)
@@ -312,6 +317,10 @@ class OutdatedRequest(StudyRequest):
     is_outdated = True
 
     first: FirstManifest
+
+    @property
+    def first_format(self) -> FirstManifest:
+        return self.first
 
     @property
     def main_stage(self) -> Stage:

@@ -19,7 +19,7 @@ from wardsum.researcher.running.checkpoint import Checkpoint
 from wardsum.researcher.running.progress import Progress
 from wardsum.researcher.running.upgrade import OutdatedCheckpoint, converted_progress
 from wardsum.study.messages import Status
-from wardsum.study.request import OutdatedRequest, Request
+from wardsum.study.request import Request
 
 
 class Standing(Record):
@@ -93,8 +93,8 @@ class Stored:
         request = self.request.study
         header, tensors = unframe(self._read("checkpoint"))
         with self._reading():
-            if isinstance(request, OutdatedRequest):
-                return OutdatedCheckpoint.read(request, header, unpack(tensors))
+            if first := request.first_format:
+                return OutdatedCheckpoint.read(request, first, header, unpack(tensors))
             return Checkpoint(request, Progress.model_validate_json(header), unpack(tensors))
 
     def keep(self, checkpoint: Checkpoint) -> None:

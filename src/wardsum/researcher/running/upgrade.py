@@ -11,8 +11,9 @@ from wardsum.learning.tensors import Tensors, pack
 from wardsum.record import Record
 from wardsum.researcher.running.checkpoint import Checkpoint
 from wardsum.researcher.running.progress import Progress, Step
-from wardsum.study.request import OutdatedRequest
+from wardsum.study.request import StudyRequest
 from wardsum.study.upgrade.findings import first_evaluation
+from wardsum.study.upgrade.first import FirstManifest
 from wardsum.study.upgrade.state import converted_state, final_model
 from wardsum.study.upgrade.table_one import first_table_one
 
@@ -44,17 +45,19 @@ def converted_progress(header: bytes) -> Progress:
 
 @dataclass(frozen=True)
 class OutdatedCheckpoint(Checkpoint):
+    first: FirstManifest
     first_tensors: Tensors
 
     @classmethod
-    def read(cls, request: OutdatedRequest, header: bytes, tensors: Tensors) -> Self:
+    def read(
+        cls, request: StudyRequest, first: FirstManifest, header: bytes, tensors: Tensors
+    ) -> Self:
         state = converted_state(request.manifest, tensors)
-        return cls(request, converted_progress(header), state, tensors)
+        return cls(request, converted_progress(header), state, first, tensors)
 
     def findings(self) -> tuple[Findings, ...]:
         """0.1 disclosed sums where today's methods disclose figures."""
-        assert isinstance(self.request, OutdatedRequest)
-        first, manifest, kept = self.request.first, self.request.manifest, self.first_tensors
+        first, manifest, kept = self.first, self.request.manifest, self.first_tensors
         if isinstance(table := manifest.main, TableOne):
             noise = float(kept["analysis/noise"][0])
             return (first_table_one(manifest.task, table.by, kept["analysis/sums"], noise),)
