@@ -44,14 +44,13 @@ def actions(site, job):
     return [entry.action for entry in site.audit.entries(study=job.id)[::-1]]
 
 
-def test_the_quick_start_runs_and_dials_only_the_aggregator(lab, here, monkeypatch, capsys):
+def test_the_quick_start_runs_and_dials_only_the_aggregator(lab, here, monkeypatch):
     Path("mock.txt").write_text("made up")
     Path("private.txt").write_text("Ada,36\nGrace,85\n")
     Path("analysis.py").write_text(ANALYSIS)
     dialled, look_up, connect = set(), socket.getaddrinfo, socket.socket.connect
     monkeypatch.setattr(socket, "getaddrinfo", lambda *a: dialled.add(a[:2]) or look_up(*a))
     monkeypatch.setattr(socket.socket, "connect", lambda s, to: dialled.add(to) or connect(s, to))
-    monkeypatch.setattr("builtins.input", lambda question: "y")
 
     do = ws.login_do(lab.sites[0].home)
     ds = ws.login_ds(lab.researcher.party.home)
@@ -76,7 +75,6 @@ def test_the_quick_start_runs_and_dials_only_the_aggregator(lab, here, monkeypat
     (census,) = [dataset for dataset in datasets if dataset.name == "census"]
     assert [path.read_text() for path in census.mock_files] == ["made up"]
     assert sy.resolve_dataset_file_path("census", client=ds).read_text() == "made up"
-    assert "| made up" in capsys.readouterr().out
     assert actions(do.site, do.jobs[0])[-3:] == ["script ran", "released", "done"]
     assert [peer.email for peer in do.peers] == ["ds@org.com"]
     assert {f"https://{host}:{port}" for host, port in dialled} == {do.site.party.route.url}
@@ -241,14 +239,37 @@ def test_nothing_is_published_without_confirmation(lab, ds, here, monkeypatch, a
     Path("private.txt").write_text("Ada,36")
     monkeypatch.setattr("builtins.input", ask)
     do = lab.login_do()
+    patients(40, 1).to_csv("private.csv", index=False)
     with pytest.raises(WardsumError, match="Not confirmed"):
-        do.create_dataset("unsure", "mock.txt", "private.txt", users="any")
+        do.create_dataset("unsure", None, "private.csv", users="any", patient_id="mrn")
     do.create_dataset("unsure", "mock.txt", "private.txt")
     with pytest.raises(WardsumError, match="Not confirmed"):
         do.share_dataset("unsure", ["ds@org.com"])
     do.sync()
     assert "unsure" not in ds.researcher.datasets()
     do.site.remove_dataset("unsure")
+
+
+def test_a_tables_own_mock_is_published_without_its_schema_or_size(lab, ds, here, monkeypatch):
+    patients(40, 1).to_csv("private.csv", index=False)
+    patients(8, 2).to_csv("mock.csv", index=False)
+    do = lab.login_do()
+    do.create_dataset("veiled", "mock.csv", "private.csv", users="any", patient_id="mrn")
+    offer = ds.researcher.datasets()["veiled"]["do@org.com"]
+    assert (offer.columns.names, offer.patients, offer.rows) == (("bytes",), 10, 10)
+    with pytest.raises(WardsumError, match="scripts only"):
+        ds.researcher.submit(
+            ws.Study(name="x", dataset="veiled", label="ill", analysis=ws.TableOne())
+        )
+    submit(ds, "veiled", COUNT.replace("breast-cancer", "veiled"))
+    assert do.jobs["veiled"].status == "pending"
+
+    monkeypatch.setattr("builtins.input", lambda question: "y")
+    do.share_dataset("veiled", "any")
+    offer = ds.researcher.datasets()["veiled"]["do@org.com"]
+    assert "age" in offer.columns.names and offer.patients == 40 and not offer.scripts_only
+    do.jobs["veiled"].approve()
+    do.delete_dataset("veiled")
 
 
 @pytest.mark.parametrize("kind", ["csv", "txt"])

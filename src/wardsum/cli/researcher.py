@@ -88,7 +88,7 @@ def datasets(
             (
                 site,
                 o.version,
-                "files, for scripts only" if o.scripts_only else f"about {o.patients:,}",
+                "for scripts only" if o.scripts_only else f"about {o.patients:,}",
                 "" if o.scripts_only else o.unit,
                 o.max_rows_per_patient or "-",
                 "required" if o.policy.require_noise else "optional",

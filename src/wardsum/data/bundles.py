@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import safetensors.numpy
 
+from wardsum.data.schema import Column, Schema
+
 if TYPE_CHECKING:
     from wardsum.data.table import Table
 
 # A run's scratch folder holds them, beside whatever the script writes.
 MAX_BUNDLE_BYTES = 64 << 20
+FILES_SCHEMA = Schema(columns=(Column(name="bytes", kind="number", bounds=(0, MAX_BUNDLE_BYTES)),))
 
 
 def bundled_files(files: Mapping[str, bytes]) -> bytes:
@@ -29,12 +32,10 @@ def table_of_files(files: Mapping[str, bytes]) -> "Table":
     import pandas as pd
 
     from wardsum.data.rows.digests import digest_of
-    from wardsum.data.schema import Column, Schema
     from wardsum.data.table import Table
 
-    size = Column(name="bytes", kind="number", bounds=(0, MAX_BUNDLE_BYTES))
     return Table(
-        frame=pd.DataFrame({size.name: [float(len(content)) for content in files.values()]}),
-        schema=Schema(columns=(size,)),
+        frame=pd.DataFrame({"bytes": [float(len(content)) for content in files.values()]}),
+        schema=FILES_SCHEMA,
         row_digests=np.array([digest_of(content) for content in files.values()], np.uint64),
     )

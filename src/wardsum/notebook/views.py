@@ -222,7 +222,7 @@ def _columns(schema: "Schema") -> list[Markup]:
 
 def _size(held: "Dataset | Offer") -> str:
     if held.scripts_only:
-        return "files, for scripts only"
+        return "for scripts only"
     return f"about {counted(held.patients, held.unit)}"
 
 

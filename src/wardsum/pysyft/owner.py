@@ -48,10 +48,11 @@ class Owner(Client):
         scripts_only: bool = False,
         **reading: Any,
     ) -> Any:
-        """Copy a dataset into the site and, after a preview, publish it to `users`.
+        """Copy a dataset into the site, and publish it to `users`.
 
-        A table with a CSV mock, or with none, serves studies and scripts. Anything else is kept
-        as it is, and serves scripts only. If any step fails, the dataset is not kept.
+        Your own mock is published without a question, for scripts. A table with a CSV mock, or
+        with none, serves studies too once you have confirmed its schema and size, which
+        `share_dataset` asks for. If any step fails, the dataset is not kept.
 
         Args:
             name: Lower-case letters, digits, - and _.
@@ -89,7 +90,9 @@ class Owner(Client):
                 self._check_beside_table(name, private, mock)
             if mock:
                 self.site.datasets.set_own_mock(name, mock, self.site.actor)
-            if readers:
+            if readers and mock and not self.yes:
+                self._publish_mock(name, readers)
+            elif readers:
                 self._publish(name, readers)
         except BaseException:
             self.site.remove_dataset(name)
@@ -182,11 +185,19 @@ class Owner(Client):
         named = [users] if isinstance(users, str) else users or []
         return [self.sync_engine.pinned(user) for user in named]
 
+    def _publish_mock(self, name: str, readers: list[str]) -> None:
+        """To give a mock and name its readers is to decide. What the site drafted is not theirs."""
+        dataset = self.site.datasets.publish(name, readers, self.site.actor, mock_only=True)
+        print(f"Published your mock of {name}, for scripts.")
+        if not dataset.scripts_only:
+            print("Studies need its schema and size too. `share_dataset` shows them, and asks.")
+
     def _publish(self, name: str, readers: list[str]) -> None:
         datasets = self.site.datasets
-        mock, whom = datasets.own_mock(name), ", ".join(readers)
-        shown = preview(datasets.get(name), mock)
-        print(f"{'Every pinned researcher' if whom == '*' else whom} would see:\n\n{shown}\n")
+        dataset, mock = datasets.get(name), datasets.own_mock(name)
+        everyone = sorted({*dataset.published_to, *readers})
+        whom = "Every pinned researcher" if "*" in everyone else ", ".join(everyone)
+        print(f"{whom} would see:\n\n{preview(dataset, mock)}\n")
         self._confirm(question(mock))
         datasets.publish(name, readers, self.site.actor)
         print(f"Published {name}.")

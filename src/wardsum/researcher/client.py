@@ -402,8 +402,8 @@ class Researcher:
         offers = self.offers(dataset, sites)
         if other := [site for site, offer in offers.items() if offer.scripts_only]:
             raise WardsumError(
-                f"At {other[0]}, {dataset} is not a table, so it serves scripts only.",
-                "Submit a script, or leave that site out.",
+                f"At {other[0]}, {dataset} is not published as a table, so it serves scripts only.",
+                "Submit a script, leave that site out, or ask its owner to publish the schema.",
             )
         return offers
 

@@ -59,7 +59,8 @@ class Offer(Record):
     own_split: bool | None = None  # whether the dataset marks test rows; None if not recorded
     columns: Schema
     policy: Policy
-    # Such a dataset is files, not a table. Its columns and sizes then say nothing.
+    # Such a dataset is files, or a table whose schema is not published.
+    # Its columns and sizes then say nothing.
     scripts_only: bool = False
     own_mock: OwnMock | None = None
 

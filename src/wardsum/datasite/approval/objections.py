@@ -22,8 +22,8 @@ def on_arrival(records: Records, datasets: Datasets, request: Request) -> list[s
         return [f"no dataset {terms.dataset} is published to this researcher"]
     if records.ledger.is_charged(request.id):
         return ["it was already approved once, before this site was restored"]
-    if request.is_study and datasets.get(terms.dataset).scripts_only:
-        return [f"{terms.dataset} is not a table, so it serves scripts only"]
+    if request.is_study and datasets.get(terms.dataset).offered.scripts_only:
+        return [f"{terms.dataset} is not published as a table, so it serves scripts only"]
     try:
         columns = datasets.get(terms.dataset).columns
         policy = records.policy(terms.dataset)
@@ -59,7 +59,10 @@ def at_present(
     terms = request.terms
     member, dataset = terms.members[records.email], datasets.find(terms.dataset)
     claimed = member.version, member.patients, member.rows
-    if not dataset or claimed != (dataset.version, dataset.patients, dataset.rows):
+    # A script may have been signed while only the mock was published.
+    known = [dataset.offered] if dataset else []
+    known += [] if request.is_study else [each.undescribed for each in known]
+    if claimed not in [(each.version, each.patients, each.rows) for each in known]:
         return [f"the dataset {terms.dataset} has changed since the study was planned"]
     cards, policy = records.party.roster.cards(), records.policy(terms.dataset)
     cards[records.email] = records.party.card

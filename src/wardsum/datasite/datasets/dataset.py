@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from wardsum.data.bundles import FILES_SCHEMA
 from wardsum.data.recipes.cohort import Cohort
 from wardsum.data.schema import Mapping, Schema, listed
 from wardsum.displayed import html
@@ -11,6 +12,8 @@ from wardsum.record import Record
 
 if TYPE_CHECKING:
     from wardsum.data.table import Table
+
+_LEAST_SIZE = 10  # that any dataset declares
 
 
 class Reading(Record):
@@ -53,8 +56,21 @@ class Dataset(Record):
     # It is files, not a table. Its columns and sizes then say nothing.
     scripts_only: bool = False
     published_to: tuple[str, ...] = ()
+    # Its owner has published a mock, but has not confirmed the schema and size of the real rows.
+    mock_only: bool = False
     # What reading the file came across. These count private values, so they are never offered.
     notes: tuple[str, ...] = ()
+
+    @property
+    def offered(self) -> "Dataset":
+        """As researchers may know it."""
+        return self.undescribed if self.mock_only else self
+
+    @property
+    def undescribed(self) -> "Dataset":
+        """With nothing that derives from its rows. Only a script can do without that."""
+        size = {"patients": _LEAST_SIZE, "rows": _LEAST_SIZE, "has_ids": False, "own_split": None}
+        return self.model_copy(update={"scripts_only": True, "columns": FILES_SCHEMA, **size})
 
     def looks_like(self, other: "Dataset") -> bool:
         """To researchers, who see only its schema, declared size and unit."""

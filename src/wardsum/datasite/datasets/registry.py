@@ -142,7 +142,7 @@ class Datasets:
         # Syft's own tools can publish it too.
         pinned = self._records.party.roster.cards().keys() - {self._records.email}
         is_public = earlier.published_to or self._readers(name, pinned)
-        if is_public and not dataset.looks_like(earlier) and not confirm(dataset):
+        if is_public and not dataset.looks_like(earlier.offered) and not confirm(dataset):
             raise WardsumError(
                 f"The update would publish another schema or size of {name}, and is not confirmed.",
                 "Nothing was changed. Check the new ones, and confirm them.",
@@ -163,14 +163,18 @@ class Datasets:
                 self._changed(Change(name, "the dataset was removed", actor, replaced=True))
             self._files.delete(name)
 
-    def publish(self, name: str, readers: Collection[str], actor: str) -> Dataset:
+    def publish(
+        self, name: str, readers: Collection[str], actor: str, *, mock_only: bool = False
+    ) -> Dataset:
         """ "*" is every pinned researcher."""
         with self._database.transaction():
             dataset = self.get(name)
             self._records.syft_datasets.share(name, readers)
             everyone = tuple(sorted({*dataset.published_to, *readers}))
-            self._save(dataset := dataset.model_copy(update={"published_to": everyone}))
-            self._records.audit.add(actor, "dataset published", dataset=name, to=list(readers))
+            dataset = dataset.model_copy(update={"published_to": everyone, "mock_only": mock_only})
+            self._save(dataset)
+            action = "mock published" if mock_only else "dataset published"
+            self._records.audit.add(actor, action, dataset=name, to=list(readers))
         return dataset
 
     def is_offered(self, name: str, researcher: str) -> bool:
@@ -193,7 +197,7 @@ class Datasets:
 
     def catalogs(self, researchers: Collection[str]) -> dict[str, Catalog]:
         offers: dict[str, list[Offer]] = {researcher: [] for researcher in researchers}
-        for dataset in self.all():
+        for dataset in (held.offered for held in self.all()):
             shown = dataset.model_dump(include={"name", "summary", "version", "patients", "rows"})
             offer = Offer(
                 **shown,
