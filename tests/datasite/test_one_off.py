@@ -70,3 +70,13 @@ def test_a_site_without_landlock_refuses_scripts(ward):
     approved_elsewhere = ward.site.approve(ask(ward)).id
     with pytest.raises(WardsumError, match="without Landlock"):
         without_landlock(lambda: ward.site.scripts.run(approved_elsewhere, ward.sandbox))
+
+
+@pytest.mark.parametrize("start", ["", "#!/bin/python\n", "\r"])
+def test_a_script_cannot_hide_code_in_a_comment_by_its_encoding(ward, start):
+    source, ran = f"{start}# coding: utf-7\n# a note +AAo-hidden = True\n", {}
+    exec(source.encode(), ran)
+    assert ran["hidden"]
+    entry = ward.site.inbox.entry(ask(ward, source))
+    assert entry.state == "denied" and "another encoding" in entry.reason
+    assert ward.site.inbox.entry(ask(ward, "# -*- coding: utf-8 -*-\n")).state == "pending"

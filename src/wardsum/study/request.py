@@ -1,6 +1,8 @@
 """A signed request: a study or a script. Each answers for its own objections and statement."""
 
+import codecs
 import hashlib
+import tokenize
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -172,9 +174,15 @@ class ScriptRequest(Request):
     terms: Script
 
     def _own_policy_problems(self, policy: Policy, site: str) -> list[str]:
+        # In UTF-7, say, Python would find code in what the owner reads as a comment.
+        problems = [
+            f"{path} declares another encoding than UTF-8"
+            for path, text in self.terms.files.items()
+            if path.endswith(".py") and not _is_read_as_utf8(text)
+        ]
         if self.terms.members[site].patients < policy.min_patients:
-            return [f"the dataset declares fewer than {policy.min_patients} patients"]
-        return []
+            problems.append(f"the dataset declares fewer than {policy.min_patients} patients")
+        return problems
 
     def lasting_problems(self, schema: Schema) -> list[str]:
         return ["a script cannot read images"] if schema.image else []
@@ -353,6 +361,15 @@ class OutdatedRequest(StudyRequest):
 
 
 _KINDS: dict[str, type[Request]] = {"study": StudyRequest, "one-off": ScriptRequest}
+
+
+def _is_read_as_utf8(source: str) -> bool:
+    lines = iter(source.encode().splitlines(keepends=True))
+    try:
+        encoding, _ = tokenize.detect_encoding(lines.__next__)
+    except SyntaxError:
+        return False
+    return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig", "ascii")
 
 
 @cache
