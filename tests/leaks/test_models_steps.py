@@ -259,3 +259,15 @@ def test_the_review_names_levels_that_the_site_has_not_published(ward):
     )
     request = ward.file(manifest.changed(task=manifest.task.changed(features=(guessed,))))
     assert "'ward=isolation'" in ward.site.review(request.id).text()
+
+
+@pytest.mark.parametrize(("most", "one"), [(np.linspace(2, 3, 60), 0), (1, 3)])
+def test_a_number_must_vary_both_within_its_bounds_and_as_the_model_reads_it(ward, most, one):
+    manifest = ward.plan(holdout=0, scale=True).manifest
+    rows = Rows.of(manifest.task, ward.site.datasets.table("clinic"), b"")
+    rows.x[:, 1] = most
+    rows.x[0, 1] = one
+    (rare,) = [method for method in manifest.steps if method.name == "rare-values"]
+    flags = manifest.screening.flags_at(rows, ward.site.email)
+    state = manifest.chain.view(rare, manifest.chain.placed(manifest.screening, flags))
+    assert rare.inputs(rows.x, state)[:, :2].any(axis=0).tolist() == [True, False]

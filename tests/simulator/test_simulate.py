@@ -213,3 +213,20 @@ def test_the_heart_hospitals_unedited_files(public_data):
     summary = simulate(data="heart", folds=5, rounds=10, encryption="masks").summary
     assert summary["sites"] == 4
     assert summary["accuracy"] >= 0.80
+
+
+@pytest.mark.slow
+def test_without_noise_a_model_reads_numbers_beyond_their_bounds(tmp_path):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"age": random.uniform(20, 60, 400)})
+    rows["cost"] = 3 * rows.age + random.normal(size=400)
+    (tmp_path / "narrow.toml").write_text(
+        'version = 1\n[columns.age]\nkind = "number"\nbounds = [28, 52]\n'
+        '[columns.cost]\nkind = "number"\nbounds = [0, 200]\n'
+    )
+    run = simulate(data=rows, label="cost", schema=tmp_path / "narrow.toml", encryption="masks")
+    new = pd.DataFrame({"age": [20.0, 40.0, 60.0, 200.0]})
+    answers = run.result.model.predict(new)
+    predicted = answers[answers.attrs["predicted"][0]]
+    assert predicted[:3].tolist() == pytest.approx([60, 120, 180], abs=3)
+    assert "far outside 28 to 52" in answers.reason[3]

@@ -44,7 +44,7 @@ def encode_features(task: Task, table: Table) -> NDArray[np.float32]:
     for column in task.features:
         if column.bounds:
             low, high = column.bounds
-            values = numbers(column, table.frame).clip(low, high)
+            values = numbers(column, table.frame).clip(*task.input_limits(column))
             inputs[start] = (values - low) / (high - low) * 2 - 1
         elif len(column.levels) == 2:
             inputs[start] = np.array([-1, 1, 0])[level_places(column, table.frame)]

@@ -31,6 +31,8 @@ from wardsum.text import visible
 
 MAX_INPUTS = 50_000
 MAX_DERIVED = 100
+# In widths of the bounds. Scaling pulls in what lies nearer, so this only keeps numbers finite.
+_FARTHEST = 10
 
 
 class Task(Record):
@@ -44,6 +46,8 @@ class Task(Record):
     subgroup_columns: tuple[Column, ...] = Field(default=(), max_length=10)  # read by nothing else
     # The features are a saved model's, so a site may declare wider bounds and further levels.
     saved_encoding: bool = False
+    # Whether a model reads a number as it is, or as the bound that it passes.
+    beyond_bounds: bool = Field(default=False, exclude_if=lambda beyond: not beyond)
     derived: tuple[Derived, ...] = Field(default=(), max_length=MAX_DERIVED)
     # The stored columns that only formulas read.
     sources: tuple[Column, ...] = Field(default=(), max_length=MAX_COLUMNS)
@@ -121,6 +125,13 @@ class Task(Record):
     def made_of(self, name: str) -> list[str]:
         """The column, and all that its formula reads, however indirectly."""
         return list(_with_sources([name], self.formulas))
+
+    def input_limits(self, column: Column) -> tuple[float, float]:
+        """What a model's feature is clipped to."""
+        assert column.bounds
+        low, high = column.bounds
+        margin = _FARTHEST * (high - low) if self.beyond_bounds else 0
+        return low - margin, high + margin
 
     def with_number_outcome(self) -> Self:
         """A label of a few whole numbers as a quantity, whose values may pass its bounds."""

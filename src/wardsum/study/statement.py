@@ -63,7 +63,8 @@ def limits_on_rows(manifest: Manifest) -> list[str]:
 def _clipping(manifest: Manifest) -> Iterator[str]:
     task, names = manifest.task, defaultdict[str, list[str]](list)
     is_measured = not (task.classes or task.outcome.kind == "labels")
-    for column in (*task.features, *([task.outcome.column] if is_measured else [])):
+    features = () if task.beyond_bounds else task.features
+    for column in (*features, *([task.outcome.column] if is_measured else [])):
         if column.bounds:
             names["from {:.12g} to {:.12g}".format(*column.bounds)].append(visible(column.name))
     if names:

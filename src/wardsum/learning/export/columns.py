@@ -115,7 +115,7 @@ class Columns:
         values = self._values[column.name]
         if column.bounds:
             low, high = column.bounds
-            return (values.clip(low, high) - low) / (high - low) * 2 - 1
+            return (values.clip(*self._task.input_limits(column)) - low) / (high - low) * 2 - 1
         if len(column.levels) == 2:
             return values.pick(np.array([-1.0, 1.0, 0.0]))
         return (values[:, None] == np.arange(input_width(column))).astype(np.float64)

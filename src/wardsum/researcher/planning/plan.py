@@ -128,6 +128,8 @@ def plan(
         study = saved.reading_its_columns(study)
     offered = task_of(study, offers)
     task = saved.task_at(offered) if saved else offered
+    if study.scale and not (study.privacy or study.analysis or study.trees or task.image):
+        task = task.changed(beyond_bounds=True)
     patients = sum(member.patients for member in terms.cohort)
     shard_size = max(member.patients / member.shards for member in terms.cohort)
     if study.threshold:

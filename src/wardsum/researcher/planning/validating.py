@@ -57,8 +57,9 @@ class SavedModel:
             )
         if threshold := own.model_dump().get("threshold"):
             outcome = outcome.with_threshold(threshold)
-        features, image = self._task.features, self._task.image
-        return offered.changed(features=features, image=image, outcome=outcome, saved_encoding=True)
+        encoding = {"features", "image", "beyond_bounds"}
+        kept = {name: value for name, value in self._task if name in encoding}
+        return offered.changed(**kept, outcome=outcome, saved_encoding=True)
 
     def model(self, noised: bool) -> Model | None:
         if not (model := self.trained.manifest.model):

@@ -30,6 +30,8 @@ class RareValues(Safeguard):
             # As encoded, since values that differ only beyond the bounds are equal to a model.
             number = Variation(column, partial(_input, start))
             groups[str(place)] = Partition.by_level(column) if column.levels else number
+            if self._has_two_forms(column):
+                groups[f"{place}-within"] = Variation(column, partial(_input_within, start))
             start += input_width(column)
         return groups
 
@@ -51,12 +53,22 @@ class RareValues(Safeguard):
         )
         return Findings(notes=(note,))
 
+    def _has_two_forms(self, column: Column) -> bool:
+        """Scaling and imputation sum numbers within their bounds, whatever the model reads."""
+        return self.task.beyond_bounds and bool(column.bounds)
+
     def _absent(self, state: State) -> Iterator[tuple[Column, Flags]]:
         """A flag for each input. Two levels share one input, so either takes it away."""
         for place, column in enumerate(self.task.features):
             small = state[f"small/{place}"].astype(bool)
+            if self._has_two_forms(column):
+                small |= state[f"small/{place}-within"].astype(bool)
             yield column, small if input_width(column) > 1 else np.array([small.any()])
 
 
 def _input(place: int, rows: "Rows") -> Floats:
     return rows.x[:, place].astype(np.float64)
+
+
+def _input_within(place: int, rows: "Rows") -> Floats:
+    return _input(place, rows).clip(-1, 1)
