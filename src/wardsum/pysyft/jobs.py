@@ -9,7 +9,7 @@ from syft_job import JobClient, JobInfo, JobsList, SyftJobConfig
 from wardsum.errors import WardsumError
 from wardsum.notebook.markup import code, page, paragraph, table
 from wardsum.pysyft.engine import Engine
-from wardsum.text import aligned, visible
+from wardsum.text import aligned, exact, visible
 
 _NO_JOBS = "There are no jobs."
 
@@ -40,7 +40,7 @@ class Job(JobInfo):
     def code(self) -> str:
         """The entry point, with any invisible character spelled out."""
         path = self.code_dir / (self.job_metadata.entrypoint or "main.py")
-        return visible(path.read_text("utf-8"), lines=True) if path.is_file() else ""
+        return exact(path.read_text("utf-8"), lines=True) if path.is_file() else ""
 
     @property
     def stderr(self) -> "Printed":
