@@ -80,3 +80,11 @@ def test_a_script_cannot_hide_code_in_a_comment_by_its_encoding(ward, start):
     entry = ward.site.inbox.entry(ask(ward, source))
     assert entry.state == "denied" and "another encoding" in entry.reason
     assert ward.site.inbox.entry(ask(ward, "# -*- coding: utf-8 -*-\n")).state == "pending"
+
+
+def test_a_dataset_with_only_its_mock_published_serves_scripts_alone(ward):
+    site, manifest = ward.site, ward.plan().manifest
+    site.datasets.publish("clinic", ["*"], site.actor, mock_only=True)
+    study = site.inbox.entry(ward.file(manifest).id)
+    assert study.state == "denied" and "scripts only" in study.reason
+    assert site.inbox.entry(ask(ward)).state == "pending"
