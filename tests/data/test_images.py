@@ -170,7 +170,7 @@ def test_a_schema_settles_which_folders_are_classes(place):
 def test_one_patients_dicom_folders_are_one_patient(place):
     for folder, patient in [("ill/a", "1"), ("ill/b", "1"), ("well/c", "2"), ("well/d", "3")]:
         save_dicom(place(f"{folder}/scan.dcm"), PatientID=patient)
-    assert load_table(place("ill").parent).patient_ids.tolist() == ["a", "a", "c", "d"]
+    assert load_table(place("ill").parent).patient_ids.tolist() == ["1", "1", "2", "3"]
 
 
 def test_slices_of_one_patient_are_not_several_patients(place):

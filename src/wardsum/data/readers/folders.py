@@ -87,7 +87,5 @@ def _one_patient_each(folders: Sequence[str], owners: Sequence[str]) -> bool | N
 def _patients(folders: Sequence[str], names: Sequence[Path], owners: Sequence[str]) -> list[str]:
     """An image outside any patient's folder is a patient of its own."""
     patients = [folder or name.as_posix() for folder, name in zip(folders, names, strict=True)]
-    if not _one_patient_each(patients, owners):
-        return patients
-    first: dict[str, str] = {}  # a patient may have a folder for each visit
-    return [first.setdefault(owner, own) for owner, own in zip(owners, patients, strict=True)]
+    # A folder may be a name or one visit. Opt-outs and later exports go by the hospital's own id.
+    return list(owners) if _one_patient_each(patients, owners) else patients
