@@ -7,10 +7,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from wardsum.data.readers.workbooks import WORKBOOKS, read_workbook
+from wardsum.data.schema import Mapping, find_name, name_key
 from wardsum.data.schema.identifiers import normalise_patient_ids
 from wardsum.errors import WardsumError
 from wardsum.text import counted
 
+_AS_CSV = 'Save the ids as "CSV UTF-8", one a line.'
 _ROUNDED = re.compile(r"\d([.,]\d+)?e\+\d+", re.IGNORECASE)
 _GROUPING = re.compile(r"[\s,'\u2019-]")
 _DOTTED = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")
@@ -24,16 +27,18 @@ class Matches(NamedTuple):
 
 def read_list(path: Path, id_column: str | None) -> list[str]:
     """One id a line, or a table with the dataset's own id column."""
+    if path.suffix.lower() in WORKBOOKS:
+        return _from_workbook(path, id_column)
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
         delimiter = next((mark for mark in "\t;" if lines and mark in lines[0]), ",")
         rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=delimiter)]
     except (UnicodeError, csv.Error):
-        raise WardsumError(f"{path} is not UTF-8 text.", "Save it so, one id a line.") from None
+        raise WardsumError(f"{path} is not UTF-8 text.", _AS_CSV) from None
     rows = [row for row in rows if any(row)]
-    heading = [cell.casefold() for cell in rows[0]] if rows else []
-    if id_column and id_column.casefold() in heading:
-        place = heading.index(id_column.casefold())
+    heading = [name_key(cell) for cell in rows[0]] if rows else []
+    if id_column and name_key(id_column) in heading:
+        place = heading.index(name_key(id_column))
         rows = [row[place : place + 1] for row in rows[1:]]
     cells = [[cell for cell in row if cell] for row in rows]
     if any(len(row) != 1 for row in cells):
@@ -42,6 +47,24 @@ def read_list(path: Path, id_column: str | None) -> list[str]:
             f"Give one id a line, or a table whose column {id_column or 'of ids'} is filled in.",
         )
     return [row[0] for row in cells]
+
+
+def _from_workbook(path: Path, id_column: str | None) -> list[str]:
+    """Only a plain table, since a row that is taken for a title or a note may be a patient."""
+    unclear = WardsumError(
+        f"{path} is not one plain sheet with every row shown and "
+        f"the column {id_column or 'of ids'} filled in.",
+        _AS_CSV,
+    )
+    try:
+        sheet = read_workbook(path, Mapping(), [id_column or ""], every_row=False)
+    except WardsumError as error:  # its remedies speak of a mapping, which a list has not
+        raise unclear from error
+    name = find_name(id_column or "", sheet.columns)
+    ids: list[str] = sheet.columns[name].text.to_pylist() if name else []
+    if sheet.notes or not ids or not all(ids):
+        raise unclear
+    return ids
 
 
 def match(listed: Iterable[str], held: Iterable[str], allow_absent: bool) -> Matches:
