@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from wardsum.data.readers.cells import MISSING, ROUNDED, Cells, Mask, among, matches, places_among
-from wardsum.data.readers.mapped import CENSORED
 from wardsum.data.rows.frames import typed
 from wardsum.data.schema import MAX_NAME, Column, ColumnMapping, listed
+from wardsum.data.schema.kinds import CENSORED
 from wardsum.data.schema.names import exact_number
 from wardsum.text import visible
 

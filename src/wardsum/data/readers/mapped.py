@@ -9,16 +9,17 @@ import pyarrow.compute as pc
 
 from wardsum.data.readers.cells import MISSING, Cells, Floats, Numbers, among, matches, tidy
 from wardsum.data.schema import Column, ColumnMapping, Mapping, listed
-from wardsum.data.schema.kinds import holds_numbers
+from wardsum.data.schema.kinds import CENSORED, holds_numbers
 from wardsum.data.schema.names import exact_number
 from wardsum.text import counted
 
-CENSORED = r"^(?:[<>]=?|[≤≥]) ?"
 _PERCENT = r"(\d) ?%$"
 _MEANS_MISSING = re.compile(
     r"(?i)\W*(unknown|missing|refused|declined|n/?a|no (answer|data|response)|do(n'?t| not) know"
-    r"|not (done|measured|known|applicable|available|recorded|asked|assessed|reported))\b"
+    r"|not (done|measured|known|applicable|available|recorded|asked|assessed|reported"
+    r"|stated|specified|answered|tested|collected|documented|obtained))\b"
 )
+_CUSTOMARY_GAP = re.compile(r"-[7-9]|-?(9+[6-9]|77+|88+)")
 
 
 def mapped(
@@ -76,6 +77,7 @@ def _labelled(
         unlabelled = [word for word in words if word not in cells.labels and word not in MISSING]
         is_category = not unlabelled or bool(rule.levels) or not holds_numbers([cells])
     if not is_category or rule.ranges or rule.converts:
+        gaps += [code for code in _codes_off_the_scale(cells, column) if code not in gaps]
         if found := [cells.labels[code] for code in gaps if code in words]:
             notes.append(f"In {listed([cells.name])}, values labelled {listed(found)} are missing.")
         return without(cells, gaps)
@@ -88,6 +90,23 @@ def _labelled(
 
     labelled = pa.array(list(map(spelling, words)), texts.type)
     return replace(cells, text=labelled.take(codes))
+
+
+def _codes_off_the_scale(cells: Cells, column: Column | None) -> list[str]:
+    """Such as -99, "too ill to weigh". A label with a number, "99 or more", is an amount."""
+    amounts = cells.word_numbers[~among(cells.words.texts, list(cells.labels))]
+    scale = amounts[~np.isnan(amounts)].tolist() or (column.bounds if column else None)
+    if not scale:
+        return []
+    low, high = min(scale), max(scale)
+    lowest = 0 if low >= 0 else low - (high - low)
+    return [
+        code
+        for code, label in cells.labels.items()
+        if _CUSTOMARY_GAP.fullmatch(code)
+        and not re.search(r"\d", label)
+        and not lowest <= float(code) <= high + (high - low)
+    ]
 
 
 def _without_percent_signs(cells: Cells) -> Cells:

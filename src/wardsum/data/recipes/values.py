@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from wardsum.data.readers.mapped import CENSORED
+from wardsum.data.schema.kinds import CENSORED
 
 
 def numbers(values: "pd.Series[Any]") -> "pd.Series[Any]":

@@ -15,7 +15,9 @@ from wardsum.data.schema import MAX_LEVELS, MAX_NAME, Column, as_number, listed
 from wardsum.data.schema.identifiers import (
     identifying_name,
     identifying_numbers,
+    is_described_as_identifier,
     labels_individuals,
+    names_and_addresses,
 )
 from wardsum.data.schema.kinds import COMMON, FEW_VALUES, holds_codes, holds_numbers
 from wardsum.errors import WardsumError
@@ -71,8 +73,12 @@ def _reason_to_drop(name: str, parts: list[Cells], numeric: bool) -> str | None:
     if numeric:
         reasons = [identifying_numbers(part, name) for part in parts]
         return reasons[0] if all(reasons) else None
+    texts = sum(part.numbers.strays.sum() for part in parts)
+    personal = sum(names_and_addresses(part)[part.words.codes].sum() for part in parts)
+    if 2 * personal > texts or any(map(is_described_as_identifier, parts)):
+        return "an identifier"
     dates = sum(part.word_is_date[part.words.codes].sum() for part in parts)
-    return "a date" if 2 * dates > sum(part.numbers.strays.sum() for part in parts) else None
+    return "a date" if 2 * dates > texts else None
 
 
 def _quantity(name: str, values: Floats, patients: Patients, keep: bool) -> Column:
@@ -151,7 +157,8 @@ def _category(
         )
     is_date = np.concatenate([part.word_is_date for part in parts])
     publishable = (holders >= COMMON) & (lengths <= _MAX_LEVEL_LENGTH)
-    publishable[group_of_word[is_date & (group_of_word >= 0)]] = False
+    is_personal = np.concatenate([names_and_addresses(part) for part in parts])
+    publishable[group_of_word[(is_date | is_personal) & (group_of_word >= 0)]] = False
     chosen = np.flatnonzero(keep | publishable)
     if not keep:
         chosen = chosen[np.argsort(-holders[chosen], kind="stable")[:_MAX_DRAFT_LEVELS]]

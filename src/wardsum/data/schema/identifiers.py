@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from wardsum.data.readers.cells import MISSING, ROUNDED, Cells, Floats, among, matches, tidy
+from wardsum.data.readers.cells import MISSING, ROUNDED, Cells, Floats, Mask, among, matches, tidy
 from wardsum.errors import WardsumError
 
 _PERSON = r"(patient|pat|pt|subject|subj|person|participant|member|record|case|encounter|nhs)"
@@ -35,13 +35,22 @@ _ONE_PERSON = (
     rf"|^({_SOMEONE}|nhs|chi|hospital) ?(no|nr|num|number|key)$|^{_SOMEONE}( code)?$"
     rf"|^id ?(of )?{_SOMEONE}$|^(patient|subject|full) ?name$"
 )
+_OTHERS = r"(consultant|surgeon|physician|doctor|clinician|gp|nurse|kin|mother|father|guardian)"
 _BY_MORE_NAMES = {
-    "an identifier": _ONE_PERSON + r"|\b(initials|(first|last|sur|patient) ?name|redcap survey)\b",
+    "an identifier": _ONE_PERSON
+    + r"|\b(initials|(first|last|sur|fore|patient) ?name|redcap survey)\b"
+    + rf"|\b{_OTHERS}( s)? ?name$|^name of {_OTHERS}$|^next of kin$",
     "a date": r"\b(dttm|dtm|dtc|born)$|^[a-z]{2,7}dtc$|^(brth|birth|death|dth|rand|trt[se])dtm?$"
     r"|^(admit|disch|death|chart)time$|[a-z]{3}(?<!candi)(?<!vali)(?<!exu)(?<!transu)date$",
 }
 _PERSON_PREFIX = r"(?i)^(p|pt|pat|patient|subj|subject|participant|id|case|mrn)[-_ #]?\d+$"
 _HASH = r"(?i)^[0-9a-f]{8}-?([0-9a-f]{4}-?){1,}[0-9a-f]{4,}$"
+_NAME_OR_ADDRESS = (
+    r"^(Dr|Prof|Professor|Mr|Mrs|Ms|Miss)\.? \p{Lu}"  # MR and MS are diagnoses
+    r"|\b\d+\pL?,? (\pL+ ){1,3}(?i:road|rd|street|avenue|ave|lane|boulevard|blvd)\b"
+    r"|^[A-Z]{1,2}\d[A-Z\d]? \d[A-Z]{2}$"  # a British postcode
+    r"|\w@[\w-]+\.\pL{2}"
+)
 _CLINICAL = r"\b(icd\d*|dx|diag\w*|drug|atc|drg|proc\w*|topography|morphology|concept|code|type)\b"
 _MANY_IDS = 10
 _ENOUGH_TO_TELL = 20
@@ -56,6 +65,17 @@ def identifying_name(name: str) -> str | None:
     """What a column holds, if its name alone says that it is no measurement."""
     words, rules = _words(name), (*_BY_NAME.items(), *_BY_MORE_NAMES.items())
     return next((what for what, pattern in rules if re.search(pattern, words)), None)
+
+
+def is_described_as_identifier(cells: Cells) -> bool:
+    """As `v3` labelled "Surname" is. A longer label may only mention an address or a telephone."""
+    is_short = 0 < len(cells.description.split()) <= 3
+    return is_short and identifying_name(cells.description) == "an identifier"
+
+
+def names_and_addresses(cells: Cells) -> Mask:
+    """Which of its words are one. Many patients may share a doctor, or a care home."""
+    return matches(cells.words.texts, _NAME_OR_ADDRESS)
 
 
 def is_left_out_of_digests(name: str) -> bool:

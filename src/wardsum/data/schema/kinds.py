@@ -11,6 +11,8 @@ from wardsum.data.schema.names import INEXACT
 
 COMMON = 10  # a value may be published if this many patients share it
 FEW_VALUES = 20
+CENSORED = r"^(?:[<>]=?|[≤≥]) ?"
+_FEW_GRADES = 5
 _CODE = r"^[A-Za-z]{1,3}-?\d[\w.]*$"
 _NEARLY_A_NUMBER = r"^[(<>≤≥~$€£]?=? ?[-+]?\d[\d., ]*[^\d]{0,12}$"
 
@@ -27,8 +29,10 @@ def holds_numbers(parts: list[Cells]) -> bool:
     if 2 * counts[matches(texts, _CODE)].sum() > counts.sum():
         return False  # diagnosis codes: 250.01 beside V57
     near = matches(texts, _NEARLY_A_NUMBER)
-    varied = near.sum() + sum(len(pd.unique(p.word_numbers)) for p in parts) > FEW_VALUES
-    if varied:
+    distinct = sum(len(pd.unique(part.word_numbers)) for part in parts)
+    # An assay that is mostly below its limit has scattered results, unlike a scale 0, 1, 2, >2.
+    scattered = distinct > _FEW_GRADES and numbers < COMMON * distinct / 2
+    if near.sum() + distinct > FEW_VALUES or (scattered and matches(texts, CENSORED).any()):
         return bool(numbers + counts[near].sum() >= 4 * counts[~near].sum())
     return bool(numbers >= 9 * counts.sum() and counts.max() < COMMON)
 
