@@ -44,7 +44,7 @@ def test_frozen_stages_and_their_statistics_do_not_change(build):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, models.ResNet50.library, None)
-    with pytest.raises(WardsumError, match=r"wardsum\[vision\]"):
+    with pytest.raises(WardsumError, match=r"\.\[vision\]"):
         models.ResNet50((3, 28, 28), 2)
 
 

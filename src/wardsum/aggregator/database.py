@@ -69,7 +69,8 @@ def _postgres(url: str) -> Engine:
         ) from None
     except ImportError:
         raise WardsumError(
-            "The PostgreSQL driver is not installed.", "Run `pip install 'wardsum[postgres]'`."
+            "The PostgreSQL driver is not installed.",
+            "Run `pip install '.[postgres]'` in the Wardsum folder.",
         ) from None
 
 

@@ -18,7 +18,7 @@ _DICOM = (".dcm", ".dicom", ".ima")
 _NIFTI = (".nii", ".nii.gz")
 _TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 _NIFTI_TO_DICOM_AXES = np.diag([-1, -1, 1])
-NEEDS_EXTRA = "Install the image readers: pip install 'wardsum[images]'."
+NEEDS_EXTRA = "Install the image readers: pip install '.[images]' in the Wardsum folder."
 
 
 def is_image(path: Path) -> bool:

@@ -23,7 +23,7 @@ def import_extra(module: str) -> ModuleType:
     except ImportError:
         raise WardsumError(
             "EfficientNetB0, MobileNetV2 and ResNet50 need the `vision` extra.",
-            "Install it at every site and for the researcher: pip install 'wardsum[vision]'.",
+            "Install it at every site and for the researcher: pip install '.[vision]'.",
         ) from None
 
 
