@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from wardsum.learning.methods.method import Rules, State
-from wardsum.learning.methods.statistics import arithmetic, leverage
+from wardsum.learning.methods.statistics import leverage, linear_algebra
 from wardsum.learning.methods.statistics.procedure import Advance, Status, Step, Sum, Sums
 from wardsum.learning.methods.statistics.regression.design import Role
 from wardsum.learning.methods.statistics.regression.model import Model
@@ -33,7 +33,7 @@ class Basis(Step):
     def sums(self) -> dict[str, Sum]:
         width = len(self._places)
         return {
-            "products": Sum((arithmetic.triangle_size(width),)),
+            "products": Sum((linear_algebra.triangle_size(width),)),
             "tallies": Sum((leverage.TALLIES, width)),
         }
 
@@ -47,7 +47,7 @@ class Basis(Step):
         root, blocks = state[self._root], self._blocks(sample.under(state))
         if not root.any():
             products = sum((x @ x.T for _, x in blocks), np.zeros_like(root))
-            return {"products": arithmetic.triangle(products)}
+            return {"products": linear_algebra.triangle(products)}
         terms = [self.model.design.terms[place] for place in self._places]
         stored = np.array([len(t) == 1 and t[0][0].is_stored for t in terms])
         each = (leverage.tallies(root @ x, block.starts, stored) for block, x in blocks)
@@ -59,7 +59,7 @@ class Basis(Step):
             roles = model.design.roles(state["small"] > 0)[model.places]
             vetoed = state.get(model.key("vetoed"), False) & (roles == Role.FITTED)
             roles[vetoed] = Role.REPEATS
-            return self._whitened(arithmetic.square(sums["products"]), roles, state)
+            return self._whitened(linear_algebra.square(sums["products"]), roles, state)
         few = np.flatnonzero(leverage.rests_on_few(sums["tallies"], self.rules.min_cell))
         if not len(few):
             return Advance()
@@ -75,8 +75,8 @@ class Basis(Step):
         model = self.model
         wanted: Flags = np.append(roles == Role.FITTED, np.ones(len(model.checked), bool))
         wanted[0] = not model.within
-        root = arithmetic.whitening(products, wanted)
-        terms, checked = np.split(arithmetic.kept(root), [model.width])
+        root = linear_algebra.whitening(products, wanted)
+        terms, checked = np.split(linear_algebra.kept(root), [model.width])
         roles = np.where(wanted[: model.width] & ~terms, Role.REPEATS, roles)
         changes = {self._root: root, model.key("roles"): roles, model.key("products"): products}
         has_rules = self.rules.min_cell > 1

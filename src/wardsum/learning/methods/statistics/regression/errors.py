@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from wardsum.learning.methods.method import Rules, State
-from wardsum.learning.methods.statistics import arithmetic, leverage
+from wardsum.learning.methods.statistics import leverage, linear_algebra
 from wardsum.learning.methods.statistics.procedure import Advance, Status, Step, Sum, Sums
 from wardsum.learning.methods.statistics.regression.census import small_at_site
 from wardsum.learning.methods.statistics.regression.families import Generalised
@@ -47,7 +47,7 @@ class Errors(Step):
 
     def sums(self) -> dict[str, Sum]:
         draws, width = self.model.draws, self.model.width
-        pairs, baseline = (draws, arithmetic.triangle_size(width)), (draws, 3 + 2 * width)
+        pairs, baseline = (draws, linear_algebra.triangle_size(width)), (draws, 3 + 2 * width)
         sums = {
             "weight": Sum((draws,)),
             "squares": Sum((draws,)),
@@ -86,11 +86,11 @@ class Errors(Step):
         rows, _ = state["census/used"]
         freedom = rows - fitted.sum() - (sums["sites"] if self.sites else 0)
         for draw, trial in enumerate(state[model.key("trial")]):
-            information = arithmetic.square(sums["information"][draw])
-            root = arithmetic.whitening(
+            information = linear_algebra.square(sums["information"][draw])
+            root = linear_algebra.whitening(
                 information + np.diag(model.ridge(sums["weight"][draw])), fitted
             )
-            if freedom < 1 or (arithmetic.kept(root) != fitted).any():
+            if freedom < 1 or (linear_algebra.kept(root) != fitted).any():
                 return Advance(failure=Status.NO_FIT)
             sites = [_Baseline.unpacked(baseline[draw]) for baseline in baselines]
             covariance = self._covariance(root, sites, sums, draw, freedom, state)
@@ -125,9 +125,9 @@ class Errors(Step):
                 tallies = leverage.tallies(root @ weighted, block.starts, stored)
                 sums["dominant"] += leverage.near_one(tallies).sum()
         sums["weight"][draw] = found.weight
-        sums["information"][draw] = arithmetic.triangle(found.information)
+        sums["information"][draw] = linear_algebra.triangle(found.information)
         if "meat" in sums:
-            sums["meat"][draw] = arithmetic.triangle(meat)
+            sums["meat"][draw] = linear_algebra.triangle(meat)
         if self.sites and (information := found.information[0, 0]):
             assert isinstance(model.likelihood, Generalised)
             intercept, means = model.likelihood.own_baseline(fitting)
@@ -155,7 +155,7 @@ class Errors(Step):
         if not self._is_robust(state):
             return bread * (sums["squares"][draw] / freedom if likelihood.has_dispersion else 1)
         meat = np.diag([0] * width + [site.meat for site in sites]).astype(np.float64)
-        meat[:width, :width] = arithmetic.square(sums["meat"][draw])
+        meat[:width, :width] = linear_algebra.square(sums["meat"][draw])
         for place, site in enumerate(sites, width):
             meat[place, :width] = meat[:width, place] = site.shared_meat
         rows, patients = state["census/used"]

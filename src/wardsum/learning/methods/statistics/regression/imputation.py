@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wardsum.learning.methods.method import State
-from wardsum.learning.methods.statistics import arithmetic
+from wardsum.learning.methods.statistics import linear_algebra
 from wardsum.learning.methods.statistics.procedure import Advance, Step, Sum, Sums
 from wardsum.learning.methods.statistics.regression.normal_model import NormalModel
 from wardsum.learning.methods.statistics.regression.sample import Sample
@@ -30,7 +30,7 @@ class Imputation(Step):
         return {
             "weight": Sum((self.draws,)),
             "values": Sum((self.draws, self.width)),
-            "products": Sum((self.draws, arithmetic.triangle_size(self.width))),
+            "products": Sum((self.draws, linear_algebra.triangle_size(self.width))),
         }
 
     def start(self) -> Tensors:
@@ -50,16 +50,18 @@ class Imputation(Step):
                 values, products = NormalModel.of(state, draw).moments(rows, weights)
                 sums["weight"][draw] += weights.sum()
                 sums["values"][draw] += values
-                sums["products"][draw] += arithmetic.triangle(products)
+                sums["products"][draw] += linear_algebra.triangle(products)
         return sums
 
     def absorb(self, sums: Sums, state: State) -> Advance:
         means, products = (sums[name] / sums["weight"][:, None] for name in ("values", "products"))
         precisions = []
         for mean, own in zip(means, products, strict=True):
-            covariance = arithmetic.square(own) - mean[:, None] * mean + _RIDGE * np.eye(self.width)
-            root = arithmetic.whitening(covariance, np.ones(self.width, bool))
-            precisions.append(arithmetic.product(root.T, root))
+            covariance = (
+                linear_algebra.square(own) - mean[:, None] * mean + _RIDGE * np.eye(self.width)
+            )
+            root = linear_algebra.whitening(covariance, np.ones(self.width, bool))
+            precisions.append(linear_algebra.product(root.T, root))
         moments = np.hstack([means, products])
         moved = np.abs(moments - state.get("imputation/moments", np.inf)).max()
         changes = {

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from wardsum.learning.methods.method import State
-from wardsum.learning.methods.statistics import arithmetic
-from wardsum.learning.methods.statistics.arithmetic import added
+from wardsum.learning.methods.statistics import linear_algebra
+from wardsum.learning.methods.statistics.linear_algebra import added
 from wardsum.learning.methods.statistics.procedure import Advance, Status, Step, Sum, Sums
 from wardsum.learning.methods.statistics.regression.model import Model
 from wardsum.learning.methods.statistics.regression.sample import Sample
@@ -30,7 +30,7 @@ class Newton(Step):
             "weight": Sum((draws,)),
             "likelihood": Sum((draws,)),
             "gradient": Sum((draws, width)),
-            "information": Sum((draws, arithmetic.triangle_size(width))),
+            "information": Sum((draws, linear_algebra.triangle_size(width))),
         }
 
     def start(self) -> Tensors:
@@ -43,7 +43,7 @@ class Newton(Step):
             "weight": [own.weight for own in found],
             "likelihood": [own.likelihood for own in found],
             "gradient": [own.gradient for own in found],
-            "information": [arithmetic.triangle(own.information) for own in found],
+            "information": [linear_algebra.triangle(own.information) for own in found],
         }
 
     def overflowed(self, state: State) -> Advance:
@@ -66,15 +66,15 @@ class Newton(Step):
 
         steps, decrements = np.zeros_like(trial), np.zeros(model.draws)
         for draw in reversed(range(model.draws)):
-            information = arithmetic.square(sums["information"][draw]) + np.diag(ridge[draw])
+            information = linear_algebra.square(sums["information"][draw]) + np.diag(ridge[draw])
             gradient = sums["gradient"][draw] - ridge[draw] * trial[draw]
-            root = arithmetic.whitening(information, fitted)
-            if (arithmetic.kept(root) != fitted).any():
+            root = linear_algebra.whitening(information, fitted)
+            if (linear_algebra.kept(root) != fitted).any():
                 return Advance(failure=Status.NO_FIT)
             if lasso.any():
                 steps[draw] = _lasso_step(information, gradient, trial[draw], lasso[draw], fitted)
             else:
-                steps[draw] = arithmetic.solved(root, gradient)
+                steps[draw] = linear_algebra.solved(root, gradient)
             decrements[draw] = added(steps[draw] * added(information * steps[draw]))
 
         changes = {

@@ -14,8 +14,8 @@ import numpy as np
 from wardsum.learning.methods.arithmetic import log
 from wardsum.learning.methods.method import State
 from wardsum.learning.methods.releases import RowSums, Total
-from wardsum.learning.methods.statistics import arithmetic
-from wardsum.learning.methods.statistics.arithmetic import added
+from wardsum.learning.methods.statistics import linear_algebra
+from wardsum.learning.methods.statistics.linear_algebra import added
 from wardsum.learning.methods.statistics.procedure import Status
 from wardsum.learning.methods.statistics.regression.design import Role, Term
 from wardsum.learning.methods.statistics.regression.families import Family
@@ -68,10 +68,10 @@ class NoisedFit:
     @cached_property
     def _stretch(self) -> Floats:
         """Makes a triangle as long as its symmetric matrix."""
-        return arithmetic.triangle(np.where(np.eye(self._width), 1, math.sqrt(2)))
+        return linear_algebra.triangle(np.where(np.eye(self._width), 1, math.sqrt(2)))
 
     def release(self) -> RowSums:
-        size = arithmetic.triangle_size(self._width) + self._width + 1
+        size = linear_algebra.triangle_size(self._width) + self._width + 1
         return RowSums(size, lambda norm: math.sqrt(size) if norm == 1 else 1)
 
     def start(self) -> Tensors:
@@ -107,7 +107,7 @@ class NoisedFit:
         longest, largest = state["limits"]
         is_whitening = state["round"][0] < _WHITENING
         # BLAS rounds a row by its place among the others, and a state can magnify that.
-        z = arithmetic.product(state["root"], values) / longest
+        z = linear_algebra.product(state["root"], values) / longest
         z[-1] *= is_whitening
         lengths = (z * z).sum(axis=0)
         z, lengths = (np.where(np.isfinite(lengths), own, 0) for own in (z, lengths))
@@ -117,7 +117,7 @@ class NoisedFit:
             outcome[0] = weights @ np.nan_to_num(values[-1]).clip(-1, 1)
             parts = (z * (weights * shrink)) @ z.T, outcome, weights.sum()
         else:
-            scores = arithmetic.product(state["trial"][None, :-1], values[:-1])[0]
+            scores = linear_algebra.product(state["trial"][None, :-1], values[:-1])[0]
             if self.family == "linear":
                 residuals, slopes = (values[-1] - scores) / largest, np.ones(len(scores))
             else:
@@ -127,7 +127,7 @@ class NoisedFit:
             bread = (z * (weights * shrink * np.nan_to_num(slopes))) @ z.T
             parts = bread, z @ (weights * pulls), weights @ (pulls * pulls * lengths)
         matrix, vector, number = _WHITENING_SHARES if is_whitening else _FITTING_SHARES
-        upper = arithmetic.triangle(parts[0]) * self._stretch
+        upper = linear_algebra.triangle(parts[0]) * self._stretch
         return np.hstack([matrix * upper, vector * parts[1], number * parts[2]])
 
     def absorb(self, total: Total, state: State) -> Tensors:
@@ -135,7 +135,7 @@ class NoisedFit:
         shares = _WHITENING_SHARES if done[0] <= _WHITENING else _FITTING_SHARES
         upper, vector, number = np.split(total.values, [len(self._stretch), -1])
         found = _Found(
-            arithmetic.square(upper / self._stretch) / shares[0],
+            linear_algebra.square(upper / self._stretch) / shares[0],
             vector / shares[1],
             number[0] / shares[2],
             total.noise / shares,
@@ -148,8 +148,8 @@ class NoisedFit:
         seen = state.get("seen", np.zeros(2)) + np.array([found.number, found.vector[0]])
         patients, longest = max(seen[0] / done, 1), state["limits"][0]
         products = _regularised(found.matrix, found.matrix_noise) * (longest * longest / patients)
-        further = arithmetic.whitening(products, np.ones(self._width, bool))
-        root = arithmetic.product(further, state["root"])
+        further = linear_algebra.whitening(products, np.ones(self._width, bool))
+        root = linear_algebra.product(further, state["root"])
         changes = {
             "root": root,
             "seen": seen,
@@ -188,13 +188,13 @@ class NoisedFit:
         to_terms = state["root"][:-1, :-1].T * (largest if self.family == "linear" else 4) / longest
         everything = np.ones(len(trial), bool)
         if averaged < _AVERAGED:
-            root = arithmetic.whitening(_regularised(bread, noise / 2), everything)
-            step = arithmetic.solved(root, pull)
+            root = linear_algebra.whitening(_regularised(bread, noise / 2), everything)
+            step = linear_algebra.solved(root, pull)
             if self.family == "logistic":
                 step /= max(1, math.sqrt(added(step * step)) * 4 / longest / _LONGEST_STEP)
             return sums | {"trial": np.append(mean + added(to_terms * step), 0)}
         margin = math.sqrt(len(trial)) * noise * np.eye(len(trial))
-        if not arithmetic.kept(arithmetic.whitening(bread - margin, everything)).all():
+        if not linear_algebra.kept(linear_algebra.whitening(bread - margin, everything)).all():
             return {"status": np.array([float(Status.NO_FIT)])}
         inverse = np.linalg.inv(bread)
         step = inverse @ pull
@@ -234,7 +234,9 @@ def _regularised(matrix: Floats, noise: float) -> Floats:
     """With as much on its diagonal as keeps it clearly positive, whatever the noise did."""
     each, everything = np.eye(len(matrix)), np.ones(len(matrix), bool)
     ridge = max(math.sqrt(len(matrix)) * noise, 1e-6)
-    while not arithmetic.kept(arithmetic.whitening(matrix + ridge / 2 * each, everything)).all():
+    while not linear_algebra.kept(
+        linear_algebra.whitening(matrix + ridge / 2 * each, everything)
+    ).all():
         ridge *= 2
     return matrix + ridge * each
 

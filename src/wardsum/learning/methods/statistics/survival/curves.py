@@ -12,7 +12,7 @@ import numpy as np
 
 from wardsum.learning.methods.groups import Groups, Partition
 from wardsum.learning.methods.method import State
-from wardsum.learning.methods.statistics.arithmetic import added
+from wardsum.learning.methods.statistics.linear_algebra import added
 from wardsum.learning.methods.statistics.procedure import COUNT, Advance, Step, Sum, Sums
 from wardsum.learning.methods.statistics.regression.fit import WITHHELD
 from wardsum.learning.methods.statistics.regression.sample import Sample

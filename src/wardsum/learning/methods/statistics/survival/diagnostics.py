@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from wardsum.learning.methods.method import State
-from wardsum.learning.methods.statistics import arithmetic
+from wardsum.learning.methods.statistics import linear_algebra
 from wardsum.learning.methods.statistics.procedure import COUNT, Advance, Step, Sum, Sums
 from wardsum.learning.methods.statistics.regression.fit import WITHHELD
 from wardsum.learning.methods.statistics.regression.model import Fitting, Model
@@ -68,7 +68,7 @@ class ProportionalHazards(_Diagnostic):
     """
 
     def sums(self) -> dict[str, Sum]:
-        width, pairs = self.model.width, (arithmetic.triangle_size(self.model.width),)
+        width, pairs = self.model.width, (linear_algebra.triangle_size(self.model.width),)
         return {"times": Sum((3,)), "residuals": Sum((2, width)), "products": Sum(pairs)}
 
     def start(self) -> Tensors:
@@ -85,7 +85,7 @@ class ProportionalHazards(_Diagnostic):
             residuals *= rows.weights[rows.events]
             sums["times"] += [(own**power).sum() for power in range(3)]
             sums["residuals"] += residuals.sum(axis=1), residuals @ own
-            sums["products"] += arithmetic.triangle((residuals * own**2) @ residuals.T)
+            sums["products"] += linear_algebra.triangle((residuals * own**2) @ residuals.T)
         return sums
 
     def absorb(self, sums: Sums, state: State) -> Advance:
@@ -97,7 +97,7 @@ class ProportionalHazards(_Diagnostic):
         inverse = root.T @ root
         scaled, variance = inverse @ trend, inverse * spread
         if self.model.weights:
-            products = arithmetic.square(sums["products"])[np.ix_(fitted, fitted)]
+            products = linear_algebra.square(sums["products"])[np.ix_(fitted, fitted)]
             variance = inverse @ products @ inverse
         statistics = np.zeros(self.model.width)
         statistics[fitted] = scaled**2 / variance.diagonal()
