@@ -12,6 +12,7 @@ import numpy as np
 from wardsum.learning.methods.method import State
 from wardsum.learning.methods.releases import EXACT_UNIT, RowSums, Total
 from wardsum.learning.methods.statistics.regression.sample import Sample
+from wardsum.learning.methods.wide_sums import capacity, from_digits, to_digits
 from wardsum.learning.tensors import Floats, Integers, Tensors
 
 Sums = Mapping[str, Any]
@@ -32,7 +33,7 @@ class Status(IntEnum):
 
 
 class Sum(NamedTuple):
-    """Each value travels as `limbs` integers of 30 bits, with the point in their middle."""
+    """Each value travels as `limbs` wide digits."""
 
     shape: tuple[int, ...] = ()
     limbs: int = 3
@@ -42,25 +43,14 @@ class Sum(NamedTuple):
     def size(self) -> int:
         return self.limbs * math.prod(self.shape)
 
-    @property
-    def _range(self) -> float:
-        return 1.0 if self.limbs == COUNT else math.ldexp(1, 15 * self.limbs)
-
     def holds(self, values: Floats, rows: int) -> bool:
-        return bool((np.abs(values) <= self._range * max(rows, 1)).all())
+        return bool((np.abs(values) <= capacity(self.limbs) * max(rows, 1)).all())
 
     def encode(self, values: Floats) -> Integers:
-        left, limbs = np.broadcast_to(values, self.shape).ravel() / self._range, []
-        for _ in range(self.limbs):
-            limbs.append(np.rint(left * EXACT_UNIT))
-            left = left * EXACT_UNIT - limbs[-1]
-        return np.concatenate(limbs).astype(np.int64)
+        return to_digits(np.broadcast_to(values, self.shape), self.limbs)
 
     def decode(self, sums: Floats) -> Floats:
-        values = np.zeros(self.shape)
-        for limb in sums.reshape(self.limbs, *self.shape)[::-1]:
-            values = values / EXACT_UNIT + limb
-        return np.asarray(values * self._range)
+        return from_digits(sums, self.limbs).reshape(self.shape)
 
 
 @dataclass(frozen=True)
