@@ -222,7 +222,18 @@ def test_a_large_group_with_few_events_has_no_curve_and_cannot_be_subtracted():
 
     result = analyse(ws.Survival(time="days", by="arm", terms="1"), TASK, three_sites(healthy))
     assert [curve.group for curve in result.curves] == ["arm = a", "arm = b"]
-    assert result.log_rank.df == 2
+    assert result.log_rank.df == 1
+
+
+def test_the_log_rank_test_says_nothing_of_a_group_with_few_events():
+    def tested(events):
+        frames = three_sites(setting(40, arm="c", died="no"))
+        setting(events, died="yes")(frames[0])
+        return analyse(ws.Survival(time="days", by="arm", terms="1"), TASK, frames).log_rank
+
+    assert tested(1).statistic == pytest.approx(tested(0).statistic, 1e-12)
+    assert tested(4).statistic == pytest.approx(tested(0).statistic, 1e-12)
+    assert tested(5).df == 2
 
 
 def test_a_site_is_set_apart_only_if_it_agrees_and_meets_the_rules_alone():

@@ -24,7 +24,6 @@ from wardsum.learning.methods.statistics.survival.steps import (
     MOST_STEPS,
     Exits,
     divided,
-    enough,
 )
 from wardsum.learning.methods.statistics.survival.times import (
     ROUND_TIMES,
@@ -32,6 +31,7 @@ from wardsum.learning.methods.statistics.survival.times import (
     Timing,
     cell_count,
 )
+from wardsum.learning.outcomes.scorer import enough
 from wardsum.learning.tensors import Flags, Floats, Integers, Tensors
 
 if TYPE_CHECKING:
@@ -67,6 +67,11 @@ class Curves(Step):
     @property
     def _size(self) -> int:
         return len(self.timing.labels)
+
+    @property
+    def _least(self) -> float:
+        """Where no rule asks for several patients, any share of one is enough, but not none."""
+        return self.min_cell if self.min_cell > 1 else 0.5
 
     def groups(self) -> dict[str, Groups]:
         def with_events(rows: "Rows") -> Integers:
@@ -117,12 +122,15 @@ class Curves(Step):
         if untimed_patients >= self.min_cell:
             shown["untimed"][0] = untimed
         everyone = Exits(*sums["exits"].sum(axis=0))
-        if not enough(everyone.patients[EVENTS].sum(), self.min_cell):
+        if not enough(everyone.patients[EVENTS].sum(), self._least):
             return Advance(shown)
+        drawn = ~self._flags(state, "group-events")
+        drawn &= enough(sums["exits"][:, 1, EVENTS].sum(axis=1), self._least)
         if self.timing.by:
-            tested = ~self._flags(state, "group")
+            # Beside the others' curves, the statistic would give a small group's events back.
+            tested = ~self._flags(state, "group") & (drawn | (self.min_cell <= 1))
             shown["log_rank"][:] = kaplan_meier.log_rank(at_risk[tested], events[tested])
-        self._draw(shown, sums, state)
+        self._draw(shown, drawn, sums, state)
         all_events = events.sum(axis=0)
         failure = 1 - kaplan_meier.survival_of(at_risk.sum(axis=0), all_events)
         centred = failure - added(failure * all_events) / all_events.sum()
@@ -130,11 +138,9 @@ class Curves(Step):
             shown | {"failure": centred, "at_horizon": self._horizon_holds(everyone, state)}
         )
 
-    def _draw(self, shown: Tensors, sums: Sums, state: State) -> None:
-        least, times = self.min_cell, self.timing.round_times(state)
+    def _draw(self, shown: Tensors, drawn: Flags, sums: Sums, state: State) -> None:
+        least, times = self._least, self.timing.round_times(state)
         each = [Exits(*own) for own in sums["exits"]]
-        drawn = ~self._flags(state, "group-events")
-        drawn &= [enough(own.patients[EVENTS].sum(), least) for own in each]
         parts, rest = [each[n] for n in np.flatnonzero(drawn)], Exits(*sums["exits"][~drawn].sum(0))
         # The rest join the overall curve as one group, or are too few to matter to it.
         joins = enough(rest.patients[EVENTS].sum(), least)
@@ -176,7 +182,7 @@ class Curves(Step):
             *counts,
             *bands[:, reached].round(_DECIMALS),
         ]
-        if enough(sum(part.patients[:ENTERED].sum() for part in parts), 2 * self.min_cell):
+        if enough(np.array([part.patients[:ENTERED] for part in parts]).sum(), 2 * self._least):
             shown["medians"][place] = kaplan_meier.medians(state["times/curves/middles"], bands)
 
     def _last_end(self, parts: list[Exits], times: Floats) -> int:
@@ -191,7 +197,7 @@ class Curves(Step):
         """Whether enough patients had an event by the horizon, and enough were followed to it."""
         place = np.searchsorted(self.timing.round_times(state), self.timing.horizon or 0)
         before, after = everyone.patients[EVENTS, : place + 1], everyone.patients[:ENTERED, place:]
-        return np.array([enough(np.array([before.sum(), after.sum()]), self.min_cell)])
+        return np.array([enough(min(before.sum(), after.sum()), self._least)])
 
     def _flags(self, state: State, name: str) -> Flags:
         return np.asarray(state.get(f"small/{name}", np.zeros(self._size)) > 0)

@@ -358,6 +358,8 @@ class Survival(Regression):
             )
         if lacking:
             yield f"No curve, since fewer than {least} patients, or none, had the event: {lacking}."
+        if lacking and self.by and least > 1:
+            yield "The log-rank test compares only the groups that have a curve, if two do."
         if curves and "Overall" not in drawn:
             yield "There is no overall curve, since subtracting the others would give theirs."
         if self.weights:

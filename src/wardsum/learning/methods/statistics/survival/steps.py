@@ -6,16 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wardsum.learning.outcomes.scorer import enough
 from wardsum.learning.tensors import Floats
 
 MOST_STEPS = 200
 EVENTS, CENSORED, ENTERED = range(3)
-# A patient with several rows is shared out among them, and the shares are rounded.
-_ROUNDING = 1e-4
-
-
-def enough(patients: Floats | float, least: float) -> bool:
-    return bool(np.all(patients > max(least - _ROUNDING, _ROUNDING / 100)))
 
 
 @dataclass(frozen=True)
@@ -25,7 +20,7 @@ class Exits:
     rows: Floats
     patients: Floats
 
-    def counts(self, ends: Sequence[int], least: int) -> Floats:
+    def counts(self, ends: Sequence[int], least: float) -> Floats:
         """The rows at risk, the events and the censorings, in the steps that end at these times.
 
         Censorings and entries wait until enough patients have gathered. The few that are left at
@@ -44,7 +39,7 @@ class Exits:
         return np.array([np.maximum(entered, left[1:]) - left[:-1], events, censored])
 
 
-def _gathered(rows: Floats, patients: Floats, least: int) -> Floats:
+def _gathered(rows: Floats, patients: Floats, least: float) -> Floats:
     shown, since = np.zeros_like(rows), 0
     for step in range(len(rows)):
         if enough(patients[since : step + 1].sum(), least):
@@ -55,7 +50,7 @@ def _gathered(rows: Floats, patients: Floats, least: int) -> Floats:
 
 
 def divided(
-    ends: Sequence[int], groups: Iterable[Exits], preferred: Sequence[int], least: int
+    ends: Sequence[int], groups: Iterable[Exits], preferred: Sequence[int], least: float
 ) -> list[int]:
     """More ends of steps, such that in every group each step holds enough patients' events."""
     reached = np.array([np.append(0, own.patients[EVENTS].cumsum()) for own in groups])
@@ -68,6 +63,6 @@ def divided(
         place = bisect_left(ends, end)
         if place < len(ends) < MOST_STEPS:
             edges = [ends[place - 1] + 1 if place else 0, end + 1, ends[place] + 1]
-            if enough(np.diff(reached[:, edges]), needed):
+            if enough(np.diff(reached[:, edges]), needed).all():
                 ends.insert(place, end)
     return ends
