@@ -11,6 +11,7 @@ import wardsum as ws
 from tests.learning.test_analyses_common import cohort, task_of
 from tests.methods import bound, rows_of, run
 from tests.ward import add_patients, patients
+from wardsum.data.schema import Column
 from wardsum.learning.methods.statistics.suppression import ranges
 from wardsum.learning.methods.statistics.table_one import TableOne
 
@@ -150,3 +151,16 @@ def test_a_site_that_stands_alone_sends_nothing_that_it_could_not_show():
     ages = run(TableOne(), task_of(["age"]), [cohort(50), cohort(50, 1)], alone=[0])
     assert len(ages.totals) == 1
     assert ages.result.variables[0].groups[0].mean
+
+
+@pytest.mark.parametrize(("top", "usual"), [(10, 5), (1e6, 5), (2e9, 1e9)])
+def test_a_stored_number_that_one_patient_dominates_is_withheld(top, usual):
+    task = task_of(["dose"], extra=(Column(name="dose", kind="number", bounds=(0, top)),))
+    frame = cohort(80, missing=0).assign(dose=np.random.default_rng(0).normal(usual, 1, 80))
+
+    def dose():
+        return run(TableOne(), task, [frame[:40], frame[40:]]).result.variables[0].groups[0]
+
+    assert dose().mean == pytest.approx(frame.dose.mean())
+    frame.loc[0, "dose"] += 987.6
+    assert (dose().mean, dose().sd) == (None, None)

@@ -73,9 +73,15 @@ def weighty_share_of_spread(powers: Floats, finest: float) -> float:
 
     What rounding leaves open counts against it, so no offset or scale can hide an outlier.
     """
+    variance, tails = about_the_mean(powers)
+    return float(variance**2 / (tails + ROUNDING * powers[3] + finest))
+
+
+def about_the_mean(powers: Floats) -> tuple[float, float]:
+    """The second and the fourth moment, from the means of four powers."""
     mean, second, third, fourth = powers
     tails = fourth - mean * (4 * third - mean * (6 * second - 3 * mean * mean))
-    return float(max(second - mean * mean, 0) ** 2 / (tails + ROUNDING * fourth + finest))
+    return max(second - mean * mean, 0), tails
 
 
 def three_digits(value: float | None) -> float | None:

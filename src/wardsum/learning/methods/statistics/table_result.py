@@ -89,14 +89,13 @@ def _notes(table: Description, sums: TableSums, setup: Setup) -> Iterator[str]:
             f"A count under {least}, even 0, is only said to be so, and a larger count beside it "
             "is given as a range so that subtraction cannot give it back. A mean or median is "
             f"withheld where fewer than {least} patients have a value, or differ from the usual "
-            "one, and quartiles need that many on each side. ≈ marks a figure that lacks what is "
-            "withheld."
+            f"one, or where one patient makes up most of the spread. Quartiles need {least} on "
+            "each side. ≈ marks a figure that lacks what is withheld."
         )
     if least > 1 and (names := [visible(q.column.name) for q in sums.quantities if q.crafted]):
         yield (
             f"The figures of a derived number ({', '.join(names)}) are rounded to about its mean's "
-            "standard error. They are withheld where one patient makes up most of its spread, as "
-            "is a median or quartile that few patients are near."
+            "standard error. A median or quartile that few patients are near is withheld."
         )
     labels = sums.grouping.labels if sums.grouping.column else ()
     if left_out := [visible(label) for label in labels if label not in table.groups]:

@@ -10,9 +10,9 @@ import numpy as np
 
 from wardsum.learning.methods.groups import Variation
 from wardsum.learning.methods.statistics.columns import Grouping
-from wardsum.learning.methods.statistics.procedure import Sum
 from wardsum.learning.methods.statistics.suppression import ranges
-from wardsum.learning.methods.statistics.table_variables import Levels, Quantity, is_dominated
+from wardsum.learning.methods.statistics.table_variables import POWERS, Levels, Quantity
+from wardsum.learning.methods.wide_sums import DIGITS, capacity, from_digits, to_digits
 from wardsum.learning.outcomes.scorer import enough
 from wardsum.learning.tensors import Floats, Integers, Tensors
 
@@ -23,7 +23,6 @@ Shapes = dict[str, tuple[int, ...]]
 
 # The parts that hold sums of values, which no bound limits.
 _WIDE = ("moments", "shown moments")
-_LIMBS, _LARGEST = 8, 2.0**120
 
 
 @dataclass(frozen=True)
@@ -31,9 +30,9 @@ class TableSums:
     """Each patient counts once, and a patient's rows share that count equally.
 
     `counts` has a line for each group: its size, and then each variable's cells. `moments` has the
-    count, sum and squares of each quantity in each group, and two more powers of a crafted one. A
-    site that protects its small cells alone sends only the parts that are `shown`, which the
-    cohort's total adds to its own.
+    `powers` of each quantity in each group, first the count, sum and squares. A site that protects
+    its small cells alone sends only the parts that are `shown`, which the cohort's total adds to
+    its own.
     """
 
     grouping: Grouping
@@ -68,7 +67,7 @@ class TableSums:
             "counts": self.counts_shape,
             "variation": (*self._each, Variation.size),
             "overflows": self._each,
-            "moments": (*self._each, 5),
+            "moments": (*self._each, POWERS),
             "shown excluded": (2, 2),  # the least, and the most
             "shown counts": (2, *self.counts_shape),
             "shown moments": (*self._each, 3),
@@ -76,7 +75,7 @@ class TableSums:
         }
 
     def _length(self, name: str) -> int:
-        return int(np.prod(self._shapes[name])) * (_LIMBS if name in _WIDE else 1)
+        return int(np.prod(self._shapes[name])) * (DIGITS if name in _WIDE else 1)
 
     @property
     def size(self) -> int:
@@ -114,9 +113,7 @@ class TableSums:
         for name, shape in self._shapes.items():
             values = own.get(name, np.zeros(shape)).astype(float)
             wide = name in _WIDE
-            parts.append(
-                Sum(shape, _LIMBS).encode(values) if wide else np.rint(values * rows.unit).ravel()
-            )
+            parts.append(to_digits(values) if wide else np.rint(values * rows.unit).ravel())
         return np.concatenate(parts).astype(np.int64)
 
     def _exact(self, rows: "Rows", least: int) -> Tensors:
@@ -126,13 +123,9 @@ class TableSums:
             chosen = groups == group
             own, weights = rows.take(chosen), rows.patient_weights[chosen] / rows.unit
             for place, quantity in enumerate(self.quantities):
-                values = quantity.read(own)
-                known, powers = ~np.isnan(values), 5 if quantity.crafted else 3
-                with np.errstate(over="ignore", invalid="ignore"):
-                    sums = [(weights[known] * values[known] ** n).sum() for n in range(powers)]
-                moments[group, place, :powers] = sums
+                moments[group, place] = quantity.powers(quantity.read(own), weights)
                 variation[group, place] = Variation(quantity.column).count(own).clip(max=least)
-        overflows = ~(moments.max(axis=-1) < _LARGEST)
+        overflows = ~(moments.max(axis=-1) < capacity(DIGITS))
         moments[overflows] = 0
         return {
             "excluded": np.array(rows.excluded_patients, float),
@@ -147,7 +140,7 @@ class TableSums:
     def read(self, total: Floats) -> Tensors:
         parts = np.split(total[: self.size], np.cumsum([*map(self._length, self._shapes)])[:-1])
         return {
-            name: (Sum(shape, _LIMBS).decode(part) if name in _WIDE else part).reshape(shape)
+            name: (from_digits(part) if name in _WIDE else part).reshape(shape)
             for (name, shape), part in zip(self._shapes.items(), parts, strict=True)
         }
 
@@ -187,7 +180,7 @@ class TableSums:
                 varies = not Variation(quantity.column).small(variation, least)[0]
                 powers = sums["moments"][group, place]
                 usable = fewest and varies and not sums["overflows"][group, place]
-                if usable and not (least and quantity.crafted and is_dominated(powers)):
+                if usable and not (least and quantity.is_dominated(powers)):
                     moments[group, place] = quantity.padded(powers[:3], most)
                 else:
                     gaps[group, place] = most > 0

@@ -9,7 +9,12 @@ import numpy as np
 from wardsum.data.rows.values import numbers
 from wardsum.data.schema import Column
 from wardsum.learning.methods.statistics.columns import levels_of, places
-from wardsum.learning.outcomes.scorer import rounded, weighty_share_of_spread
+from wardsum.learning.outcomes.scorer import (
+    ROUNDING,
+    about_the_mean,
+    rounded,
+    weighty_share_of_spread,
+)
 from wardsum.learning.task import Task
 from wardsum.learning.tensors import Floats, Integers
 
@@ -20,6 +25,7 @@ if TYPE_CHECKING:
 _MOST_INTEGER_LEVELS = 6
 _MOST_DECIMALS = 6
 NOISE_MARGIN = 3
+POWERS = 10
 _FINEST_SUM = 2.0**-110
 
 
@@ -71,6 +77,25 @@ class Quantity:
         values = (numbers(self.column, rows.frame) - self.centre) / self.scale
         return values.clip(-1, 1) if self.noised else values
 
+    def powers(self, values: Floats, weights: Floats) -> Floats:
+        """The sums of powers 0 to 4 of what it has read, about its centre and then about zero."""
+        known = ~np.isnan(values)
+        origins = values[known], values[known] + self.centre / self.scale
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.array([(weights[known] * own**n).sum() for own in origins for n in range(5)])
+
+    def is_dominated(self, powers: Floats) -> bool:
+        """Whether one patient makes up most of the spread.
+
+        Rounding leaves it open for values far from an origin. That counts only against a crafted
+        number, whose offset the researcher chose.
+        """
+        patients, origins = powers[0], powers.reshape(2, -1)[:, 1:] / powers[0]
+        if self.crafted:
+            return bool(patients * weighty_share_of_spread(origins[0], _FINEST_SUM) < 2)
+        variances, tails = np.transpose([about_the_mean(own) for own in origins])
+        return bool((patients * variances**2 < 2 * (tails - ROUNDING * origins[:, 3])).any())
+
     def padded(self, moments: Floats, patients: float) -> Floats:
         """The count, sum and squares, as if a few more `patients` were known, with the same spread.
 
@@ -101,11 +126,6 @@ class Quantity:
         has_spread = known > 1.5 and (not noise or variance > NOISE_MARGIN * noise / known)
         spread = math.sqrt(variance * known / (known - 1)) if has_spread else math.nan
         return self.centre + self.scale * mean, self.scale * spread
-
-
-def is_dominated(powers: Floats) -> bool:
-    """From the count and four sums of powers: whether one patient makes up most of the spread."""
-    return bool(powers[0] * weighty_share_of_spread(powers[1:] / powers[0], _FINEST_SUM) < 2)
 
 
 def blurred(figures: Floats, patients: float) -> Floats:
