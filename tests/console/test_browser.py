@@ -198,7 +198,7 @@ def test_deny_by_keyboard_then_compare_the_successor_and_revoke(world, tabs, res
 
 
 def test_hostile_text_is_visible_and_a_script_s_files_wait_for_release(world, owner, tmp_path):
-    script = tmp_path / "<b>count\x1b[2J.py"
+    script = tmp_path / "count.py"
     script.write_text(
         f"# {MARKUP} \u202e \x1b[8m </div>\n"
         "from pathlib import Path\n"
@@ -207,7 +207,7 @@ def test_hostile_text_is_visible_and_a_script_s_files_wait_for_release(world, ow
     )
     purpose = f"{MARKUP}\u202eevil"
     asked = world.researcher.submit_script(
-        script, "clinic", purpose=purpose, sites=[world.site.email]
+        script, "clinic", name="<b>count\x1b[2J", purpose=purpose, sites=[world.site.email]
     )
     follow(owner, "<b>count\\x1b[2J")
     expect(owner.locator("blockquote")).to_contain_text(f"{MARKUP}\\u202eevil")
