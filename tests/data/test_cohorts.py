@@ -107,6 +107,11 @@ def test_features_end_at_the_index_date_and_outcomes_begin_after_it(load):
     assert "Left out 1 patient with several index events on one day." in table.notes
 
 
+def test_units_without_a_vocabulary_ask_for_the_concept_table(load):
+    with pytest.raises(WardsumError, match=r"(?s)concept ids: '8', '9'.*CONCEPT table"):
+        load(without={"concept"})
+
+
 def test_no_outcome_or_time_is_a_feature_unless_it_is_listed(load, write):
     schemas = {"site": Schema.load(write(load().schema.to_toml(), "schema.toml"))}
     names = [column.name for column in resolve_task(schemas, "bled").features]

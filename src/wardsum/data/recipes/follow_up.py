@@ -7,7 +7,7 @@ import pandas as pd
 from wardsum.data.readers.sheet import Sheet
 from wardsum.data.recipes.cohort import LONGEST, Cohort, Feature, Outcome
 from wardsum.data.recipes.dates import age_in_years
-from wardsum.data.recipes.history import History
+from wardsum.data.recipes.history import UNNAMED, History
 from wardsum.data.recipes.rows import Rows, for_each, known_by
 from wardsum.data.recipes.values import numbers, scaled, units
 from wardsum.data.schema import Column, listed
@@ -139,10 +139,17 @@ def _results(name: str, feature: Feature, records: pd.DataFrame, notes: list[str
         others = sorted(unit for unit in set(own) if unit.lower() not in factors)
     else:
         others = sorted(set(own) - {""}) if records["unit"].nunique() > 1 else []
+    if unnamed := [unit.removeprefix(UNNAMED) for unit in others if unit.startswith(UNNAMED)]:
+        raise WardsumError(
+            f"The feature {listed([name])} has values in units that the export gives only as "
+            f"concept ids: {listed(unnamed)}.",
+            "Export the CONCEPT table too, with the rows of these concepts.",
+        )
     if others:
+        wanted = "factors" if feature.unit else "a `unit`, and factors"
         raise WardsumError(
             f"The feature {listed([name])} has values in {listed(others)}.",
-            "Give it a `unit` in the cohort file, and factors for others: convert = { g = 1000 }.",
+            f"In the cohort file, give it {wanted} for other units: convert = {{ g = 1000 }}.",
         )
     values = records["value"]
     if feature.unit:

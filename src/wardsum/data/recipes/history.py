@@ -29,6 +29,7 @@ EVENT_FIELDS = [
     "value",
     "unit",
 ]
+UNNAMED = "concept "  # and its id, where OMOP's vocabulary lacks a concept
 VISIT_CLASS = "visit class"  # the system in which a visit may have the code ADMISSION
 
 

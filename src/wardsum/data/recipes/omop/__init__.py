@@ -8,7 +8,7 @@ import pandas as pd
 
 from wardsum.data.recipes.cohort import ADMISSION, DEATH, VISIT, Cohort, ConceptSet
 from wardsum.data.recipes.dates import first_days
-from wardsum.data.recipes.history import History, gather
+from wardsum.data.recipes.history import UNNAMED, History, gather
 from wardsum.data.recipes.omop.store import Store
 from wardsum.data.schema import listed
 from wardsum.errors import WardsumError
@@ -104,7 +104,7 @@ def _vocabulary(store: Store, ids: Any) -> pd.DataFrame:
 
 def _named(store: Store, ids: "pd.Series[Any]", column: str) -> "pd.Series[Any]":
     ids = ids.mask(ids == _NO_CONCEPT)
-    return ids.map(_vocabulary(store, ids)[column]).astype("str").fillna("concept " + ids)
+    return ids.map(_vocabulary(store, ids)[column]).astype("str").fillna(UNNAMED + ids)
 
 
 def _records(store: Store, domain: str, concepts: set[int] | None) -> pd.DataFrame:
