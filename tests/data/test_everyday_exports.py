@@ -1,3 +1,5 @@
+from datetime import date
+
 import numpy as np
 import pandas as pd
 import pyreadstat
@@ -75,3 +77,53 @@ def test_a_scale_with_an_open_end_stays_a_category():
 def test_a_labelled_code_far_off_the_scale_is_missing(tmp_path, code, label, stored):
     table = stata(tmp_path, {"age": [code, *AGES]}, variable_value_labels={"age": {code: label}})
     np.testing.assert_equal(table.frame["age"].to_numpy(float, na_value=np.nan), [stored, *AGES])
+
+
+@pytest.mark.parametrize(
+    "name", ["consultant", "GP", "Lead Surgeon", "operator_2", "next_of_kin", "EnteredBy"]
+)
+def test_surnames_under_a_role_are_not_drafted(name):
+    frame = pd.DataFrame({name: ["Hansen", "Olsen"] * 30, "age": AGES})
+    assert list(load_table(frame).frame) == ["age"]
+    assert list(load_table(frame, keep=[name]).frame) == [name, "age"]
+
+
+def test_facts_about_a_role_are_drafted():
+    grades = ["senior", "junior"] * 30
+    columns = dict.fromkeys(["surgeon_grade", "grade_of_surgeon", "caused_by"], grades)
+    columns |= {"gp_visits": AGES, "visits_to_gp": AGES, "seen_by_nurse": ["Yes", "No", ""] * 20}
+    assert list(load_table(pd.DataFrame(columns)).frame) == list(columns)
+
+
+@pytest.mark.parametrize("day", ["2024-12-31", date(2024, 12, 31)])
+def test_follow_up_can_end_on_a_fixed_day(day):
+    def days(*to):
+        mapping = Mapping(columns={"days": {"days": {"from": "admitted", "to": to}}})
+        assert Mapping.model_validate_json(mapping.model_dump_json()) == mapping
+        frame = pd.DataFrame({"admitted": "2024-12-01", "died_on": ["2024-12-03", ""]})
+        return load_table(frame, mapping=mapping).frame["days"].tolist()
+
+    assert days("died_on", day) == [2, 30]
+    with pytest.raises((ValueError, WardsumError), match="must come last"):
+        days(day, "died_on")
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"record_id": range(60)},
+        {"id": range(60), "redcap_event_name": "baseline"},
+        {"id": range(60), "redcap_data_access_group": ["north", "south"] * 30},
+        {"id": range(60), "labs_complete": [0, 1, 2, None] * 15},
+    ],
+)
+def test_redcaps_bookkeeping_is_not_drafted(columns):
+    frame = pd.DataFrame(columns | {"chemo_complete": [0, 1] * 30, "baseline_complete": 2})
+    table = load_table(frame)
+    assert list(table.frame) == ["chemo_complete"]
+    assert "Dropped 'baseline_complete': it looks like REDCap's bookkeeping." in table.notes
+    assert "baseline_complete" in load_table(frame, keep=["baseline_complete"]).frame
+
+
+def test_another_files_column_may_be_named_like_a_form_status():
+    assert "doses_complete" in load_table(pd.DataFrame({"doses_complete": [0, 1, 2] * 20})).frame

@@ -28,17 +28,19 @@ def derived(
     sources = [find(source) for source in rule.date_columns]
     read = {cells.name: _days(cells, form) for cells in sources}
 
-    def first_known(end: date | tuple[str, ...]) -> Days:
-        if isinstance(end, date):
-            return np.full(len(sources[0]), end, dtype="datetime64[D]")
-        days = read[find(end[-1]).name][0]
-        for source in reversed(end[:-1]):
-            earlier = read[find(source).name][0]
+    def days_of(choice: str | date) -> Days:
+        if isinstance(choice, date):
+            return np.full(len(sources[0]), choice, dtype="datetime64[D]")
+        return read[find(choice).name][0]
+
+    def first_known(choices: tuple[str | date, ...]) -> Days:
+        days = days_of(choices[-1])
+        for earlier in map(days_of, reversed(choices[:-1])):
             days = np.where(np.isnat(earlier), days, earlier)
         return days
 
     if span := rule.days or rule.years:
-        start, end = first_known(span.start), first_known(span.end)
+        start, end = map(first_known, span.ends)
         values = (end - start) / np.timedelta64(1, "D") if rule.days else _whole_years(start, end)
         text = pa.array(values, from_pandas=True).cast(pa.int64()).cast(pa.large_string())
     else:

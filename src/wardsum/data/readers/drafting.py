@@ -27,6 +27,8 @@ def draft_schema(assemblies: list[Assembly], keep: Collection[str]) -> Schema:
             continue
         if name in first.sheet.declared and name not in first.mapping.columns:
             columns.append(first.sheet.declared[name])
+        elif name not in kept and any(name in each.sheet.bookkeeping for each in assemblies):
+            notes.append(f"Dropped {listed([name])}: it looks like REDCap's bookkeeping.")
         elif column := draft_column(name, parts, patients, name in kept, notes):
             rule = first.mapping.of(name)
             unit = "" if rule.converts else (rule.unit or parts[0].unit)[:40]

@@ -1,5 +1,6 @@
 """REDCap exports, which spread one record over a row for each event and repeated form."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -18,10 +19,36 @@ Places = NDArray[np.intp]
 _EVENT = ("redcap_event_name", "Event Name")
 _INSTRUMENT = ("redcap_repeat_instrument", "Repeat Instrument")
 _INSTANCE = ("redcap_repeat_instance", "Repeat Instance")
+_ACCESS_GROUP = ("redcap_data_access_group", "Data Access Group")
+_FORM_STATUS = re.compile(r"\w+_complete|Complete\?.*")
+_STATUSES = ("incomplete", "unverified", "complete")  # 0, 1 and 2 in a raw export
 
 
-def joined_by_record(sheet: Sheet, mapping: Mapping) -> Sheet:
+def as_redcap(sheet: Sheet, mapping: Mapping) -> Sheet:
     """Any other sheet comes back as it is."""
+    if bookkeeping := _bookkeeping(sheet):
+        sheet = replace(sheet, bookkeeping=bookkeeping)
+    return _joined_by_record(sheet, mapping)
+
+
+def _bookkeeping(sheet: Sheet) -> frozenset[str]:
+    statuses = [name for name, cells in sheet.columns.items() if _is_form_status(cells)]
+    group = _column(sheet, _ACCESS_GROUP)
+    # A project without events, repeats or groups exports no column named after REDCap.
+    is_export = group or _column(sheet, (*_EVENT, *_INSTRUMENT, "record_id")) or len(statuses) > 1
+    return frozenset([*statuses, *([group.name] if group else [])] if is_export else [])
+
+
+def _is_form_status(cells: Cells) -> bool:
+    """A question such as `chemo_complete` has 1 for yes, and no 2."""
+    if not _FORM_STATUS.fullmatch(cells.name):
+        return False
+    numbers = cells.word_numbers
+    is_status = np.isin(numbers, (0, 1, 2)) | among(cells.words.texts, (*_STATUSES, *MISSING))
+    return bool(is_status.all()) and (2 in numbers or 1 not in numbers)
+
+
+def _joined_by_record(sheet: Sheet, mapping: Mapping) -> Sheet:
     event, instrument, instance = (_column(sheet, n) for n in (_EVENT, _INSTRUMENT, _INSTANCE))
     if not (instrument and instance) and not find_name(_EVENT[0], sheet.columns):
         return sheet

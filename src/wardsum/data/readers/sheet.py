@@ -48,6 +48,7 @@ class Sheet:
     row_names: list[str] | None = None
     patient_id: str | None = None  # the column that a recipe knows to be the patient
     declared: dict[str, Column] = field(default_factory=dict)  # by a recipe, for the draft
+    bookkeeping: frozenset[str] = frozenset()  # REDCap's own columns, which a draft leaves out
     ragged: dict[Any, str] = field(default_factory=dict)  # by line, where every row is wanted
 
     @property

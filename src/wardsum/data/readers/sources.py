@@ -8,7 +8,7 @@ import pandas as pd
 
 from wardsum.data.readers.files import read_file
 from wardsum.data.readers.images import image_files, read_images, read_npz
-from wardsum.data.readers.redcap import joined_by_record
+from wardsum.data.readers.redcap import as_redcap
 from wardsum.data.readers.sheet import Sheet
 from wardsum.data.readers.sql import read_query
 from wardsum.data.readers.typed import read_frame
@@ -41,7 +41,7 @@ def read_source(
             raise WardsumError(
                 "A DataFrame takes no query, recipe, cohort or labels.", "Leave them out."
             )
-        return joined_by_record(read_frame(source, mapping, every_row), mapping)
+        return as_redcap(read_frame(source, mapping, every_row), mapping)
     if re.match(r"[\w+]+://", str(source)):
         if recipe or cohort:
             return read_database(recipe, str(source), cohort, query)
@@ -73,7 +73,7 @@ def read_source(
                 f"{shown} holds no images and no OMOP, FHIR, Synthea or MIMIC-III export.",
                 "Name a CSV, Excel or Parquet file in it.",
             )
-        return joined_by_record(read_file(path, mapping, expected, every_row=every_row), mapping)
+        return as_redcap(read_file(path, mapping, expected, every_row=every_row), mapping)
     except OSError as error:
         raise WardsumError(
             f"Cannot read {visible(str(error.filename or source))}: {error.strerror or error}.",

@@ -18,6 +18,7 @@ from wardsum.data.schema.identifiers import (
     is_described_as_identifier,
     labels_individuals,
     names_and_addresses,
+    says_who,
 )
 from wardsum.data.schema.kinds import COMMON, FEW_VALUES, holds_codes, holds_numbers
 from wardsum.errors import WardsumError
@@ -73,6 +74,8 @@ def _reason_to_drop(name: str, parts: list[Cells], numeric: bool) -> str | None:
     if numeric:
         reasons = [identifying_numbers(part, name) for part in parts]
         return reasons[0] if all(reasons) else None
+    if any(says_who(part, name) for part in parts):
+        return "people's names"
     texts = sum(part.numbers.strays.sum() for part in parts)
     personal = sum(names_and_addresses(part)[part.words.codes].sum() for part in parts)
     if 2 * personal > texts or any(map(is_described_as_identifier, parts)):

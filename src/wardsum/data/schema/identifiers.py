@@ -43,6 +43,21 @@ _BY_MORE_NAMES = {
     "a date": r"\b(dttm|dtm|dtc|born)$|^[a-z]{2,7}dtc$|^(brth|birth|death|dth|rand|trt[se])dtm?$"
     r"|^(admit|disch|death|chart)time$|[a-z]{3}(?<!candi)(?<!vali)(?<!exu)(?<!transu)date$",
 }
+_ROLE = (
+    rf"({_OTHERS}|operator|an(a)?esthetist|\w+ologist|\w*therapist|\w+iatri(st|cian)|obstetrician"
+    r"|midwife|registrar|attending|practitioner|pharmacist|\w+ographer|technician|provider"
+    r"|prescriber|referrer|investigator|assessor|examiner|interviewer|reviewer|rater|author"
+    r"|assistant|carer|caregiver|nok|emergency contact|user ?name)"
+)
+_DONE_BY = (
+    r"(entered|recorded|created|updated|modified|completed|collected|signed|checked|verified"
+    r"|reviewed|approved|authori[sz]ed|reported|requested|ordered|prescribed|referred|admitted"
+    r"|discharged|assessed|examined|performed|operated|consented|seen|done|taken) ?by"
+)
+_WHO = rf"\b({_ROLE}s?|{_DONE_BY})( in charge| on call| name)?( ?\d)?$"
+# As in "grade of surgeon". An insurance provider is no person.
+_NOT_WHO = r"\b(grade|type|sex|gender|special(i)?ty|seniority|role) of\b|\binsurance\b"
+_PLAIN_ANSWERS = ("yes", "no", "y", "n", "true", "false", "unknown", *MISSING)
 _PERSON_PREFIX = r"(?i)^(p|pt|pat|patient|subj|subject|participant|id|case|mrn)[-_ #]?\d+$"
 _HASH = r"(?i)^[0-9a-f]{8}-?([0-9a-f]{4}-?){1,}[0-9a-f]{4,}$"
 _NAME_OR_ADDRESS = (
@@ -68,9 +83,20 @@ def identifying_name(name: str) -> str | None:
 
 
 def is_described_as_identifier(cells: Cells) -> bool:
-    """As `v3` labelled "Surname" is. A longer label may only mention an address or a telephone."""
-    is_short = 0 < len(cells.description.split()) <= 3
-    return is_short and identifying_name(cells.description) == "an identifier"
+    """As `v3` labelled "Surname" is."""
+    return identifying_name(_short_description(cells)) == "an identifier"
+
+
+def _short_description(cells: Cells) -> str:
+    """A longer label may only mention an address, a telephone or a doctor."""
+    return cells.description if len(cells.description.split()) <= 3 else ""
+
+
+def says_who(cells: Cells, name: str) -> bool:
+    """Text under a role, such as `surgeon`: nothing else tells a bare surname from a diagnosis."""
+    headings = map(_words, (name, _short_description(cells)))
+    is_role = any(re.search(_WHO, words) and not re.search(_NOT_WHO, words) for words in headings)
+    return is_role and not among(cells.words.texts, _PLAIN_ANSWERS).all()
 
 
 def names_and_addresses(cells: Cells) -> Mask:

@@ -1,5 +1,6 @@
 """How one site's file maps onto a schema."""
 
+import re
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -12,13 +13,20 @@ from wardsum.record import Record, explained
 
 _UTF_8 = "utf-8-sig"
 Censored = Literal["half", "limit", "missing"]
-# Of several columns, each row uses the first that it has filled.
-_Columns = Annotated[
-    tuple[Name, ...],
+
+
+def _day_if_iso(value: object) -> object:
+    is_day = isinstance(value, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", value)
+    return date.fromisoformat(str(value)) if is_day else value
+
+
+# Of several choices, each row uses the first that it has filled.
+_Choices = Annotated[
+    tuple[Annotated[Name | date, BeforeValidator(_day_if_iso)], ...],
     Field(min_length=1),
     BeforeValidator(lambda names: (names,) if isinstance(names, str) else names),
 ]
-_End = Annotated[date | _Columns, Field(union_mode="left_to_right")]
+_End = Annotated[date | _Choices, Field(union_mode="left_to_right")]
 
 
 class Span(Record):
@@ -26,6 +34,16 @@ class Span(Record):
 
     start: _End = Field(validation_alias=AliasChoices("from", "start"))
     end: _End = Field(validation_alias=AliasChoices("to", "end"))
+
+    @model_validator(mode="after")
+    def _uses_every_choice(self) -> Self:
+        if any(isinstance(choice, date) for end in self.ends for choice in end[:-1]):
+            raise ValueError("a fixed day must come last in its list, since every row has it")
+        return self
+
+    @property
+    def ends(self) -> list[tuple[str | date, ...]]:
+        return [(end,) if isinstance(end, date) else end for end in (self.start, self.end)]
 
 
 class ColumnMapping(Record):
@@ -64,8 +82,7 @@ class ColumnMapping(Record):
     def date_columns(self) -> tuple[str, ...]:
         if not (span := self.days or self.years):
             return (self.has_date,) if self.has_date else ()
-        ends = (end for end in (span.start, span.end) if not isinstance(end, date))
-        return tuple(name for end in ends for name in end)
+        return tuple(choice for end in span.ends for choice in end if isinstance(choice, str))
 
     @property
     def converts(self) -> bool:
