@@ -242,3 +242,9 @@ def test_no_survival_is_listed_for_a_time_to_which_nobody_was_followed():
     result = analyse(Survival(time="days", terms="1"), TASK, frames)
     *times, last = (row[0] for row in result.tables()[1][2])
     assert max(map(float, times)) <= 44 and last == "at the end, by 50"
+
+
+def test_the_result_says_when_the_curves_count_a_patient_twice():
+    for frames, repeats in (sites(with_visits), True), (sites(), False):
+        notes = analyse(Survival(time="days"), TASK, frames).notes
+        assert any("each row for another patient" in note for note in notes) == repeats

@@ -211,7 +211,7 @@ class Owner(Client):
         if not agreed:
             raise WardsumError(
                 "Not confirmed, so nothing was changed.",
-                "Answer y. Where nobody can answer, log in with `ws.login_do(home, yes=True)`.",
+                "Answer y. Where nobody can answer, pass `yes=True` to `login_do`.",
             )
 
 

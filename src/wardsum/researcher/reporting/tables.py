@@ -19,7 +19,7 @@ def tables_of(result: Result) -> dict[str, TextTable]:
     flow = {f"Declared by {counted(len(cohort), 'site')}": declared}
     for found in result.findings:
         flow |= found.flow()
-    whole = text_table("Patient flow", ["", "Patients"], flow.items())
+    whole = text_table("Patient flow", ["", "Count"], flow.items())
     own = (table for found in result.findings for table in found.tables())
     # Findings may have their part of the flow as a table too, for the terminal.
     tables = [whole, *(table for table in own if not table[2] or table[2] != whole[2][1:])]

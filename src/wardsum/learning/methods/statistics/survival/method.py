@@ -362,6 +362,11 @@ class Survival(Regression):
             yield "The log-rank test compares only the groups that have a curve, if two do."
         if curves and "Overall" not in drawn:
             yield "There is no overall curve, since subtracting the others would give theirs."
+        if state["counts"][3] and not self.entry:
+            yield (
+                "Some patients have several rows. The curves, their intervals and the log-rank "
+                "test take each row for another patient; keep one row a patient with `where`."
+            )
         if self.weights:
             yield "The curves, the log-rank test and the concordance are not weighted."
         if self.horizon and status(state) == Status.DONE and not state.get("baseline", [1])[0]:
