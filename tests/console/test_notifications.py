@@ -1,3 +1,5 @@
+import queue
+import sqlite3
 import ssl
 import threading
 from types import SimpleNamespace
@@ -10,6 +12,7 @@ from urllib3.exceptions import SSLError
 from tests.console.endpoints import mail_server, webhook
 from wardsum.datasite.agent import notifications
 from wardsum.datasite.agent.notifications import Mail, Message, Notifier, Webhook
+from wardsum.datasite.approval.attention import Need
 from wardsum.errors import WardsumError
 from wardsum.protocol.invitation import Route
 
@@ -137,3 +140,20 @@ def test_a_bad_address_is_refused_without_repeating_it(url):
     with pytest.raises(WardsumError) as refused:
         mail(url)
     assert "secret" not in str(refused.value)
+
+
+def test_each_new_failure_is_announced_once_and_a_fault_is_logged_once(monkeypatch, caplog):
+    monkeypatch.setattr(notifications, "_WATCH_SECONDS", 0.001)
+    failure, files = ([Need(ENTRY, kind, "")] for kind in ("failure", "files"))
+    fault = sqlite3.OperationalError("disk I/O error")
+    looks, sent = iter([failure, fault, fault, failure, [], failure]), queue.Queue()
+
+    def needs():
+        if (found := next(looks, files)) is fault:
+            raise fault
+        return found
+
+    with Notifier([sent.put], CONSOLE) as notifier:
+        notifier.watch(needs)
+        assert [sent.get(timeout=60).kind for _ in range(3)] == ["failure", "failure", "files"]
+    assert caplog.text.count("disk I/O error") == 1

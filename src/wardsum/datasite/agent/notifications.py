@@ -7,7 +7,6 @@ import sqlite3
 import ssl
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
 from typing import Literal, NamedTuple, Self
@@ -159,12 +158,18 @@ class Notifier:
 
         def look() -> None:
             announced: set[Message] = set()
+            fault = None
             while not self._closed.wait(_WATCH_SECONDS):
-                with suppress(OSError, sqlite3.Error):
+                try:
                     waiting = set(map(self._message_of, needs()))
-                    for message in waiting - announced:
-                        self._announce(message)
-                    announced |= waiting
+                except (OSError, sqlite3.Error) as error:
+                    if str(error) != fault:
+                        log.warning("Files and failures go unannounced for now: %s", error)
+                    fault = str(error)
+                    continue
+                for message in waiting - announced:
+                    self._announce(message)
+                announced, fault = waiting, None
 
         if self._queues:
             threading.Thread(target=look, daemon=True).start()
