@@ -11,6 +11,7 @@ from markupsafe import Markup
 import wardsum as ws
 from wardsum.datasite.console import diagnosis
 from wardsum.datasite.console.code import highlighted
+from wardsum.sandbox.limits import Outcome
 from wardsum.text import exact, visible
 
 
@@ -88,6 +89,16 @@ def test_uploads_are_limited_and_nothing_of_them_stays(ward, officer, model):
     kept = [path for path in ward.site.home.parent.rglob("*") if path.is_file()]
     assert not [path for path in kept if b"1.234567" in path.read_bytes()]
     assert ward.site.audit.entries(limit=1)[0].details == {"rows": 2}
+
+
+def test_a_model_s_failure_is_logged_without_the_patient(ward, officer, model, monkeypatch, caplog):
+    failed = Outcome(output=None, failure="over-limit", log="marker 1.234567")
+    monkeypatch.setattr(ward.sandbox, "run", lambda *_: failed)
+    reply = officer.send_form(
+        model, files={"files": ("a.csv", b"age,marker,ward\n77,1.234567,east\n")}
+    )
+    assert "could not be run" in reply.text and "could not be run: over-limit" in caplog.text
+    assert "1.234567" not in caplog.text
 
 
 def text_of(line):

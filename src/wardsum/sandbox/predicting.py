@@ -4,9 +4,20 @@ from collections.abc import Mapping
 
 from wardsum.errors import WardsumError
 from wardsum.sandbox import Limits, Sandbox
+from wardsum.sandbox.limits import Failure
 from wardsum.study.trained import Run
 
 _SECONDS, _MEMORY_BYTES = 3600, 8 << 30
+
+
+class ModelError(WardsumError):
+    def __init__(self, failure: Failure | None) -> None:
+        super().__init__(
+            f"The model failed on these rows ({failure}).",
+            "What it printed is not shown, since it can hold the rows. Its researcher can look "
+            "for the fault with `wardsum researcher try`.",
+        )
+        self.failure = failure
 
 
 def confined(sandbox: Sandbox, own_code: bool = False) -> Run:
@@ -18,10 +29,6 @@ def confined(sandbox: Sandbox, own_code: bool = False) -> Run:
             return outcome.output
         if own_code:
             raise WardsumError(f"The model {outcome.failure}:\n{outcome.log}", "Correct its code.")
-        raise WardsumError(
-            f"The model failed on these rows ({outcome.failure}).",
-            "What it printed is not shown, since it can hold the rows. Its researcher can look "
-            "for the fault with `wardsum researcher try`.",
-        )
+        raise ModelError(outcome.failure)
 
     return run

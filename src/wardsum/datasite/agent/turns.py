@@ -1,10 +1,12 @@
 """Who speaks for a site: its agent, or an owner's client while no agent serves."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from wardsum.datasite.store.database import Database
+from wardsum.datasite.store.records import UPLOADS
 from wardsum.errors import WardsumError
 from wardsum.files import locked
 
@@ -17,6 +19,8 @@ def serving(home: Path) -> Iterator[None]:
     with ExitStack() as held:
         with locked(home / "visit.lock"):
             held.enter_context(_alone(home))
+        # A crash leaves these. Without the lock, they could be another console's, still in use.
+        shutil.rmtree(home / UPLOADS, ignore_errors=True)
         yield
 
 

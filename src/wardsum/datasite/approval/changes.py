@@ -1,4 +1,4 @@
-"""How a request differs from the one that it replaces. All text in it is safe to show as it is.
+"""How a request differs from the one that it replaces. `changes` are safe to show as they are.
 
 Both requests' own statements are compared, and then every field, so that no method is named here
 and a change that no statement mentions still shows.
@@ -34,13 +34,14 @@ def changes(earlier: tuple[Entry, Request], later: tuple[Entry, Request]) -> dic
 
 
 def code_diff(earlier: Request, later: Request) -> str:
+    """Hidden characters are still in it, so that a page can mark them as it spells them out."""
     before, after, lines = earlier.terms.files, later.terms.files, []
     for path in before | after:
         # Compared before they are spelled out, since then a character and its spelling are alike.
         old, new = (side.get(path, "").split("\n") for side in (before, after))
         if old != new or (path in before) != (path in after):
             lines += [f"@ {exact(path)}", *list(difflib.unified_diff(old, new, lineterm=""))[2:]]
-    return exact("\n".join(lines), lines=True)
+    return "\n".join(lines)
 
 
 def _statements(entry: Entry, request: Request) -> dict[str, list[str]]:

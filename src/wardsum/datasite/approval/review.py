@@ -116,7 +116,7 @@ def review(records: Records, datasets: Datasets, inbox: Inbox, study: str) -> Re
         files={exact(path): exact(text, lines=True) for path, text in terms.files.items()},
         replaces=earlier.id if earlier else None,
         changes=changes((earlier, before), (entry, request)) if earlier and before else {},
-        diff=code_diff(before, request) if before else "",
+        diff=exact(code_diff(before, request), lines=True) if before else "",
         replaced_by=[later.id for later in records.requests.successors(entry.id)],
         asks_for_figures=request.asks_for_figures,
     )

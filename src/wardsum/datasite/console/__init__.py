@@ -1,22 +1,12 @@
 """The owner's console."""
 
 from wardsum.datasite.approval.attention import needs
-from wardsum.datasite.console import (
-    datasets,
-    diagnosis,
-    keeping,
-    policy,
-    requests,
-    studies,
-    trail,
-    uploads,
-)
+from wardsum.datasite.console import datasets, diagnosis, keeping, policy, requests, studies, trail
 from wardsum.datasite.site import Site
 from wardsum.web.pages import Console
 
 
 def console(site: Site) -> Console[Site]:
-    uploads.discard_leftovers(site)
     parts = requests, studies, datasets, keeping, policy, diagnosis, trail
     return Console(
         title="Owner's console",

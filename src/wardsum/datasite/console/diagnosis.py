@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import secrets
 import threading
 from dataclasses import replace
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 UPLOAD_BYTES = 64 << 20
 
 _SHOWN_ROWS, _HELD_MINUTES = 200, 10
+
+log = logging.getLogger("wardsum.console")
 
 pages = Pages()
 # Each login's latest answers, by their token, for as long as they can be saved. In memory only.
@@ -164,9 +167,13 @@ def _value(column: Column, typed: str) -> str:
 
 
 def _answers(site: Site, model: ModelView, cases: "Cases") -> "pd.DataFrame":
+    from wardsum.sandbox.predicting import ModelError
+
     try:
         return site.diagnose(model.entry.id, cases)
-    except WardsumError:  # Its text has tracebacks and this machine's paths.
+    except WardsumError as error:  # Its text can hold paths, tracebacks and a patient's values.
+        kind = error.failure if isinstance(error, ModelError) else type(error).__name__
+        log.warning("%s: the model could not be run: %s", model.entry.id, kind)
         raise WardsumError(
             "The model could not be run.",
             "Ask the site's operator, to whom `wardsum predict` shows the cause.",

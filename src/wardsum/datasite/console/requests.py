@@ -3,6 +3,8 @@
 from datetime import UTC, date, datetime, time
 from typing import TYPE_CHECKING
 
+from wardsum.datasite.approval.changes import code_diff
+from wardsum.datasite.approval.review import Review
 from wardsum.datasite.console.code import highlighted_files
 from wardsum.datasite.site import Site
 from wardsum.datasite.store.requests import Entry
@@ -62,6 +64,7 @@ def review(
         "entry": described.entry,
         "history": history_of(site, described.entry),
         "code": highlighted_files(files),
+        "diff": _diff(site, described),
         "trial": trial,
         "typed": visit.text,
     }
@@ -109,6 +112,13 @@ def deny(site: Site, visit: Visit, study: str) -> Reply:
     except WardsumError as error:
         return review(site, visit, study, problem=error)
     return Redirect(f"/requests/{entry.id}", "You have denied this request.")
+
+
+def _diff(site: Site, described: Review) -> str:
+    """The review's own has been spelled out, after which nothing tells what to mark."""
+    if not (described.replaces and described.diff):
+        return ""
+    return code_diff(site.inbox.request(described.replaces), site.inbox.request(described.entry.id))
 
 
 def _end_of(day: str) -> datetime | None:

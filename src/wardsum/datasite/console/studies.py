@@ -7,6 +7,7 @@ from starlette.responses import Response
 from wardsum.datasite.console.requests import entry_of, history_of, listed
 from wardsum.datasite.site import Site
 from wardsum.datasite.store.requests import Entry
+from wardsum.errors import WardsumError
 from wardsum.study.messages import Outputs
 from wardsum.web.pages import Page, PageError, Pages, Redirect, Reply, Visit, attachment
 
@@ -23,7 +24,7 @@ def running(site: Site, visit: Visit) -> Reply:
 
 
 @pages.get("/studies/{study}")
-def progress(site: Site, visit: Visit, study: str) -> Reply:
+def progress(site: Site, visit: Visit, study: str, problem: WardsumError | None = None) -> Reply:
     entry = entry_of(site, study)
     journal, files = site.journal(entry.id), site.outputs(entry.id)
     log = journal.read()
@@ -40,8 +41,9 @@ def progress(site: Site, visit: Visit, study: str) -> Reply:
         "shown_bytes": _FILE_BYTES,
         "events": site.audit.entries(study=entry.id, limit=_EVENTS),
         "has_model": entry.state == "done" and entry in site.models(),
+        "reason": visit.text("reason"),
     }
-    return Page("progress.html", shown)
+    return Page("progress.html", shown, problem)
 
 
 @pages.get("/studies/{study}/log")
@@ -69,7 +71,10 @@ def release(site: Site, visit: Visit, study: str) -> Reply:
 
 @pages.post("/studies/{study}/revoke")
 def revoke(site: Site, visit: Visit, study: str) -> Reply:
-    entry = site.revoke(entry_of(site, study).id, visit.text("reason"))
+    try:
+        entry = site.revoke(entry_of(site, study).id, visit.text("reason"))
+    except WardsumError as error:
+        return progress(site, visit, study, problem=error)
     return Redirect(f"/studies/{entry.id}", "You have revoked the approval. Nothing more leaves.")
 
 

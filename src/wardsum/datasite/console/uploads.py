@@ -23,11 +23,6 @@ if TYPE_CHECKING:
 _LONGEST_NAME = 255
 
 
-def discard_leftovers(site: Site) -> None:
-    """Only a crash in the middle of reading leaves any."""
-    shutil.rmtree(site.home / UPLOADS, ignore_errors=True)
-
-
 def uploaded_cases(
     site: Site, visit: Visit, task: Task, mapping: Mapping | None, usual_id: str | None
 ) -> "Cases":
