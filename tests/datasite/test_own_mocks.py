@@ -6,7 +6,9 @@ import io
 import pytest
 from pydantic import ValidationError
 
+from tests.datasite.test_one_off import ask
 from tests.ward import patients
+from wardsum.cli.site_datasets import datasets
 from wardsum.datasite.datasets.own_mocks import check_beside_files
 from wardsum.errors import WardsumError
 from wardsum.study.messages import OwnMock
@@ -105,3 +107,21 @@ def test_compression_hides_no_private_row_in_a_mock(mock, private):
     check_beside_files(OwnMock(files=csv_file(mock, patients(5, 1))), csv_file(private, rows))
     with pytest.raises(WardsumError, match="holds 5 private rows"):
         check_beside_files(OwnMock(files=csv_file(mock, rows[:5])), csv_file(private, rows))
+
+
+def test_a_script_is_held_to_the_size_that_only_the_site_knows(ward):
+    site = ward.site
+    site.datasets.publish("clinic", ["*"], "owner", mock_only=True)
+    site.set_policy(site.policy().changed(min_patients=50))
+    assert ward.offers()[site.email].patients == 10
+    assert site.approve(ask(ward)).state == "accepted"
+    site.set_policy(site.policy().changed(min_patients=100))
+    assert site.inbox.entry(ask(ward)).reason == "the dataset has fewer than 100 patients"
+
+
+@pytest.mark.parametrize("mock_only", [True, False])
+def test_listings_say_when_only_the_mock_is_published(ward, capsys, mock_only):
+    held = ward.site.datasets.publish("clinic", ["*"], "owner", mock_only=mock_only)
+    datasets(ward.site.home)
+    for shown in (capsys.readouterr().out, held._repr_html_()):
+        assert ("(mock only)" in shown) == mock_only

@@ -153,7 +153,7 @@ def datasets(home: Home = SITE_HOME, as_json: Json = False) -> None:
             d.name,
             d.version,
             "files" if d.scripts_only else f"about {d.patients:,}",
-            ", ".join(d.published_to) or "nobody",
+            d.readers("*"),
         )
         for d in held
     ]

@@ -227,9 +227,7 @@ def _size(held: "Dataset | Offer") -> str:
 
 
 def _readers(held: "Dataset") -> str:
-    if "*" in held.published_to:
-        return "every pinned researcher"
-    return ", ".join(held.published_to) or "nobody"
+    return held.readers("every pinned researcher")
 
 
 def _listing(columns: Sequence[str], rows: Sequence[Iterable[object]], otherwise: str) -> str:

@@ -175,14 +175,11 @@ class ScriptRequest(Request):
 
     def _own_policy_problems(self, policy: Policy, site: str) -> list[str]:
         # In UTF-7, say, Python would find code in what the owner reads as a comment.
-        problems = [
+        return [
             f"{path} declares another encoding than UTF-8"
             for path, text in self.terms.files.items()
             if path.endswith(".py") and not _is_read_as_utf8(text)
         ]
-        if self.terms.members[site].patients < policy.min_patients:
-            problems.append(f"the dataset declares fewer than {policy.min_patients} patients")
-        return problems
 
     def lasting_problems(self, schema: Schema) -> list[str]:
         return ["a script cannot read images"] if schema.image else []

@@ -3,6 +3,7 @@
 import sys
 
 from wardsum.data.schema import listed
+from wardsum.datasite.datasets.dataset import Dataset
 from wardsum.datasite.datasets.registry import Datasets
 from wardsum.datasite.store.ledger import Charge
 from wardsum.datasite.store.records import Records
@@ -12,6 +13,7 @@ from wardsum.privacy.composition import loss_of
 from wardsum.sandbox import imports
 from wardsum.sandbox.kernel import why_no_landlock
 from wardsum.study.cost import exposures
+from wardsum.study.policy import Policy
 from wardsum.study.request import Request
 
 
@@ -62,7 +64,7 @@ def at_present(
     # A script may have been signed while only the mock was published.
     known = [dataset.offered] if dataset else []
     known += [] if request.is_study else [each.undescribed for each in known]
-    if claimed not in [(each.version, each.patients, each.rows) for each in known]:
+    if not dataset or claimed not in [(each.version, each.patients, each.rows) for each in known]:
         return [f"the dataset {terms.dataset} has changed since the study was planned"]
     cards, policy = records.party.roster.cards(), records.policy(terms.dataset)
     cards[records.email] = records.party.card
@@ -83,8 +85,16 @@ def at_present(
             )
         ),
         *request.policy_problems(policy, records.email),
+        *([] if request.is_study else _too_small(dataset, policy)),
         *records.ledger.problems(charge_for(records, datasets, request, epsilon), policy),
     ]
+
+
+def _too_small(dataset: Dataset, policy: Policy) -> list[str]:
+    """By the site's own record, since a script may have been signed with a placeholder."""
+    if dataset.patients >= policy.min_patients:
+        return []
+    return [f"the dataset has fewer than {policy.min_patients} patients"]
 
 
 def charge_for(

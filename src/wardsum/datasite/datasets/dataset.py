@@ -66,6 +66,11 @@ class Dataset(Record):
         """As researchers may know it."""
         return self.undescribed if self.mock_only else self
 
+    def readers(self, everyone: str) -> str:
+        """To whom it is published, in words. `everyone` stands for "*"."""
+        whom = everyone if "*" in self.published_to else ", ".join(self.published_to)
+        return f"{whom} (mock only)" if whom and self.mock_only else whom or "nobody"
+
     @property
     def undescribed(self) -> "Dataset":
         """With nothing that derives from its rows. Only a script can do without that."""
