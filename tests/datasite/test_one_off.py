@@ -88,3 +88,14 @@ def test_a_dataset_with_only_its_mock_published_serves_scripts_alone(ward):
     study = site.inbox.entry(ward.file(manifest).id)
     assert study.state == "denied" and "scripts only" in study.reason
     assert site.inbox.entry(ask(ward)).state == "pending"
+
+
+@pytest.mark.slow
+def test_reserved_names_are_refused_in_a_script_s_folder_and_its_outputs(ward):
+    site, request = ward.site, ask(ward, "open('outputs/syft.pub.yaml', 'w').close()")
+    with pytest.raises(ValueError, match="reserved for a device"):
+        site.inbox.request(request).terms.changed(beside={"con.txt": ""})
+    site.approve(request)
+    site.scripts.run(request, ward.sandbox)
+    assert site.outputs(request) == {}
+    assert "reserved for Syft's own files" in site.journal(request).read()

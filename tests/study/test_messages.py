@@ -1,4 +1,5 @@
 import json
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -11,7 +12,8 @@ from tests.ward import Ward
 from wardsum.errors import WardsumError
 from wardsum.learning.tensors import TensorSpec, byte_limit, frame, unframe, unpack
 from wardsum.protocol.identity import Signed
-from wardsum.study.messages import Closing, Outputs
+from wardsum.researcher.client import Researcher
+from wardsum.study.messages import Closing, NewOutputs, Outputs, OwnMock
 from wardsum.study.policy import Policy
 from wardsum.study.request import Request
 from wardsum.text import inert, visible
@@ -81,6 +83,28 @@ def test_deep_nesting_is_refused():
 def test_a_released_file_has_a_plain_name(name):
     with pytest.raises(ValueError, match="pattern"):
         Outputs(files={name: b""})
+
+
+@pytest.mark.parametrize(
+    "name", ["NUL", "con.txt", "Com1.tar.gz", "aux .py", "LPT9", "syft.pub.yaml", "Syft.pub.yaml."]
+)
+def test_a_name_that_windows_or_syft_reserves_is_refused(name):
+    with pytest.raises(ValueError, match="is reserved for"):
+        NewOutputs(files={name: b""})
+    with pytest.raises(ValueError, match="is reserved for"):
+        OwnMock(files={f"a/{name.rstrip('.')}/b.csv": b""})
+    assert Outputs(files={name: b""}).files  # as an earlier version may have stored it
+    assert NewOutputs(files=dict.fromkeys(["console.txt", "null", "com10", "a.con"], b"")).files
+
+
+def test_a_researcher_keeps_no_output_with_a_reserved_name(tmp_path):
+    researcher = MagicMock()
+    researcher._stored().folder = tmp_path
+    researcher._cohort.return_value = {"do@org.com": None}
+    researcher.board.read.return_value = Outputs(files={"syft.pub.yaml": b""}).to_bytes()
+    with pytest.raises(WardsumError, match="reserved for Syft"):
+        Researcher.released(researcher, "ab")
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_shipped_default_policy_is_the_default():

@@ -28,7 +28,7 @@ from wardsum.researcher.scripts import ScriptFiles
 from wardsum.study import messages
 from wardsum.study.adding import Aggregators
 from wardsum.study.definition import Study
-from wardsum.study.messages import OPEN, Catalog, Closing, Offer, Outputs
+from wardsum.study.messages import OPEN, Catalog, Closing, NewOutputs, Offer, Outputs
 from wardsum.study.request import Request
 from wardsum.study.terms import Script
 from wardsum.study.upgrade.first import OUTDATED, RESUBMIT
@@ -247,6 +247,9 @@ class Researcher:
             if not kept.exists() and (
                 body := self.board.read(card, f"outputs/{stored.id}", 2 * messages.MAX_OUTPUT_BYTES)
             ):
+                remedy = "Submit the script again, with other names for its outputs."
+                with explained(f"What {site} released", f"{remedy} {_SAME_VERSION}"):
+                    NewOutputs.model_validate_json(body)
                 write_durably(kept, body)
         files = {}
         for site in stored.request.terms.members:

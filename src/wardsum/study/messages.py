@@ -130,3 +130,12 @@ class Outputs(Record):
     files: dict[Annotated[str, Field(pattern=r"^\w[\w .()+-]{0,99}$")], bytes] = Field(
         max_length=100
     )
+
+
+class NewOutputs(Outputs):
+    """As they arrive from a script or a site. What 0.1.0 kept under a reserved name still opens."""
+
+    @model_validator(mode="after")
+    def _is_one_folder(self) -> Self:
+        require_one_tree(self.files)
+        return self

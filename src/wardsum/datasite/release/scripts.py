@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from pydantic import ValidationError
 
 from wardsum.study.code.job import Job
-from wardsum.study.messages import MAX_OUTPUT_BYTES, Outputs
+from wardsum.study.messages import MAX_OUTPUT_BYTES, NewOutputs, Outputs
 from wardsum.study.policy import Policy
 from wardsum.study.request import Request
 
@@ -40,6 +40,6 @@ def run_script(
     outcome = sandbox.run({"job": job.to_bytes(), **parts}, limits)
     log(f"[script] {outcome.failure or 'output'}\n{outcome.log}")
     try:
-        return Outputs.model_validate_json(outcome.output or b"")
+        return NewOutputs.model_validate_json(outcome.output or b"")
     except ValidationError:
         return None

@@ -21,7 +21,7 @@ from wardsum.study.code.job import CORRECTION, GRADIENT, STATE, WORKED, Job
 from wardsum.study.code.loading import to_torch, weights_of
 from wardsum.study.code.rehearsal import rehearse
 from wardsum.study.code.run import Named, Run
-from wardsum.study.messages import Outputs
+from wardsum.study.messages import NewOutputs
 
 Parts = Mapping[str, bytes | memoryview]
 
@@ -103,4 +103,4 @@ def _run_script(job: Job, parts: Parts) -> bytes:
     files = {"-".join(path.relative_to(outputs).parts): path.read_bytes() for path in written}
     if len(files) < len(written):
         raise ValueError("Two outputs have one name once their folders are joined to it by '-'.")
-    return Outputs(files=files).to_bytes()
+    return NewOutputs(files=files).to_bytes()
