@@ -19,6 +19,8 @@ from wardsum.data.public import public_set
 from wardsum.researcher.running.watching import Watcher
 from wardsum.study.trained import TrainedModel
 
+pytestmark = pytest.mark.slow
+
 MARKUP = '<img src=x onerror="alert(1)">'
 
 

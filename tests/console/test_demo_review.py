@@ -9,8 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.console.visitor import Visitor
+
+pytestmark = pytest.mark.slow
 
 
 def read_until(process, words):

@@ -39,6 +39,7 @@ def test_a_power_cut_leaves_only_what_was_synced(tmp_path, monkeypatch, keep_nam
     assert left == {"log": "synced"} | ({"never": ""} if keep_names else {})
 
 
+@pytest.mark.slow
 def test_a_study_survives_one_fault_of_each_kind():
     if not all(map(shutil.which, ["ip", "unshare", "cc"])) or subprocess.call([*UNSHARE, "true"]):
         pytest.skip("It needs iproute2, cc and user namespaces.")

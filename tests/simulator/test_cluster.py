@@ -13,6 +13,8 @@ from wardsum.errors import WardsumError
 from wardsum.learning.tensors import pack
 from wardsum.simulator.cluster import cluster, ray
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def host():
@@ -100,7 +102,9 @@ def fail(model, data, round):
     raise ValueError("a slip in the code")
 
 
-def test_an_error_at_a_site_reaches_the_user_as_itself(simulate, hosted):
+def test_an_error_at_a_site_reaches_the_user_as_itself(simulate, hosted, monkeypatch):
+    # As for a slip that mock rows do not show.
+    monkeypatch.setattr("wardsum.researcher.planning.rehearsing.code_problems", lambda *_: [])
     with pytest.raises(WardsumError) as caught:
         simulate(study(train=fail), ray="shared")
     assert type(caught.value) is WardsumError

@@ -16,7 +16,7 @@ from wardsum.researcher.client import Researcher
 from wardsum.study.messages import Closing, NewOutputs, Outputs, OwnMock
 from wardsum.study.policy import Policy
 from wardsum.study.request import Request
-from wardsum.text import inert, visible
+from wardsum.text import exact, inert, visible
 
 TENSORS = st.dictionaries(
     st.text('abc./\n"é', min_size=1, max_size=20),
@@ -113,5 +113,8 @@ def test_the_shipped_default_policy_is_the_default():
 
 @given(st.text())
 def test_any_text_shows_as_text(text):
-    assert visible(text).isprintable()
+    assert exact(text).isprintable()
+    # Prose keeps its wide spaces, and the joiners that shape letters and emoji.
+    unprintable = {character for character in visible(text) if not character.isprintable()}
+    assert unprintable <= set("\xa0\u2002\u2003\u2007\u2009\u202f\u3000\u200c\u200d")
     assert not inert(f"={text}").startswith("=")

@@ -21,6 +21,8 @@ from wardsum.researcher.running.store import Stored
 from wardsum.researcher.running.watching import Watcher
 from wardsum.study.acceptance import Acceptance
 
+pytestmark = pytest.mark.slow
+
 STUDY = """
 import torch
 import wardsum as ws

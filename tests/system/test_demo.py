@@ -11,6 +11,8 @@ from syft_job import JobClient, SyftJobConfig
 from wardsum.demo import crowding
 from wardsum.demo.scenario import Scenario
 
+pytestmark = pytest.mark.slow
+
 PROMISED = {
     *("accuracy", "balanced_accuracy", "auc", "epsilon", "encryption", "rounds", "parameters"),
     *("upload_bytes_per_site", "seconds_per_round"),

@@ -1,7 +1,10 @@
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 from wardsum.bundled import bundled
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_tutorial_runs_on_the_four_heart_hospitals(public_data, tmp_path, monkeypatch):

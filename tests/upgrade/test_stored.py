@@ -66,6 +66,7 @@ def test_a_finished_study_keeps_its_figures(old, name):
 @pytest.mark.parametrize("name", ["three-classes", "folds", "site-figures", *NOISED, *ANALYSES])
 def test_a_report_keeps_its_tables(old, name, tmp_path):
     rows = observe.report_rows(old.researcher, old.ids[name], tmp_path)
+    rows = [[row[0].removeprefix("at the end, by "), *row[1:]] for row in rows]
     assert old.said["reports"][name]
     for then in old.said["reports"][name]:
         assert any(row[0] == then[0] and {*then} <= {*row} for row in rows), (then, rows)
