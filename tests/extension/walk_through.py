@@ -40,7 +40,7 @@ def test_the_method(ward, officer):
     assert result.analysis.percent == round(100 * share)
     report = render(result)
     assert f"{share:.0%}" in report and "Each patient counted once" in report
-    assert "4 of 4" in officer.get(f"/studies/{study.id}").text
+    assert '<progress value="4" max="4"' in officer.get(f"/studies/{study.id}").text
 
 
 def test_the_outcome(ward, officer, tmp_path):

@@ -8,6 +8,7 @@ from functools import reduce
 from typing import Protocol
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from wardsum.crypto.adder import Adder
 from wardsum.data.table import coarse_size
@@ -59,7 +60,9 @@ class LocalSites:
     def answers(self, sites: list[str], body: bytes) -> Iterator[Answer]:
         pool = ThreadPoolExecutor(os.cpu_count())
         try:
-            yield from pool.map(lambda email: self._sites[email].release(body), sites)
+            # The sites already fill the cores, so the threads of numpy's BLAS would only contend.
+            with threadpool_limits(1, "blas"):
+                yield from pool.map(lambda email: self._sites[email].release(body), sites)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 

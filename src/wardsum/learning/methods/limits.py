@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 MAX_VALUES = 5_000_000
-_CELLS_AT_ONCE = 1 << 20
+_CELLS_AT_ONCE = 1 << 18
 
 
 def too_large(method: str, size: int, remedy: str) -> list[str]:

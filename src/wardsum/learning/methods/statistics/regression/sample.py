@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from wardsum.learning.methods.groups import count_patients
 from wardsum.learning.methods.limits import blocks
 from wardsum.learning.methods.method import State
 from wardsum.learning.methods.statistics.regression.design import Design, Factor, Role
@@ -82,7 +83,8 @@ class Sample:
     @cached_property
     def starts(self) -> Integers:
         """Of each patient's rows."""
-        return np.unique(self.rows.patients[self.order], return_index=True)[1]
+        patients = self.rows.patients[self.order]
+        return np.flatnonzero(np.diff(patients, prepend=patients[:1] - 1))
 
     @cached_property
     def visits(self) -> Integers:
@@ -99,7 +101,7 @@ class Sample:
 
     def count_patients(self, chosen: Flags) -> int:
         """`chosen` is over all of the site's rows."""
-        return len(np.unique(self.rows.patients[chosen]))
+        return int(count_patients(np.where(chosen, 0, -1), self.rows.patients, 1)[0])
 
     def raw_blocks(self) -> Iterator[Block]:
         """In the columns' own units, with NaN where a value is missing."""
