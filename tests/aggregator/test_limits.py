@@ -60,6 +60,7 @@ def test_deep_nesting_is_refused(hub, opening):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_messages_larger_than_its_memory_cap_pass_through_or_are_refused(own_hub):
     hub = own_hub().start()
     owner, sites = hub.member("researcher"), [hub.member() for _ in range(2)]

@@ -179,6 +179,7 @@ def dp_sgd(model):
     ],
     ids=["huge", "nan", "crash", "sleep", "many rows", "amplify", "mix", "many rows in DP-SGD"],
 )
+@pytest.mark.slow
 def test_hostile_submissions_stay_under_epsilon(ward, hostile):
     assert attack(ward, **hostile) < 1
 

@@ -13,6 +13,8 @@ from wardsum.learning.task import resolve_task
 from wardsum.researcher.reporting.report import render
 from wardsum.simulator.population import Population, load
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def one_sandbox(site_sandbox, monkeypatch):
@@ -174,7 +176,6 @@ def test_an_untraceable_model_is_refused_with_its_remedy(clinic):
         simulate(study(model=model), data=clinic, epsilon=1)
 
 
-@pytest.mark.slow
 def test_the_audit_catches_a_model_without_noise_and_not_one_with(tmp_path):
     random = np.random.default_rng(0)
     rows = pd.DataFrame(random.normal(size=(60, 600))).add_prefix("gene")
@@ -210,14 +211,12 @@ def test_patients_stay_whole_however_sites_are_made(clinic):
     assert (len(by_ward.by_site()), "ward" in by_ward.table.schema.names) == (3, False)
 
 
-@pytest.mark.slow
 def test_the_heart_hospitals_unedited_files(public_data):
     summary = simulate(data="heart", folds=5, rounds=10, encryption="masks").summary
     assert summary["sites"] == 4
     assert summary["accuracy"] >= 0.80
 
 
-@pytest.mark.slow
 def test_without_noise_a_model_reads_numbers_beyond_their_bounds(tmp_path):
     random = np.random.default_rng(0)
     rows = pd.DataFrame({"age": random.uniform(20, 60, 400)})
