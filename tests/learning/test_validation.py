@@ -59,10 +59,12 @@ def test_its_figures_are_those_of_its_predictions(world, tmp_path):
     summary = result.summary()
     for name, expected in [
         ("mean_risk", risks.mean()),
-        ("auc", roc_auc_score(ill, risks)),
         ("brier", brier_score_loss(ill, risks)),
     ]:
         assert summary[name] == pytest.approx(expected, abs=0.003), name
+    # Each run of five scores ties at most six pairs, and a tied pair counts a half.
+    tied = len(rows) / 5 * 6 / (ill.sum() * (~ill).sum())
+    assert summary["auc"] == pytest.approx(roc_auc_score(ill, risks), abs=tied / 2)
     east = rows.ward == "east"
     area = roc_auc_score(ill[east], risks[east])
     assert summary["subgroups"]["ward = east"]["auc"] == pytest.approx(area, abs=0.03)
