@@ -13,8 +13,7 @@ from wardsum.learning.formulas.parsing import parse_expression
 from wardsum.learning.formulas.predictor import Predictor, Scale
 from wardsum.learning.formulas.terms import Variable, text_of_terms
 from wardsum.learning.methods.groups import Groups
-from wardsum.learning.methods.method import Runner, State
-from wardsum.learning.methods.releases import RowSums, Total
+from wardsum.learning.methods.method import State
 from wardsum.learning.methods.statistics.events import event_of
 from wardsum.learning.methods.statistics.procedure import Procedure
 from wardsum.learning.methods.statistics.regression.design import Design
@@ -25,7 +24,7 @@ from wardsum.learning.methods.statistics.regression.sample import Sample
 from wardsum.learning.methods.statistics.regression.settings import Regression
 from wardsum.learning.outcomes.classes import Classes
 from wardsum.learning.outcomes.number import Number
-from wardsum.learning.tensors import Flags, Floats, Integers, Tensors
+from wardsum.learning.tensors import Flags, Floats, Tensors
 
 if TYPE_CHECKING:
     from wardsum.learning.rows import Rows
@@ -73,10 +72,6 @@ class GeneralisedLinear(Regression):
         if self.setup.noised:
             return NoisedFit(self.model, self.family)
         return Procedure(list(self._fitting_steps()))
-
-    @property
-    def _needed_rounds(self) -> int:
-        return self._engine.rounds
 
     def _eligible(self, rows: "Rows") -> Flags:
         return np.ones(len(rows), bool)
@@ -132,23 +127,11 @@ class GeneralisedLinear(Regression):
         )
         return " ".join([first, *self._option_sentences()])
 
-    def release(self) -> RowSums:
-        return self._engine.release()
-
     def uses(self, rows: "Rows") -> Flags:
         return self._sample(rows, {}).used
 
     def groups(self) -> dict[str, Groups]:
         return self.design.groups()
-
-    def start(self) -> Tensors:
-        return self._engine.start() | {"counts": np.zeros(5)}
-
-    def measure(self, rows: "Rows", state: State, runner: Runner) -> Integers:
-        return self._engine.measure(self._sample(rows, state), len(rows), state)
-
-    def absorb(self, total: Total, state: State) -> Tensors:
-        return self._engine.absorb(total, state)
 
     def disclose(self, state: State) -> Tensors:
         if self.setup.noised:

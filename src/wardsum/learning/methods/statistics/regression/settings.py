@@ -15,7 +15,8 @@ from wardsum.learning.formulas.expression import Read, columns_in, is_condition,
 from wardsum.learning.formulas.parsing import parse_expression
 from wardsum.learning.formulas.terms import Effect, Variable, parse_terms, text_of_terms
 from wardsum.learning.methods.limits import too_large
-from wardsum.learning.methods.method import Method, Setup, State
+from wardsum.learning.methods.method import Method, Runner, Setup, State
+from wardsum.learning.methods.releases import RowSums, Total
 from wardsum.learning.methods.statistics.procedure import Status, Step, status
 from wardsum.learning.methods.statistics.regression.basis import Basis
 from wardsum.learning.methods.statistics.regression.census import Census, Scale
@@ -31,10 +32,13 @@ from wardsum.learning.methods.statistics.regression.newton import Newton
 from wardsum.learning.methods.statistics.regression.propensity import Propensity, Weighting
 from wardsum.learning.methods.statistics.regression.reading import Reading
 from wardsum.learning.methods.statistics.regression.sample import Sample
-from wardsum.learning.tensors import Flags, Floats, Tensors
+from wardsum.learning.tensors import Flags, Floats, Integers, Tensors
 from wardsum.text import visible
 
 if TYPE_CHECKING:
+    from wardsum.learning.methods.statistics.procedure import Procedure
+    from wardsum.learning.methods.statistics.regression.noised import NoisedFit
+    from wardsum.learning.methods.statistics.survival.noised import NoisedCurves
     from wardsum.learning.rows import Rows
 
 _MOST_ROUNDS = 1000
@@ -95,7 +99,7 @@ class Regression(Method):
 
     @property
     @abstractmethod
-    def _needed_rounds(self) -> int: ...
+    def _engine(self) -> "Procedure | NoisedFit | NoisedCurves": ...
 
     @abstractmethod
     def _eligible(self, rows: "Rows") -> Flags:
@@ -122,7 +126,7 @@ class Regression(Method):
     # Its terms
 
     def within(self, setup: Setup) -> Self:
-        needed = super().within(setup)._needed_rounds
+        needed = super().within(setup)._engine.rounds
         rounds = needed if setup.noised else min(self.rounds, needed)
         return Method.within(self.changed(rounds=rounds), setup)
 
@@ -231,6 +235,18 @@ class Regression(Method):
         kept = {*self.model.needed, self.design.factor(self._outcome)}
         imputed = [f for f in self.design.factors if self.imputations and f not in kept]
         return Sample(self.design, rows, state, self._eligible, imputed, self._hint)
+
+    def release(self) -> RowSums:
+        return self._engine.release()
+
+    def start(self) -> Tensors:
+        return self._engine.start() | {"counts": np.zeros(5)}
+
+    def measure(self, rows: "Rows", state: State, runner: Runner) -> Integers:
+        return self._engine.measure(self._sample(rows, state), len(rows), state)
+
+    def absorb(self, total: Total, state: State) -> Tensors:
+        return self._engine.absorb(total, state)
 
     # Planning and review
 

@@ -15,8 +15,7 @@ from wardsum.learning.formulas.expression import Operation, Read, text_of
 from wardsum.learning.formulas.predictor import Predictor
 from wardsum.learning.formulas.terms import Variable, text_of_terms
 from wardsum.learning.methods.groups import Groups
-from wardsum.learning.methods.method import Runner, State
-from wardsum.learning.methods.releases import RowSums, Total
+from wardsum.learning.methods.method import State
 from wardsum.learning.methods.statistics.columns import Grouping, named
 from wardsum.learning.methods.statistics.events import event_of
 from wardsum.learning.methods.statistics.procedure import Procedure, Status, Step, status
@@ -141,10 +140,6 @@ class Survival(Regression):
             if self.horizon:
                 yield diagnostics.Baseline(self.model, self._timing)
 
-    @property
-    def _needed_rounds(self) -> int:
-        return self._engine.rounds
-
     def _newton(self) -> Step:
         if self.stratify:
             return super()._newton()
@@ -228,9 +223,6 @@ class Survival(Regression):
             ]
         return " ".join(sentences)
 
-    def release(self) -> RowSums:
-        return self._engine.release()
-
     def uses(self, rows: "Rows") -> Flags:
         return self._eligible(rows)
 
@@ -241,15 +233,6 @@ class Survival(Regression):
     def groups(self) -> dict[str, Groups]:
         of_model = self.design.groups() if self._has_model else {}
         return self._curves.groups() | {k: _AmongComplete(v, self) for k, v in of_model.items()}
-
-    def start(self) -> Tensors:
-        return self._engine.start() | {"counts": np.zeros(5)}
-
-    def measure(self, rows: "Rows", state: State, runner: Runner) -> Integers:
-        return self._engine.measure(self._sample(rows, state), len(rows), state)
-
-    def absorb(self, total: Total, state: State) -> Tensors:
-        return self._engine.absorb(total, state)
 
     def disclose(self, state: State) -> Tensors:
         shown = {name: state[name] for name in ("status", *_CURVES)}
