@@ -1,11 +1,31 @@
 import os
+import random
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 
+from wardsum.datasite.store import records
+from wardsum.privacy import randomness
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Site secrets decide who is held out. In this process they and the noise follow a seed.
+
+    So a test gives the same verdict every time. WARDSUM_TEST_SEED tries other draws.
+    """
+    seed = item.nodeid + os.environ.get("WARDSUM_TEST_SEED", "")
+    with pytest.MonkeyPatch.context() as patch:
+        if not item.get_closest_marker("unseeded"):
+            secrets, keys = (random.Random(seed + use).randbytes for use in ("secrets", "keys"))
+            patch.setattr(records, "secrets", SimpleNamespace(token_bytes=secrets))
+            patch.setattr(randomness, "os", SimpleNamespace(urandom=keys))
+        return (yield)
 
 
 @pytest.fixture(scope="session")

@@ -38,7 +38,8 @@ def page(ward, tmp_path):
         files = {name: tmp_path / f"{name}.toml" for name in ("schema", "mapping")}
         site.add_dataset("lab", tmp_path / "own.csv", patient_id="case", **files)
         site.publish("lab")
-    return finished(ward, dataset="lab", label="ill == 'yes'", scale=True)
+    trees = ws.models.BoostedTrees(trees=2, depth=1, learning_rate=1)  # Sure within a few rounds.
+    return finished(ward, dataset="lab", label="ill == 'yes'", scale=True, model=trees, rounds=None)
 
 
 def answers(visitor, page, content=TABLE, **fields):

@@ -283,6 +283,7 @@ def test_indices_out_of_range_are_clamped():
     np.testing.assert_array_equal(wild, tame)
 
 
+@pytest.mark.unseeded
 def test_no_seed_reaches_dropout():
     model = nn.Sequential(nn.Dropout(), nn.Linear(6, 3))
     clipped_sum, (x, y) = summer(model, (6,)), rows(20, (6,))

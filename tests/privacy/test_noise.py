@@ -62,6 +62,7 @@ def test_the_gaussian_tail_goes_past_what_53_bits_reach(monkeypatch):
         lambda: noise.sample_patients(100, 0.5),
     ],
 )
+@pytest.mark.unseeded
 def test_no_seed_repeats_a_draw(draw):
     def seeded():
         for seed in (random.seed, np.random.seed, torch.manual_seed):
