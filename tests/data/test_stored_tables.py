@@ -1,12 +1,18 @@
 import csv
+import hashlib
+import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+import safetensors.numpy
 
 from wardsum.data import table as table_module
 from wardsum.data.public import table_to_csv
-from wardsum.data.rows.frames import frame_from_bytes, frame_to_bytes
+from wardsum.data.rows.frames import frame_from_bytes, frame_to_bytes, json_array
+from wardsum.data.rows.pseudonyms import patient_pseudonyms, row_pseudonyms
 from wardsum.data.schema import Column, Schema
 from wardsum.data.schema.mock import mock_table
 from wardsum.data.table import load_table, read_clean, write_clean
@@ -38,6 +44,51 @@ def test_the_private_file_keeps_everything(kind, rows, request, tmp_path):
         np.testing.assert_array_equal(getattr(again, name), getattr(table, name))
     assert (again.schema, again.notes) == (table.schema, table.notes)
     assert (tmp_path / "clean").stat().st_mode & 0o077 == 0
+
+
+def test_the_private_file_is_mapped_and_not_copied(tmp_path):
+    columns = (
+        Column(name="age", kind="integer", bounds=(0, 100)),
+        Column(name="bmi", kind="number", bounds=(10, 60)),
+        Column(name="sex", kind="category", levels=("f", "m")),
+    )
+    ids = np.arange(200_000).astype(str).astype(object)
+    table = replace(mock_table(Schema(columns=columns), len(ids)), patient_ids=ids)
+    write_clean(table, tmp_path / "clean")
+    before = pa.total_allocated_bytes()
+    tracemalloc.start()
+    again = read_clean(tmp_path / "clean")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak + pa.total_allocated_bytes() - before < len(table)
+    pd.testing.assert_frame_equal(again.frame, table.frame)
+    assert again.patient_ids.tolist() == ids.tolist()
+    assert safetensors.numpy.load_file(tmp_path / "clean")["1"].tobytes() == (
+        table.frame["bmi"].to_numpy().tobytes()
+    )
+
+
+def test_the_first_version_keeps_its_ids_and_whole_numbers(tmp_path):
+    schema = Schema(columns=(Column(name="age", kind="integer", bounds=(0, 100)),))
+    about = {"schema": schema.model_dump(mode="json"), "notes": [], "patient_ids": ["a", "é"]}
+    arrays = {
+        "header": json_array({"version": 1} | about),
+        "layout": json_array([2, [["age", "integer"]]]),
+        "0": np.array([61, np.nan]),
+        "row_digests": np.array([256, 2], np.uint64),
+    }
+    safetensors.numpy.save_file(arrays, tmp_path / "rows")
+    old = read_clean(tmp_path / "rows")
+    assert (old.frame["age"].tolist(), list(old.patient_ids)) == ([61, pd.NA], ["a", "é"])
+
+    def hashed(*names):  # A site's stored opt-outs and accounts rest on these.
+        digests = (hashlib.blake2b(name, digest_size=8, key=b"k").digest() for name in names)
+        return [int.from_bytes(digest, "little", signed=True) for digest in digests]
+
+    assert patient_pseudonyms(old, b"k").tolist() == hashed(b"a", "é".encode())
+    assert row_pseudonyms(old, b"k").tolist() == hashed(
+        *(n.to_bytes(8, "little") for n in (256, 2))
+    )
 
 
 def test_a_damaged_or_newer_file_is_explained(table, tmp_path, monkeypatch):

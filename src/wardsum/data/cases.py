@@ -12,6 +12,7 @@ from wardsum.data.readers.assembly import Assembly, expected_names
 from wardsum.data.readers.conform import MisfitError, is_beyond_bounds
 from wardsum.data.readers.sheet import Sheet
 from wardsum.data.readers.sources import Source, read_source
+from wardsum.data.rows.texts import Texts
 from wardsum.data.schema import Column, Mapping, Schema, find_name, listed
 from wardsum.data.schema.identifiers import holds_patient_ids
 from wardsum.data.table import Table, table_of
@@ -23,7 +24,7 @@ class Cases:
     """Each frame has the rows and columns of `table.frame`."""
 
     table: Table  # `table.lines` has each row's line, and `table.row_names` each image's file
-    ids: NDArray[np.object_] | None  # the id column as it was typed
+    ids: Texts | None  # the id column as it was typed
     typed: pd.DataFrame  # the text of each cell, in the file's own units
     faults: pd.DataFrame  # why a cell is unreadable, as "'70 kg' is not a plain number", or ""
     missing: pd.DataFrame  # True where a cell is empty or holds a missing code

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
-import safetensors.numpy
+import safetensors
 from numpy.typing import ArrayLike, NDArray
 
 from wardsum.data.readers.assembly import Assembly, expected_names, narrowed
@@ -17,15 +17,19 @@ from wardsum.data.readers.drafting import draft_schema
 from wardsum.data.readers.patients import refuse_published_ids, refuse_repeating_ids
 from wardsum.data.readers.sources import Source, read_source
 from wardsum.data.recipes.cohort import Cohort
+from wardsum.data.rows.array_files import mapped_arrays, write_arrays
 from wardsum.data.rows.digests import row_digests
 from wardsum.data.rows.frames import frame_from_arrays, frame_to_arrays, json_array
 from wardsum.data.rows.levels import relevelled
+from wardsum.data.rows.texts import Texts, as_arrow, as_pandas, texts_from_arrays, texts_to_arrays
 from wardsum.data.schema import Column, Mapping, Schema
+from wardsum.data.scratch import kept
 from wardsum.errors import WardsumError
-from wardsum.files import write_durably
+from wardsum.files import replacing
 
-CLEAN_VERSION = 2  # version 1 had no unlisted levels
+CLEAN_VERSION = 2  # version 1 had no unlisted levels, and the patients' ids in its header
 _UNLISTED = "unlisted/"
+_IDS = ("patient_ids/offsets", "patient_ids/bytes")
 _SIZE_STEPS = (10, 12, 15, 20, 25, 30, 40, 50, 60, 80, 100)
 # A size is at most this many times its `coarse_size`: half of the widest step, from 15 to 20.
 COARSE_ERROR = 1.16
@@ -38,7 +42,7 @@ class Table:
     schema: Schema
     row_digests: NDArray[np.uint64]
     images: NDArray[np.uint8] | None = None  # rows, channels, height, width
-    patient_ids: NDArray[np.object_] | None = None
+    patient_ids: Texts | None = None
     held_out: NDArray[np.bool_] | None = None
     row_names: NDArray[np.object_] | None = None  # image files, to label predictions; never stored
     notes: tuple[str, ...] = ()  # for the owner alone: they count private values
@@ -53,7 +57,7 @@ class Table:
 
     def take(self, mask_or_indices: ArrayLike) -> "Table":
         chosen = np.asarray(mask_or_indices)
-        rows = np.arange(len(self))[chosen if chosen.size else slice(0)]
+        rows = np.arange(len(self))[chosen] if chosen.dtype == bool else chosen.astype(np.intp)
         arrays: dict[str, Any] = {
             name: array[rows] for name in _ROW_ARRAYS if (array := getattr(self, name)) is not None
         }
@@ -233,21 +237,24 @@ def write_clean(table: Table, path: Path) -> None:
         "version": CLEAN_VERSION,
         "schema": table.schema.model_dump(mode="json"),
         "notes": table.notes,
-        "patient_ids": None if table.patient_ids is None else table.patient_ids.tolist(),
     }
-    arrays = frame_to_arrays(table.frame) | {"header": json_array(header)}
+    arrays = frame_to_arrays(table.frame, kept) | {"header": json_array(header)}
+    if table.patient_ids is not None:
+        arrays |= zip(_IDS, texts_to_arrays(as_arrow(table.patient_ids)), strict=True)
     if table.unlisted is not None:
         unlisted = pd.DataFrame({name: table.unlisted_in(name) for name in table.unlisted.columns})
         arrays |= {_UNLISTED + name: array for name, array in frame_to_arrays(unlisted).items()}
     for name in ("images", "row_digests", "held_out"):
         if (array := getattr(table, name)) is not None:
-            arrays[name] = np.ascontiguousarray(array)
-    write_durably(path, safetensors.numpy.save(arrays))
+            arrays[name] = array
+    with replacing(path) as file:
+        write_arrays(file, arrays)
 
 
 def read_clean(path: Path) -> Table:
+    """Its arrays are the file's own pages, mapped read-only."""
     try:
-        arrays = safetensors.numpy.load_file(path)
+        arrays = mapped_arrays(path)
         header = json.loads(arrays["header"].tobytes())
         if header["version"] not in range(1, CLEAN_VERSION + 1):
             raise ValueError(f"it has version {header['version']}, from a newer Wardsum")
@@ -256,13 +263,17 @@ def read_clean(path: Path) -> Table:
             for name, array in arrays.items()
             if name.startswith(_UNLISTED)
         }
-        ids = header["patient_ids"]
+        ids: Texts | None = None
+        if _IDS[0] in arrays:
+            ids = as_pandas(texts_from_arrays(*(arrays[name] for name in _IDS)))
+        elif header.get("patient_ids") is not None:
+            ids = np.array(header["patient_ids"], dtype=object)
         return Table(
             frame=frame_from_arrays(arrays),
             schema=Schema.model_validate(header["schema"]),
             row_digests=arrays["row_digests"],
             images=arrays.get("images"),
-            patient_ids=None if ids is None else np.array(ids, dtype=object),
+            patient_ids=ids,
             held_out=arrays.get("held_out"),
             notes=tuple(header["notes"]),
             unlisted=frame_from_arrays(unlisted) if unlisted else None,

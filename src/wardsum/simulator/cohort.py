@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Protocol
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from wardsum.crypto.adder import Adder
@@ -111,7 +110,7 @@ def offer_of(name: str, own: Population, policy: Policy) -> Offer:
         name=name,
         summary="",
         version=1,
-        patients=coarse_size(len(own.table) if ids is None else len(np.unique(ids))),
+        patients=coarse_size(len(own.table) if ids is None else len(set(ids))),
         rows=coarse_size(len(own.table)),
         unit="row" if ids is None else "patient",
         own_split=own.table.held_out is not None,

@@ -165,7 +165,7 @@ class Population:
     def _patients(self, task: Task) -> tuple[Integers, Integers]:
         """Each row's patient, and each patient's highest outcome."""
         ids = self.table.patient_ids
-        patients = np.arange(len(self.table)) if ids is None else pd.factorize(ids)[0]
+        patients = np.arange(len(self.table)) if ids is None else pd.factorize(pd.Series(ids))[0]
         classes = np.full(patients.max(initial=-1) + 1, -1)
         np.maximum.at(classes, patients, _strata(task, self.table))
         return patients, classes

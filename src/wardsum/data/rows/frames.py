@@ -1,39 +1,56 @@
 """A frame as plain arrays: nothing is pickled, and reading starts no thread."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import safetensors.numpy
 from numpy.typing import NDArray
+from pandas.arrays import IntegerArray
 
 Arrays = dict[str, NDArray[Any]]
+_GAPS = "/gaps"
 
 
 def json_array(content: object) -> NDArray[np.uint8]:
     return np.frombuffer(json.dumps(content).encode(), dtype=np.uint8)
 
 
-def frame_to_arrays(frame: pd.DataFrame) -> Arrays:
-    """Values only: the index, which would tell each row's place in the dataset, stays behind."""
+def frame_to_arrays(
+    frame: pd.DataFrame, keep: Callable[[NDArray[Any]], NDArray[Any]] = np.asarray
+) -> Arrays:
+    """Values only: the index, which would tell each row's place in the dataset, stays behind.
+
+    `keep` is given each array that had to be made, and may put it out of memory.
+    """
     arrays: Arrays = {}
     layout: list[tuple[str, str | list[str]]] = []
     for place, (name, column) in enumerate(frame.items()):
         if isinstance(column.array, pd.Categorical):
             layout.append((str(name), column.array.categories.tolist()))
             values = column.array.codes
+        elif column.dtype.kind == "i":
+            layout.append((str(name), "integer"))
+            values = keep(column.to_numpy(dtype=np.int64, na_value=0))
+            arrays[f"{place}{_GAPS}"] = keep(column.isna().to_numpy())
         else:
-            layout.append((str(name), "integer" if column.dtype.kind == "i" else "number"))
+            layout.append((str(name), "number"))
             values = column.to_numpy(dtype=np.float64, na_value=np.nan)
         arrays[str(place)] = np.ascontiguousarray(values)
     return arrays | {"layout": json_array([len(frame), layout])}
 
 
 def frame_from_arrays(arrays: Arrays) -> pd.DataFrame:
+    """It shares the arrays' memory."""
     rows, layout = json.loads(arrays["layout"].tobytes())
-    columns = {name: typed(kind, arrays[str(place)]) for place, (name, kind) in enumerate(layout)}
-    return pd.DataFrame(columns, index=pd.RangeIndex(rows))
+    columns = {}
+    for place, (name, kind) in enumerate(layout):
+        values, gaps = arrays[str(place)], arrays.get(f"{place}{_GAPS}")
+        # The first version of the dataset file has integers as floats, without gaps beside them.
+        columns[name] = typed(kind, values) if gaps is None else IntegerArray(values, gaps)
+    return pd.DataFrame(columns, index=pd.RangeIndex(rows), copy=False)
 
 
 def typed(kind: str | list[str] | tuple[str, ...], values: NDArray[Any]) -> Any:
@@ -42,7 +59,7 @@ def typed(kind: str | list[str] | tuple[str, ...], values: NDArray[Any]) -> Any:
         return pd.Categorical.from_codes(values, pd.Index(kind))
     if kind == "integer":
         gaps = np.isnan(values)
-        return pd.arrays.IntegerArray(np.where(gaps, 0, values).astype(np.int64), gaps)
+        return IntegerArray(np.where(gaps, 0, values).astype(np.int64), gaps)
     return values
 
 
