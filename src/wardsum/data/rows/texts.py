@@ -21,7 +21,8 @@ def as_arrow(texts: Texts) -> pa.ChunkedArray:
 
 
 def as_pandas(texts: pa.Array | pa.ChunkedArray) -> Texts:
-    return pd.array(texts, dtype=pd.StringDtype("pyarrow", np.nan), copy=False)
+    wrapped: Texts = pd.array(texts, dtype=pd.StringDtype("pyarrow", np.nan), copy=False)
+    return wrapped
 
 
 def joined(pieces: Iterable[pa.Array | pa.ChunkedArray]) -> pa.ChunkedArray:
