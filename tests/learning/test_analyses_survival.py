@@ -204,6 +204,16 @@ def test_a_median_is_right_whatever_the_bounds(unit):
     assert curve.median == pytest.approx(np.median(stays), 0.01)
 
 
+def test_one_enormous_time_leaves_the_curve_as_fine():
+    task = task_of(["stay"], extra=(Column(name="stay", kind="number", bounds=(0, 100)),))
+    stays = np.random.default_rng(0).lognormal(1, 1, 501)
+    frame = pd.DataFrame({"stay": stays, "died": pd.Categorical(["yes"] * len(stays))})
+    (usual,) = analyse(Survival(time="stay"), task, [frame]).curves
+    frame.loc[stays.argmax(), "stay"] = 99_999_999
+    (curve,) = analyse(Survival(time="stay"), task, [frame]).curves
+    assert (curve.median, curve.times[:-1]) == (usual.median, usual.times[:-1])
+
+
 def test_a_time_that_makes_no_sense_is_dropped_and_counted():
     frame = cohort(200, missing=0)
     frame.loc[:6, "days"] = -3

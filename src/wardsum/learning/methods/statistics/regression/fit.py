@@ -1,6 +1,6 @@
 """A fitted regression as figures, tables and a plot. One that failed has no estimates."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from wardsum.learning.findings import Findings, Plot, TextTable, figure, text_table, with_unit
 from wardsum.record import Record
@@ -12,6 +12,16 @@ Measure = Literal["Odds ratio", "Hazard ratio", "Rate ratio", "Difference"]
 
 def p_text(p: float) -> str:
     return "< 0.001" if p < 0.001 else f"{p:.3f}"
+
+
+class Counts(NamedTuple):
+    """What a fit discloses of its rows. It is stored as an array, in this order."""
+
+    rows: float = WITHHELD
+    dropped: float = WITHHELD
+    events: float = WITHHELD
+    patients_repeat: float = False
+    sites_stand_alone: float = False
 
 
 class Test(Record):

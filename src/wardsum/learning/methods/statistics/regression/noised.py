@@ -19,7 +19,7 @@ from wardsum.learning.methods.statistics.linear_algebra import added
 from wardsum.learning.methods.statistics.procedure import Status
 from wardsum.learning.methods.statistics.regression.design import Role, Term
 from wardsum.learning.methods.statistics.regression.families import Family
-from wardsum.learning.methods.statistics.regression.fit import WITHHELD
+from wardsum.learning.methods.statistics.regression.fit import WITHHELD, Counts
 from wardsum.learning.methods.statistics.regression.model import Model
 from wardsum.learning.methods.statistics.regression.sample import Sample
 from wardsum.learning.tensors import Floats, Integers, Tensors
@@ -171,7 +171,7 @@ class NoisedFit:
         widening = min(math.sqrt(room) if self.family == "linear" else room, _WIDEST)
         limits = np.array([math.sqrt(self._width - 1), _RESIDUAL_SDS * spread]) * widening
         events = patients * share if self.family == "logistic" else WITHHELD
-        counts = np.array([patients, WITHHELD, events, 0, 0])
+        counts = np.array(Counts(rows=patients, events=events))
         return changes | {"trial": trial, "limits": limits, "counts": counts}
 
     def _stepped(self, found: "_Found", state: State, averaged: float) -> Tensors:

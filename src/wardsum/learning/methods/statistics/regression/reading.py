@@ -18,6 +18,7 @@ from wardsum.learning.methods.statistics.regression.design import Factor, Role, 
 from wardsum.learning.methods.statistics.regression.fit import (
     WITHHELD,
     Balance,
+    Counts,
     Estimate,
     Fit,
     Measure,
@@ -50,7 +51,8 @@ class Reading:
         return Predictor(summands=summands, conditions=self._known_levels(), scale=scale)
 
     def fit(self, title: str, predictor: Predictor | None) -> Fit:
-        rows, dropped, events = map(shown_count, self.state["counts"][:3])
+        counts = Counts(*self.state["counts"])
+        rows, dropped, events = map(shown_count, (counts.rows, counts.dropped, counts.events))
         fit = Fit(
             title=title,
             measure=self.measure,
@@ -187,7 +189,7 @@ class Reading:
             f"The model uses {counted(fit.rows, 'row')}{events}, and drops {dropped} for a value "
             "that is missing or makes no sense."
         )
-        if self.state["counts"][4]:
+        if Counts(*self.state["counts"]).sites_stand_alone:
             yield "A site that protects its cells alone does not count a few dropped rows."
 
     def _left_out(self) -> Iterator[str]:
@@ -222,9 +224,10 @@ class Reading:
                     f"There are fewer than {_FEW_EVENTS_PER_TERM} events (or non-events) for each "
                     "term, so the estimates may be too large and their intervals unreliable."
                 )
-        if self.state["counts"][3] and model.robust is None:
+        patients_repeat = Counts(*self.state["counts"]).patients_repeat
+        if patients_repeat and model.robust is None:
             yield "The errors are clustered by patient, since some patients have several rows."
-        if self.state["counts"][3] and model.robust is False:
+        if patients_repeat and model.robust is False:
             yield "Some patients have several rows; errors allow for that only with robust=True."
         if model.penalty:
             yield "The penalty shrinks the estimates, so they have no usual intervals or tests."

@@ -23,7 +23,7 @@ from wardsum.learning.methods.statistics.regression.census import Census, Scale
 from wardsum.learning.methods.statistics.regression.design import Design, Factor, Role
 from wardsum.learning.methods.statistics.regression.errors import Errors
 from wardsum.learning.methods.statistics.regression.families import Generalised
-from wardsum.learning.methods.statistics.regression.fit import WITHHELD, Measure
+from wardsum.learning.methods.statistics.regression.fit import WITHHELD, Counts, Measure
 from wardsum.learning.methods.statistics.regression.heterogeneity import Heterogeneity
 from wardsum.learning.methods.statistics.regression.imputation import Imputation
 from wardsum.learning.methods.statistics.regression.knots import Knots
@@ -240,7 +240,7 @@ class Regression(Method):
         return self._engine.release()
 
     def start(self) -> Tensors:
-        return self._engine.start() | {"counts": np.zeros(5)}
+        return self._engine.start() | {"counts": np.zeros(len(Counts._fields))}
 
     def measure(self, rows: "Rows", state: State, runner: Runner) -> Integers:
         return self._engine.measure(self._sample(rows, state), len(rows), state)
@@ -329,7 +329,7 @@ class Regression(Method):
 
     def _disclosed_fit(self, state: State) -> Tensors:
         """A fit that failed says only how, and how many rows it had."""
-        shown = {"status": state["status"], "counts": self._counts(state)}
+        shown = {"status": state["status"], "counts": np.array(self._counts(state), np.float64)}
         if status(state) != Status.DONE:
             return shown
         fitted = zip(self.model.terms, state["fit/roles"] == Role.FITTED, strict=True)
@@ -338,21 +338,18 @@ class Regression(Method):
         results = {name: state[name] for name in _RESULTS if name in state}
         return shown | results | {"small": state["small"], "knots": knots}
 
-    def _counts(self, state: State) -> Floats:
-        """Rows used and dropped, events, and whether patients repeat or sites stand alone."""
+    def _counts(self, state: State) -> Counts:
         if "census/used" not in state:
-            return np.array([WITHHELD] * 3 + [0, 0], np.float64)
+            return Counts()
         least = self.setup.rules.min_cell
         dropped, patients = state["census/dropped"]
         has_events = is_condition(self._outcome.formula) and status(state) != Status.FEW_OUTCOMES
-        return np.array(
-            [
-                state["census/used"][0],
-                dropped if patients >= least else WITHHELD,
-                state["census/events"][0] if has_events else WITHHELD,
-                state["census/repeated"][1] >= max(least, 1),
-                state["census/alone"][0] > 0,
-            ]
+        return Counts(
+            rows=state["census/used"][0],
+            dropped=dropped if patients >= least else WITHHELD,
+            events=state["census/events"][0] if has_events else WITHHELD,
+            patients_repeat=state["census/repeated"][1] >= max(least, 1),
+            sites_stand_alone=state["census/alone"][0] > 0,
         )
 
     def _reading(self, state: State, measure: Measure) -> Reading:

@@ -20,7 +20,7 @@ from wardsum.learning.methods.statistics.columns import Grouping, named
 from wardsum.learning.methods.statistics.events import event_of
 from wardsum.learning.methods.statistics.procedure import Procedure, Status, Step, status
 from wardsum.learning.methods.statistics.regression.design import Design, Factor, name_of
-from wardsum.learning.methods.statistics.regression.fit import WITHHELD, Fit, Test
+from wardsum.learning.methods.statistics.regression.fit import WITHHELD, Counts, Fit, Test
 from wardsum.learning.methods.statistics.regression.reading import shown_count
 from wardsum.learning.methods.statistics.regression.sample import Sample
 from wardsum.learning.methods.statistics.regression.settings import Regression
@@ -242,26 +242,25 @@ class Survival(Regression):
             shown |= {name: state[name] for name in _DIAGNOSTICS if name in state}
         return shown | self._disclosed_fit(state)
 
-    def _counts(self, state: State) -> Floats:
+    def _counts(self, state: State) -> Counts:
         """They follow from the overall curve's, so that the two differ by no small group."""
         counts, least = super()._counts(state), self.setup.rules.min_cell
         times, _, events, censored = state["curves"][0, :4]
         steps = times != WITHHELD
-        if not steps.any() or counts[0] == WITHHELD:
-            counts[2] = WITHHELD
-            return counts
-        counts[0] = (events + censored)[steps].sum() - max(counts[1], 0)
+        if not steps.any() or counts.rows == WITHHELD:
+            return counts._replace(events=WITHHELD)
+        rows = (events + censored)[steps].sum() - max(counts.dropped, 0)
         lost, others = state["census/dropped_events"], state["census/dropped_others"]
-        if counts[2] != WITHHELD and counts[1] == WITHHELD:
-            counts[2] = events[steps].sum()
-        elif counts[2] != WITHHELD and min(lost[1], others[1]) >= least:
-            counts[2] = events[steps].sum() - lost[0]
+        few_censored = counts.dropped > 0 and state["census/others"][1] < least
+        if counts.events == WITHHELD or few_censored:
+            used_events = WITHHELD
+        elif counts.dropped == WITHHELD:
+            used_events = events[steps].sum()
+        elif min(lost[1], others[1]) >= least:
+            used_events = events[steps].sum() - lost[0]
         else:
-            counts[2] = WITHHELD
-        # The rest would be the censored.
-        if counts[1] > 0 and state["census/others"][1] < least:
-            counts[2] = WITHHELD
-        return counts
+            used_events = WITHHELD
+        return counts._replace(rows=rows, events=used_events)
 
     def result(self, state: State) -> SurvivalResult:
         curves, cox = list(self._drawn(state)), self._cox(state)
@@ -345,7 +344,7 @@ class Survival(Regression):
             yield "The log-rank test compares only the groups that have a curve, if two do."
         if curves and "Overall" not in drawn:
             yield "There is no overall curve, since subtracting the others would give theirs."
-        if state["counts"][3] and not self.entry:
+        if Counts(*state["counts"]).patients_repeat and not self.entry:
             yield (
                 "Some patients have several rows. The curves, their intervals and the log-rank "
                 "test take each row for another patient; keep one row a patient with `where`."

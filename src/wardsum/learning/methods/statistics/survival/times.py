@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from wardsum.learning.rows import Rows
 
 _POWERS = range(-12, 32)
-# A time is rounded up to 3 digits; a curve's steps end at times of 2 digits. Each has its decades.
-_FINE, _ROUND = (3, 7), (2, 5)
+# A time is rounded up to 3 digits; a curve's steps end at times of 2 digits. Each has its decades,
+# which are so many that one time such as 99999999 leaves the others their digits.
+_FINE, _ROUND = (3, 11), (2, 10)
 _CELLS = {"curves": 400, "model": 400, "concordance": 64}
 
 
