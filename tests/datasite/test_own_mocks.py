@@ -116,7 +116,10 @@ def test_a_script_is_held_to_the_size_that_only_the_site_knows(ward):
     assert ward.offers()[site.email].patients == 10
     assert site.approve(ask(ward)).state == "accepted"
     site.set_policy(site.policy().changed(min_patients=100))
-    assert site.inbox.entry(ask(ward)).reason == "the dataset has fewer than 100 patients"
+    entry = site.inbox.entry(ask(ward))
+    assert (entry.state, site.inbox.status(entry).state) == ("pending", "pending")
+    with pytest.raises(WardsumError, match="the dataset has fewer than 100 patients"):
+        site.approve(entry.id)
 
 
 @pytest.mark.parametrize("mock_only", [True, False])

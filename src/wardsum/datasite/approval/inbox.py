@@ -229,6 +229,7 @@ class Inbox:
         """Why the request may not be approved, or run, as things stand now."""
         entry, request = self.entry(study), self.request(study)
         problems = objections.at_present(self._records, self._datasets, request, entry.epsilon)
+        problems += objections.for_the_owner_alone(self._records, self._datasets, request)
         if entry.expires < datetime.now(UTC):
             problems.append("it has expired")
         if not self._jobs.is_intact(request):

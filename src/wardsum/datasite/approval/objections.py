@@ -3,7 +3,6 @@
 import sys
 
 from wardsum.data.schema import listed
-from wardsum.datasite.datasets.dataset import Dataset
 from wardsum.datasite.datasets.registry import Datasets
 from wardsum.datasite.store.ledger import Charge
 from wardsum.datasite.store.records import Records
@@ -13,7 +12,6 @@ from wardsum.privacy.composition import loss_of
 from wardsum.sandbox import imports
 from wardsum.sandbox.kernel import why_no_landlock
 from wardsum.study.cost import exposures
-from wardsum.study.policy import Policy
 from wardsum.study.request import Request
 
 
@@ -85,16 +83,17 @@ def at_present(
             )
         ),
         *request.policy_problems(policy, records.email),
-        *([] if request.is_study else _too_small(dataset, policy)),
         *records.ledger.problems(charge_for(records, datasets, request, epsilon), policy),
     ]
 
 
-def _too_small(dataset: Dataset, policy: Policy) -> list[str]:
-    """By the site's own record, since a script may have been signed with a placeholder."""
-    if dataset.patients >= policy.min_patients:
+def for_the_owner_alone(records: Records, datasets: Datasets, request: Request) -> list[str]:
+    """These stop an approval but deny nothing, since the dataset's size may not be public."""
+    dataset = datasets.find(request.terms.dataset)
+    if request.is_study or not dataset:
         return []
-    return [f"the dataset has fewer than {policy.min_patients} patients"]
+    least = records.policy(dataset.name).min_patients
+    return [f"the dataset has fewer than {least} patients"] if dataset.patients < least else []
 
 
 def charge_for(
