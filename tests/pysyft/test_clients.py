@@ -12,6 +12,7 @@ from syft_rds import SyftRDSClient
 import wardsum as ws
 from tests.ward import patients
 from wardsum.errors import WardsumError
+from wardsum.protocol.board import Board
 
 pytestmark = pytest.mark.slow
 
@@ -148,6 +149,23 @@ def test_a_failure_stays_at_the_site_until_the_owner_rejects_the_job(do, ds, her
     pages = [shown._repr_html_() for shown in (job, job.stdout, do.jobs, sent, ds.jobs)]
     assert all("&lt;" in page for page in pages)
     assert not any(tag in page for page in pages for tag in ("<b>", "<i>", "<u>"))
+
+
+def test_a_sites_unusable_outputs_fail_that_job_alone(do, ds, here, monkeypatch):
+    submit(ds, "unusable")
+    do.jobs["unusable"].approve()
+    do.process_approved_jobs(share_outputs_with_submitter=True)
+    read = Board.read
+
+    def reserved_name(board, sender, slot, *limit):
+        body = read(board, sender, slot, *limit)
+        return body and body.replace(b"columns.txt", b"CON") if "outputs/" in slot else body
+
+    monkeypatch.setattr(Board, "read", reserved_name)
+    for _ in range(2):
+        ds.sync()
+        job = ds.jobs["unusable"]
+        assert job.status == "failed" and "do@org.com released" in job.review_reason
 
 
 def test_a_forged_approval_runs_nothing(do, ds, here):

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from wardsum.files import locked, private_folder, write_folder
-from wardsum.researcher.client import Researcher
+from wardsum.researcher.client import Researcher, UnusableOutputsError
 from wardsum.researcher.running.store import Stored
 from wardsum.study.messages import Offer, Status
 from wardsum.syftbox.datasets import DatasetStore
@@ -76,13 +76,16 @@ class Mirror:
             stage, reason = _standing(status, state)
             is_news = store.decision(own, stored.id).stage != stage
             outputs = store.outputs_folder(own, stored.id)
-            if is_news and (stage != "done" or self._copy_outputs(stored, site, outputs)):
-                store.move(own, stored.id, stage, site, reason)
+            try:
+                if is_news and (stage != "done" or self._copy_outputs(stored, site, outputs)):
+                    store.move(own, stored.id, stage, site, reason)
+            except UnusableOutputsError as error:
+                store.move(own, stored.id, "failed", site, error.cause)
 
     def _copy_outputs(self, stored: Stored, site: str, folder: Path) -> bool:
         """False if there are none, whatever the site says."""
         if not stored.request.is_study:
-            files = self._researcher.released(stored.id).get(site, {})
+            files = self._researcher.released(stored.id, site).get(site, {})
             write_folder(folder, files)
             return bool(files)
         if is_done := stored.standing().outcome == "done":

@@ -41,6 +41,10 @@ if TYPE_CHECKING:
 _SAME_VERSION = "Both sides need the same version of Wardsum."
 
 
+class UnusableOutputsError(WardsumError):
+    """Asking again will not help."""
+
+
 @dataclass(frozen=True)
 class Researcher:
     party: Party
@@ -233,32 +237,42 @@ class Researcher:
             Stored.create(self.party.home, self.plan_script(script, dataset, **options))
         )
 
-    def released(self, request: str) -> dict[str, dict[str, bytes]]:
+    def released(self, request: str, site: str | None = None) -> dict[str, dict[str, bytes]]:
         """The files that owners have released from a script, by site and name.
 
         Args:
             request: The id that `submit_script` gave, or enough of its start.
+            site: The address of one site, to leave the others out.
         """
         stored = self._stored(request)
         if (standing := stored.standing()).unsent and not standing.outcome:
             self._post_request(stored)
-        for site, card in self._cohort(stored).items():
-            kept = stored.folder / f"outputs-{site}.json"
-            if not kept.exists() and (
-                body := self.board.read(card, f"outputs/{stored.id}", 2 * messages.MAX_OUTPUT_BYTES)
-            ):
-                remedy = "Submit the script again, with other names for its outputs."
-                with explained(f"What {site} released", f"{remedy} {_SAME_VERSION}"):
-                    NewOutputs.model_validate_json(body)
-                write_durably(kept, body)
-        files = {}
-        for site in stored.request.terms.members:
-            if (kept := stored.folder / f"outputs-{site}.json").exists():
-                with explained(f"What {site} released", _SAME_VERSION):
-                    files[site] = Outputs.model_validate_json(kept.read_bytes()).files
-        if len(files) == len(stored.request.terms.cohort):
+        members, pinned, files = stored.request.terms.members, self._cohort(stored), {}
+        if site and site not in members:
+            raise WardsumError(f"{site} was not asked.", f"Name one of {', '.join(members)}.")
+        kept = {email: stored.folder / f"outputs-{email}.json" for email in members}
+        for email in [site] if site else members:
+            if email in pinned and not kept[email].exists():
+                self._fetch_outputs(stored, pinned[email], kept[email])
+            if kept[email].exists():
+                with explained(f"What {email} released", _SAME_VERSION):
+                    files[email] = Outputs.model_validate_json(kept[email].read_bytes()).files
+        if all(path.exists() for path in kept.values()):
             self._close(stored, "done")
         return files
+
+    def _fetch_outputs(self, stored: Stored, site: Card, path: Path) -> None:
+        if body := self.board.read(site, f"outputs/{stored.id}", 2 * messages.MAX_OUTPUT_BYTES):
+            remedy = (
+                "Submit the script again, with other names for its outputs. Python's "
+                f"`released(request, site)` gives another site's files. {_SAME_VERSION}"
+            )
+            try:
+                with explained(f"What {site.email} released", remedy):
+                    NewOutputs.model_validate_json(body)
+            except WardsumError as error:
+                raise UnusableOutputsError(error.cause, error.remedy) from None
+            write_durably(path, body)
 
     def outputs(self, request: str, folder: Path | str) -> dict[str, list[Path]]:
         """Save the files that owners have released from a script, and return their paths by site.

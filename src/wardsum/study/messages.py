@@ -68,6 +68,11 @@ class Offer(Record):
     def max_rows_per_patient(self) -> int | None:
         return self.policy.max_rows_per_patient if self.unit == "patient" else None
 
+    def __repr__(self) -> str:
+        size = f"about {self.patients:,} {self.unit}s, {len(self.columns.columns)} columns"
+        held = "for scripts only" if self.scripts_only else size
+        return f"<Offer of {self.name}, version {self.version}: {held}>"
+
 
 class Catalog(Record):
     offers: tuple[Offer, ...]
