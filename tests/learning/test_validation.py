@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from lifelines.utils import concordance_index
 from scipy.special import expit
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
@@ -113,6 +114,24 @@ def test_a_linear_regression_is_judged_in_its_own_units(world, tmp_path):
     errors = rows.marker - first - ill * (rows.ill == "yes")
     result = run(ward, validation(tmp_path, label="marker"))
     assert result.metrics.rmse == pytest.approx((errors**2).mean() ** 0.5, rel=0.005)
+
+
+def test_a_cox_model_is_judged_by_its_concordance(world, tmp_path):
+    ward, _, rows = world
+    analysis = ws.Survival(time="age", terms="marker + ward")
+    run(ward, validation(None, dataset="clinic", analysis=analysis)).save(tmp_path / "cox")
+    rows = rows.dropna()
+    scores = ws.TrainedModel.load(tmp_path / "cox").predict(rows)["score"]
+    expected = concordance_index(rows.age, -scores, rows.ill == "yes")
+    label = ws.TimeToEvent(time="age", event="ill")
+    result = run(ward, validation(tmp_path / "cox", label=label))
+    assert result.summary()["concordance"] == pytest.approx(expected, abs=0.01)
+    assert expected > 0.55
+    result.save(tmp_path / "judged")
+    again = run(ward, validation(tmp_path / "judged", label=label))
+    assert again.summary()["concordance"] == result.summary()["concordance"]
+    with pytest.raises(ws.WardsumError, match="TimeToEvent"):
+        run(ward, validation(tmp_path / "cox"))
 
 
 @pytest.mark.parametrize(

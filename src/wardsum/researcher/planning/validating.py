@@ -11,6 +11,8 @@ from wardsum.learning.methods.evaluate.saved_regression import SavedRegression
 from wardsum.learning.methods.method import Method
 from wardsum.learning.methods.statistics.regression.fit import Fit
 from wardsum.learning.methods.statistics.regression.generalised import GeneralisedLinear
+from wardsum.learning.outcomes.outcome import Outcome
+from wardsum.learning.outcomes.survival import TimeUntil
 from wardsum.learning.task import Task
 from wardsum.learning.tensors import digest_of, pack
 from wardsum.study.definition import Study
@@ -24,7 +26,12 @@ class SavedModel:
 
     @property
     def _task(self) -> Task:
-        return self.trained.manifest.task
+        return self.trained.task if self._is_cox else self.trained.manifest.task
+
+    @property
+    def _is_cox(self) -> bool:
+        predictor = self.trained.predictor
+        return bool(predictor and predictor.scale == "log hazard")
 
     def reading_its_columns(self, study: Study) -> Study:
         names = [column.name for column in self._task.features]
@@ -43,6 +50,18 @@ class SavedModel:
 
     def task_at(self, offered: Task) -> Task:
         """The study's patients and outcome, with the columns encoded as the model knows them."""
+        encoding = {"features", "image", "beyond_bounds"}
+        kept = {name: value for name, value in self._task if name in encoding}
+        return offered.changed(**kept, outcome=self._outcome_at(offered), saved_encoding=True)
+
+    def _outcome_at(self, offered: Task) -> Outcome:
+        if self._is_cox and not isinstance(offered.outcome, TimeUntil):
+            raise WardsumError(
+                "A Cox model is judged on the time to an event.",
+                'Give label=ws.TimeToEvent(time="...", event="...").',
+            )
+        if self._is_cox:
+            return offered.outcome
         own = self._task.outcome
         outcome = (offered if own.classes else offered.with_number_outcome()).outcome
         same_kind = (outcome.kind, outcome.outputs) == (own.kind, own.outputs)
@@ -56,10 +75,8 @@ class SavedModel:
                 "Give a label with the same kind of outcome and the same classes.",
             )
         if threshold := own.model_dump().get("threshold"):
-            outcome = outcome.with_threshold(threshold)
-        encoding = {"features", "image", "beyond_bounds"}
-        kept = {name: value for name, value in self._task if name in encoding}
-        return offered.changed(**kept, outcome=outcome, saved_encoding=True)
+            return outcome.with_threshold(threshold)
+        return outcome
 
     def model(self, noised: bool) -> Model | None:
         if not (model := self.trained.manifest.model):
@@ -76,16 +93,23 @@ class SavedModel:
         if self.trained.manifest.model:
             return saved, *judging
         regression = saved.methods[0]
-        if not isinstance(regression, GeneralisedLinear):
+        if not (isinstance(regression, GeneralisedLinear) or self._is_cox):
             raise WardsumError(
                 "The saved study has nothing that a validation can judge.",
-                "Give a trained model, or a logistic, linear or Poisson regression.",
+                "Give a trained model, or a logistic, linear, Poisson or Cox regression.",
             )
         if problem := self._problem():
             raise WardsumError(f"The saved regression has no estimates: {problem}", "Fit it again.")
         if len(judging) > 1:
             raise WardsumError("Importance is for a trained model.", "Remove importance=.")
-        return (SavedRegression(**{**dict(judging[0]), "kind": "saved-regression"}, saved=saved),)
+        settings = {**dict(judging[0]), "kind": "saved-regression"}
+        return (SavedRegression(**settings, saved=saved, made_for=self._made_for()),)
+
+    def _made_for(self) -> Task | None:
+        manifest = self.trained.manifest
+        if isinstance(earlier := manifest.methods[0], SavedRegression):
+            return earlier.made_for
+        return manifest.task if self._is_cox else None
 
     def _problem(self) -> str | None:
         manifest = self.trained.manifest
@@ -124,5 +148,5 @@ class SavedModel:
             yield f"The sites allow values of {listed(wider, 40)} beyond the model's own bounds."
         if self._task.where and self._task.where != offered.where:
             yield f"The model was made for {self._task.describe_rows()}."
-        if offered.outcome.describe() != self._task.outcome.describe():
+        if offered.outcome.describe() != self._task.outcome.describe() and not self._is_cox:
             yield f"The model was made to predict {self._task.outcome.describe()}."

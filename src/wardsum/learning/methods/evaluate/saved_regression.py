@@ -14,6 +14,9 @@ from wardsum.learning.methods.evaluate.evaluation import Evaluation
 from wardsum.learning.methods.evaluate.saved import Saved
 from wardsum.learning.methods.method import Runner, State
 from wardsum.learning.methods.statistics.regression.generalised import GeneralisedLinear
+from wardsum.learning.methods.statistics.survival.method import Survival
+from wardsum.learning.outcomes.survival import TimeUntil
+from wardsum.learning.task import Task
 from wardsum.learning.tensors import Flags, Floats
 
 if TYPE_CHECKING:
@@ -27,10 +30,12 @@ class SavedRegression(Evaluation):
 
     kind: Literal["saved-regression"] = "saved-regression"  # type: ignore[assignment]
     saved: Saved
+    # A Cox model's own study had the time among its features, and the event as its outcome.
+    made_for: Task | None = None
 
     @cached_property
     def _saved(self) -> Saved:
-        return self.saved.within(self.setup)
+        return self.saved.within(replace(self.setup, task=self.made_for or self.task))
 
     @property
     def _by_shard(self) -> bool:
@@ -38,7 +43,11 @@ class SavedRegression(Evaluation):
 
     def _lacks_a_model(self) -> bool:
         steps = self.saved.methods
-        return not (len(steps) == 1 and isinstance(steps[0], GeneralisedLinear))
+        if isinstance(self.task.outcome, TimeUntil):
+            return not (len(steps) == 1 and isinstance(steps[0], Survival) and self.made_for)
+        return bool(self.made_for) or not (
+            len(steps) == 1 and isinstance(steps[0], GeneralisedLinear)
+        )
 
     def problems(self) -> list[str]:
         if not (problems := super().problems() or self._saved.problems()):
