@@ -25,7 +25,8 @@ from opacus import PrivacyEngine
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from benchmarks._noised_site import timed_rounds
+import wardsum as ws
+from benchmarks._one_site import timed_rounds
 from wardsum.data.schema import Column, Schema
 from wardsum.data.schema.mock import mock_table
 from wardsum.learning.models import CNN, RDBN
@@ -153,9 +154,10 @@ def compare_rounds(
 
     with tempfile.TemporaryDirectory() as folder:
         table = mock_table(schema, PATIENTS)
+        study = {"model": factory, "privacy": ws.DPSGD(epsilon=1), "rounds": 1 + ROUNDS}
         first, *later = (
             {"wardsum": ours} | {name: seconds(step) for name, step in steps.items()}
-            for ours in timed_rounds(Path(folder, "site"), sandbox, table, factory, 1 + ROUNDS)
+            for ours in timed_rounds(Path(folder), sandbox, [table], encryption=None, **study)
         )
     times = {name: statistics.median(turn[name] for turn in later) for name in first}
     times["wardsum_first"] = first["wardsum"]  # It also times the step on blank rows.

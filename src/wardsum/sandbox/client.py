@@ -37,7 +37,9 @@ class Sandbox:
         self.confined = confined
         self.files = not (confined and why_no_landlock())
         folders = [Path(path).resolve() for path in import_paths]
-        self._servers = _Servers(partial(ForkServer, worker, confined, self.files, folders))
+        start = partial(ForkServer, worker, confined, self.files, folders)
+        self._servers = _Servers(partial(start, gpu=False))
+        self._gpu_servers = _Servers(partial(start, gpu=True))
         self._stop = threading.Event()
 
     def __enter__(self) -> Self:
@@ -91,7 +93,8 @@ class Sandbox:
                 "Code cannot be confined beside a GPU on a machine without Landlock.",
                 "Set `use_gpu = false` in the policy.",
             )
-        with self._servers.in_use() as server:
+        servers = self._gpu_servers if limits.gpu and sealed_after is None else self._servers
+        with servers.in_use() as server:
             try:
                 server.wait_until_warm(sealed=sealed_after is not None)
                 return supervise(server, parts, limits, sealed_after, self._stop)
@@ -101,6 +104,7 @@ class Sandbox:
     def close(self) -> None:
         """End the server and any runs, for good."""
         self._servers.close()
+        self._gpu_servers.close()
 
 
 class _Servers:

@@ -34,6 +34,8 @@ _ENVIRONMENT = {
     # A waiting thread soon gives way. OpenMP's long spin is ruinous on a busy machine.
     "GOMP_SPINCOUNT": "300",
 }
+# How an owner chooses among GPUs, and how a container finds the driver.
+_FOR_GPUS = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH")
 # Isolated mode ignores PYTHONPATH and the user's site-packages, so the agent names its own.
 _BOOTSTRAP = (
     "import sys; sys.path[:0] = [path for path in sys.argv[1:-1] if path not in sys.path]; "
@@ -53,7 +55,7 @@ class Child:
 
 class ForkServer:
     def __init__(
-        self, worker: str, confined: bool, files: bool, import_paths: Sequence[Path]
+        self, worker: str, confined: bool, files: bool, import_paths: Sequence[Path], *, gpu: bool
     ) -> None:
         self.confined, self.files = confined, files
         self.folder = scratch.create_parent()
@@ -66,7 +68,8 @@ class ForkServer:
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         self._control, theirs = socket.socketpair()
         readable = [str(path) for path in (*paths.readable_roots(), *import_paths)]
-        settings = Settings(worker, confined, files, theirs.fileno(), str(self.folder), readable)
+        folder = str(self.folder)
+        settings = Settings(worker, confined, files, gpu, theirs.fileno(), folder, readable)
         search = [*import_paths, paths.PACKAGE.parent, *paths.site_packages()]
         python = [sys.executable, "-I", "-u", "-X", "utf8", "-c", _BOOTSTRAP]
         with theirs:
@@ -76,7 +79,7 @@ class ForkServer:
                 stdout=self._errors,
                 stderr=self._errors,
                 pass_fds=[theirs.fileno()],
-                env={**_ENVIRONMENT, "HOME": str(self.folder), "TMPDIR": str(self.folder)},
+                env={**_environment(gpu), "HOME": folder, "TMPDIR": folder},
                 cwd="/",
                 start_new_session=True,  # Ctrl-C reaches the agent alone.
             )
@@ -171,6 +174,13 @@ class ForkServer:
             descriptors = [their_channel.fileno(), their_log.fileno()]
             socket.send_fds(self._control, [message(Kind.FORK)], descriptors)
         return Child(channel, log, [their_channel, their_log])
+
+
+def _environment(gpu: bool) -> dict[str, str]:
+    if gpu:
+        return _ENVIRONMENT | {name: os.environ[name] for name in _FOR_GPUS if name in os.environ}
+    # If torch saw a GPU while it warmed up, it would refuse to differentiate after a fork.
+    return _ENVIRONMENT | {"CUDA_VISIBLE_DEVICES": ""}
 
 
 def _receive_pid(channel: socket.socket, flags: int = 0) -> int:

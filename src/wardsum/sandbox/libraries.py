@@ -62,6 +62,12 @@ def prepare(files: bool) -> None:
         _keep_workers_inside(torch.utils.data.DataLoader)
 
 
+def load_for_gpu() -> None:
+    """In place of a warm-up, which would start CUDA. That does not survive a fork."""
+    if "torch" in sys.modules:
+        importlib.import_module("torch._dynamo")  # Every optimiser imports it.
+
+
 def grant_threads(count: int) -> None:
     """In a child, once it is confined."""
     global _granted_threads

@@ -41,7 +41,10 @@ def _serve(settings: Settings) -> None:
     control = socket.socket(fileno=settings.control)
     gc.disable()  # Collections slow the imports, and leave holes that children would write to.
     worker = importlib.import_module(settings.worker)
-    worker.warm_up()
+    if settings.gpu:
+        libraries.load_for_gpu()
+    else:
+        worker.warm_up()
     work = worker.work  # Here, so that its absence stops the start.
     libraries.prepare(settings.files)
     confinement = None

@@ -42,6 +42,7 @@ class Settings:
     worker: str
     confined: bool
     files: bool
+    gpu: bool
     control: int
     folder: str
     readable: list[str]
