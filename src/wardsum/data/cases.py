@@ -78,7 +78,7 @@ def load_cases(
     id_column = id_column or _likely_id(sheet, schema)
     id_cells = sheet.column(id_column, "for the id") if id_column else None
     sheet.patient_id = None  # a row without its id still gets its line
-    schema = Schema(columns=tuple(map(_accepting_fractions, schema.columns)), image=schema.image)
+    schema = schema.changed(columns=tuple(map(_accepting_fractions, schema.columns)))
     assembly = Assembly(sheet, _in_file(schema, sheet, optional), mapping)
     index = pd.RangeIndex(sheet.length)
     values, typed, faults, problems = {}, {}, {}, assembly.absent_images(schema)
@@ -132,5 +132,5 @@ def _in_file(schema: Schema, sheet: Sheet, optional: Collection[str]) -> Schema:
     """A file without a header may leave out the optional columns, if they come last."""
     needed = schema.columns[: len(sheet.columns)]
     if not sheet.named and needed and {*schema.names[len(needed) :]} <= {*optional}:
-        return Schema(columns=needed, image=schema.image)
+        return schema.changed(columns=needed)
     return schema

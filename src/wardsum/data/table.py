@@ -33,7 +33,16 @@ _IDS = ("patient_ids/offsets", "patient_ids/bytes")
 _SIZE_STEPS = (10, 12, 15, 20, 25, 30, 40, 50, 60, 80, 100)
 # A size is at most this many times its `coarse_size`: half of the widest step, from 15 to 20.
 COARSE_ERROR = 1.16
-_ROW_ARRAYS = ("images", "patient_ids", "row_digests", "held_out", "row_names", "lines")
+_SCAN_ARRAYS = ("images", "masks", "depths")
+_ROW_ARRAYS = (
+    *_SCAN_ARRAYS,
+    "geometries",
+    "patient_ids",
+    "row_digests",
+    "held_out",
+    "row_names",
+    "lines",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,13 +50,16 @@ class Table:
     frame: pd.DataFrame  # float64, Int64 or category, as the schema says
     schema: Schema
     row_digests: NDArray[np.uint64]
-    images: NDArray[np.uint8] | None = None  # rows, channels, height, width
+    images: NDArray[Any] | None = None  # rows, then the schema's shape; perhaps a read-only map
     patient_ids: Texts | None = None
     held_out: NDArray[np.bool_] | None = None
     row_names: NDArray[np.object_] | None = None  # image files, to label predictions; never stored
     notes: tuple[str, ...] = ()  # for the owner alone: they count private values
     lines: NDArray[Any] | None = None  # each row's line in its file, or its index; never stored
     unlisted: pd.DataFrame | None = None  # the true text of rows under `other`; see `with_levels`
+    masks: NDArray[np.uint8] | None = None  # places in the mask's levels; no axis for channels
+    depths: NDArray[np.int32] | None = None  # a volume's real slices, after which it is padded
+    geometries: NDArray[np.object_] | None = None  # for `write_mask`; never stored
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -217,6 +229,9 @@ def table_of(assembly: Assembly, schema: Schema, frame: pd.DataFrame) -> Table:
         schema=assembly.marked(schema),
         row_digests=row_digests(sheet),
         images=sheet.images if schema.image else None,
+        masks=sheet.masks if schema.mask else None,
+        depths=sheet.depths if schema.image else None,
+        geometries=sheet.geometries,
         patient_ids=assembly.patient_ids,
         held_out=sheet.held_out,
         row_names=np.array(sheet.row_names, dtype=object) if sheet.row_names else None,
@@ -244,7 +259,7 @@ def write_clean(table: Table, path: Path) -> None:
     if table.unlisted is not None:
         unlisted = pd.DataFrame({name: table.unlisted_in(name) for name in table.unlisted.columns})
         arrays |= {_UNLISTED + name: array for name, array in frame_to_arrays(unlisted).items()}
-    for name in ("images", "row_digests", "held_out"):
+    for name in (*_SCAN_ARRAYS, "row_digests", "held_out"):
         if (array := getattr(table, name)) is not None:
             arrays[name] = array
     with replacing(path) as file:
@@ -273,6 +288,8 @@ def read_clean(path: Path) -> Table:
             schema=Schema.model_validate(header["schema"]),
             row_digests=arrays["row_digests"],
             images=arrays.get("images"),
+            masks=arrays.get("masks"),
+            depths=arrays.get("depths"),
             patient_ids=ids,
             held_out=arrays.get("held_out"),
             notes=tuple(header["notes"]),

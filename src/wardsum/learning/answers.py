@@ -34,7 +34,7 @@ def cases_of(
 ) -> Cases:
     if isinstance(source, Cases):
         return source
-    schema = Schema(columns=task.stored, image=task.image)
+    schema = Schema(columns=task.stored, image=task.image, pixels=task.pixels)
     if isinstance(source, Table):
         return Cases.of(source.with_levels(schema.columns), task.needed_to_predict)
     optional = {*schema.names} - {column.name for column in task.needed_to_predict}
@@ -122,7 +122,9 @@ def reasons_for(task: Task, cases: Cases, predictor: Predictor | None = None) ->
     if table.images is None:
         empty = np.where(_says_nothing(columns, cases), "the row has no value to go by", "")
     else:
-        blank = (np.ptp(table.images, axis=(2, 3)) <= BLANK_RANGE).all(axis=1)
+        sides = tuple(range(2, table.images.ndim))
+        spread = table.images.max(sides).astype(float) - table.images.min(sides)
+        blank = (spread <= (0 if task.pixels else BLANK_RANGE)).all(axis=1)
         empty = np.where(blank, "the image is blank", "")
     outside = np.where(passes_filter(task, table), "", f"the study covers {task.describe_rows()}")
     ragged = np.where(cases.row_faults == "", "", "the row " + cases.row_faults)

@@ -9,6 +9,7 @@ from wardsum.data.readers.cells import Mask
 from wardsum.data.rows.values import holds, level_places, numbers
 from wardsum.data.table import Table
 from wardsum.learning.formulas.derived import with_formulas
+from wardsum.learning.scans import deepened, scaled
 from wardsum.learning.task import Task, input_width
 
 
@@ -37,6 +38,8 @@ def encode_features(task: Task, table: Table) -> NDArray[np.float32]:
     """
     if task.image:
         assert table.images is not None, "Task.mismatches refuses a table without images"
+        if task.pixels:
+            return np.asarray(scaled(deepened(table.images, task.image), task.pixels))
         return np.linspace(-1, 1, 256, dtype=np.float32)[table.images]
     table = with_derived(task, table)
     inputs = np.zeros((*task.input_shape, len(table)), dtype=np.float32)

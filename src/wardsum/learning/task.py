@@ -12,13 +12,14 @@ from wardsum.data.schema import (
     MAX_COLUMNS,
     Column,
     ImageShape,
+    Pixels,
     Schema,
-    describe_image,
     find_name,
     listed,
     repeated,
 )
 from wardsum.data.schema.condition import Condition, parse_condition, parse_label
+from wardsum.data.schema.imaging import check_imaging
 from wardsum.errors import WardsumError, refuse_all
 from wardsum.learning.formulas.derived import Derived, column_of, formulas_of
 from wardsum.learning.formulas.expression import Expression, columns_in, text_of
@@ -26,6 +27,7 @@ from wardsum.learning.outcomes.classes import Classes
 from wardsum.learning.outcomes.label import Label, outcome_of, texts_of
 from wardsum.learning.outcomes.number import Number
 from wardsum.learning.outcomes.registry import AnyOutcome
+from wardsum.learning.scans import image_mismatches, joint_images
 from wardsum.record import Record, explained
 from wardsum.text import visible
 
@@ -38,6 +40,7 @@ _FARTHEST = 10
 class Task(Record):
     features: tuple[Column, ...] = Field(default=(), max_length=MAX_COLUMNS)
     image: ImageShape | None = None  # in place of features
+    pixels: Pixels | None = Field(default=None, exclude_if=lambda pixels: not pixels)
     outcome: AnyOutcome
     where: Condition | None = None
     where_columns: tuple[Column, ...] = Field(
@@ -56,6 +59,7 @@ class Task(Record):
     def _is_coherent(self) -> Self:
         if bool(self.features) == bool(self.image):
             raise ValueError("a task reads either features or an image")
+        check_imaging(self.image, self.pixels, None)
         if sum(map(input_width, self.features)) > MAX_INPUTS:
             raise ValueError(f"the features make more than {MAX_INPUTS:,} inputs")
         if twice := repeated(self.columns):
@@ -146,7 +150,7 @@ class Task(Record):
         return [f"{visible(name)} = {text_of(formula)}" for name, formula in self.formulas.items()]
 
     def mismatches(self, schema: Schema) -> list[str]:
-        problems = _image_mismatches(self.image, schema)
+        problems = image_mismatches(self.image, self.pixels, schema)
         held = schema.by_name()
         if clashing := [name for name in self.formulas if name in held]:
             problems.append(f"it has {listed(clashing)}, which the study derives")
@@ -207,7 +211,7 @@ def resolve_task(
     parts = [parse_label(text, known) for text in texts_of(label)]
     outcomes = [name for name, _ in parts]
     condition = parse_condition(where, known) if where else None
-    image = None if features else next((s.image for s in schemas.values() if s.image), None)
+    image, pixels = joint_images(() if features else schemas.values())
     inputs = [find_name(name, known) or name for name in features or ()]
     if not inputs and not image:
         later = {c.name for schema in schemas.values() for c in schema.columns if c.outcome}
@@ -222,7 +226,7 @@ def resolve_task(
     problems = [
         f"{visible(site)}: {problem}"
         for site, schema in schemas.items()
-        for problem in _image_mismatches(image, schema)
+        for problem in image_mismatches(image, pixels, schema)
     ]
     problems += [
         f"{listed([name])} is both derived and stored" for name in formulas if name in stored
@@ -257,6 +261,7 @@ def resolve_task(
             {
                 "features": [merged[name] for name in inputs],
                 "image": image,
+                "pixels": pixels,
                 "outcome": outcome_of(label, [(merged[name], own) for name, own in parts]),
                 "where": condition,
                 "where_columns": [merged[name] for name in filtered],
@@ -273,13 +278,6 @@ def _with_sources(names: Iterable[str], formulas: Mapping[str, Expression]) -> d
         if name in found:
             found |= dict.fromkeys(columns_in(formula))
     return found
-
-
-def _image_mismatches(image: tuple[int, int, int] | None, schema: Schema) -> list[str]:
-    if not image or image == schema.image:
-        return []
-    held = f"its images are {describe_image(schema.image)}" if schema.image else "it has no images"
-    return [f"{held}; the study needs {describe_image(image)}"]
 
 
 def _conflict(column: Column, wanted: Column) -> str | None:

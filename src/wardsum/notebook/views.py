@@ -214,7 +214,8 @@ def _columns(schema: "Schema") -> list[Markup]:
     ]
     rest = len(schema.columns) - len(rows)
     return [
-        paragraph("Images of {2} x {1} pixels.".format(*schema.image) if schema.image else ""),
+        paragraph(f"Images of {image}." if (image := schema.describe_image()) else ""),
+        paragraph(f"Masks of {schema.mask.describe()}." if schema.mask else ""),
         table("", ["Column", "Kind", "Values", "Unit", "Meaning"], rows),
         paragraph(f"And {counted(rest, 'more column')}." if rest else ""),
     ]

@@ -8,7 +8,7 @@ import numpy as np
 from wardsum.data.readers.assembly import Assembly
 from wardsum.data.readers.drafting import draft_schema
 from wardsum.data.readers.sheet import Sheet
-from wardsum.data.schema import Column, Schema
+from wardsum.data.schema import Column
 from wardsum.data.table import Table, assembled, concatenated
 from wardsum.learning.tensors import Flags
 
@@ -36,7 +36,7 @@ class Extracts:
         drafted = draft_schema(own, self.keep)
         columns = drafted.by_name() | {column.name: column for column in agreed}
         kept = tuple(column for name, column in columns.items() if name != without)
-        schema = Schema(columns=kept, image=drafted.image)
+        schema = drafted.changed(columns=kept)
         return concatenated([assembled(part, schema, declared=False) for part in own])
 
 
@@ -48,6 +48,9 @@ def _part(sheet: Sheet, chosen: Flags) -> Sheet:
         length=len(places),
         notes=[],
         images=None if sheet.images is None else sheet.images[places],
+        masks=None if sheet.masks is None else sheet.masks[places],
+        depths=None if sheet.depths is None else sheet.depths[places],
+        geometries=None,
         image_digests=None if sheet.image_digests is None else sheet.image_digests[places],
         held_out=None if sheet.held_out is None else sheet.held_out[places],
         row_names=sheet.row_names and [sheet.row_names[place] for place in places],

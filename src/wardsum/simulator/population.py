@@ -94,9 +94,7 @@ class Population:
         sites = pd.factorize(self.table.frame[column], sort=True)[0].astype(np.int64)
         if (sites < 0).any():
             raise WardsumError(f"Some rows have no {column!r}.", "Give every row its site.")
-        rest = Schema(
-            columns=tuple(c for c in schema.columns if c.name != column), image=schema.image
-        )
+        rest = schema.changed(columns=tuple(c for c in schema.columns if c.name != column))
         table = replace(self.table, frame=self.table.frame.drop(columns=column), schema=rest)
         return replace(self, table=table, sites=sites)
 

@@ -84,7 +84,7 @@ def _exporting(part: str) -> Iterator[None]:
 
 def _made_up(model: TrainedModel, rows: int) -> Table:
     task = model.task
-    return mock_table(Schema(columns=task.stored, image=task.image), rows)
+    return mock_table(Schema(columns=task.stored, image=task.image, pixels=task.pixels), rows)
 
 
 def _through_network(model: TrainedModel, x: Traced, run: Run) -> Traced:

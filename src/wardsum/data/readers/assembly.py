@@ -43,7 +43,7 @@ def narrowed(schema: Schema, mapping: Mapping, drop: Collection[str]) -> tuple[S
     columns = tuple(column for column in schema.columns if column.name not in found.values())
     if not columns:
         raise WardsumError("Every column of the schema is dropped.", "Drop fewer.")
-    return Schema(columns=columns, image=schema.image), [n for n in drop if not found[n]]
+    return schema.changed(columns=columns), [n for n in drop if not found[n]]
 
 
 class Assembly:

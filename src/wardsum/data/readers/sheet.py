@@ -42,7 +42,10 @@ class Sheet:
     length: int
     notes: list[str] = field(default_factory=list)
     named: bool = True  # False if the file has no header and nothing gave one
-    images: NDArray[np.uint8] | None = None
+    images: NDArray[Any] | None = None
+    masks: NDArray[np.uint8] | None = None
+    depths: NDArray[np.int32] | None = None
+    geometries: NDArray[np.object_] | None = None
     image_digests: NDArray[np.uint64] | None = None
     held_out: NDArray[np.bool_] | None = None
     row_names: list[str] | None = None

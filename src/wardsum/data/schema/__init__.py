@@ -5,10 +5,9 @@ from wardsum.data.schema.columns import (
     MAX_LEVELS,
     Bound,
     Column,
-    ImageShape,
     Schema,
-    describe_image,
 )
+from wardsum.data.schema.imaging import ImageShape, Imaging, Mask, Pixels, describe_image
 from wardsum.data.schema.mapping import ColumnMapping, Mapping
 from wardsum.data.schema.names import (
     MAX_NAME,
@@ -34,9 +33,12 @@ __all__ = [
     "Column",
     "ColumnMapping",
     "ImageShape",
+    "Imaging",
     "Level",
     "Mapping",
+    "Mask",
     "Name",
+    "Pixels",
     "Schema",
     "Spelling",
     "as_number",

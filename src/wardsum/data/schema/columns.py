@@ -9,6 +9,15 @@ from typing import Annotated, Literal, Self
 import tomli_w
 from pydantic import Field, model_validator
 
+from wardsum.data.schema.imaging import (
+    MARKED,
+    ImageShape,
+    Imaging,
+    Mask,
+    Pixels,
+    check_imaging,
+    describe_image,
+)
 from wardsum.data.schema.names import Level, Name, listed, repeated, spelled
 from wardsum.data.schema.toml_files import VERSION, read_toml
 from wardsum.record import Record, explained
@@ -18,8 +27,6 @@ MAX_COLUMNS = 25_000
 MAX_LEVELS = 1_000
 
 Bound = Annotated[float, Field(ge=-1e30, le=1e30)]
-_Side = Annotated[int, Field(ge=1, le=1024)]
-ImageShape = tuple[Literal[1, 3], _Side, _Side]
 
 
 class Column(Record):
@@ -75,15 +82,31 @@ class Column(Record):
         return f"{visible(self.name)}: {values}{about}"
 
 
+MARKED_COLUMN = Column(
+    name=MARKED,
+    kind="integer",
+    bounds=(0, 1),
+    description="whether the mask marks anything",
+    outcome=True,
+)
+
+
 class Schema(Record):
     columns: tuple[Column, ...] = Field(min_length=1, max_length=MAX_COLUMNS)
-    image: ImageShape | None = None  # channels, height, width
+    image: ImageShape | None = None
+    pixels: Pixels | None = Field(default=None, exclude_if=lambda pixels: not pixels)
+    mask: Mask | None = Field(default=None, exclude_if=lambda mask: not mask)
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:
         if twice := repeated(self.names):
             raise ValueError(f"{listed(twice)} is declared twice")
+        check_imaging(self.image, self.pixels, self.mask)
         return self
+
+    @property
+    def imaging(self) -> Imaging | None:
+        return Imaging(self.image, self.pixels, self.mask) if self.image else None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -98,6 +121,8 @@ class Schema(Record):
         columns = fields.get("columns")
         if isinstance(columns, dict) and all(isinstance(c, dict) for c in columns.values()):
             fields["columns"] = [{**column, "name": name} for name, column in columns.items()]
+        elif columns is None and "mask" in fields:
+            fields["columns"] = [MARKED_COLUMN]
         with explained(f"The schema {path}", "Correct it; docs/data.md shows the format."):
             return cls.model_validate(fields)
 
@@ -110,22 +135,22 @@ class Schema(Record):
                     int(bound) if bound.is_integer() and abs(bound) < 1e15 else bound
                     for bound in column.bounds
                 ]
-        image = {"image": self.image} if self.image else {}
+        image = self.model_dump(include={"image", "pixels", "mask"}, exclude_defaults=True)
         text = tomli_w.dumps({"version": VERSION, **image, "columns": columns})
         return re.sub(r"\[\n((?:    .*,\n)+)\]", _on_one_line, text)
 
+    def describe_image(self) -> str:
+        return describe_image(self.image, self.pixels) if self.image else ""
+
     def describe(self) -> str:
         lines = [column.describe() for column in self.columns]
+        if self.mask:
+            lines.insert(0, f"mask: {self.mask.describe()}")
         if self.image:
-            lines.insert(0, f"image: {describe_image(self.image)}")
+            lines.insert(0, f"image: {self.describe_image()}")
         return "\n".join(lines)
 
 
 def _on_one_line(array: re.Match[str]) -> str:
     items = " ".join(line.strip() for line in array[1].split("\n"))[:-2]
     return f"[{items}]" if len(items) < 88 else array[0]
-
-
-def describe_image(shape: tuple[int, int, int]) -> str:
-    channels, height, width = shape
-    return f"{width} x {height} pixels, {'grey' if channels == 1 else 'colour'}"

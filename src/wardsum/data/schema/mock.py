@@ -1,14 +1,20 @@
 """Rows that fit a schema and derive from nothing else."""
 
+import math
+from typing import Any
+
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
 
 from wardsum.data.rows.frames import typed
-from wardsum.data.schema import Schema
+from wardsum.data.schema import Imaging, Schema
 from wardsum.data.table import Table
 
 MOCK_ROWS = 100  # in a dataset's public half
 
+_FRESH_VALUES = 1 << 24
 _MISSING_SHARE = 0.02  # so that code tried on mock data meets gaps before it meets patients
 
 
@@ -35,10 +41,37 @@ def mock_table(schema: Schema, rows: int, seed: int = 0) -> Table:
         frame=pd.DataFrame(columns, index=pd.RangeIndex(rows)),
         schema=schema,
         row_digests=random.integers(2**64, size=rows, dtype=np.uint64),
-        images=random.integers(256, size=(rows, *schema.image), dtype=np.uint8)
-        if schema.image
-        else None,
+        **_mock_scans(schema.imaging, rows, random) if schema.imaging else {},
     )
+
+
+def _mock_scans(imaging: Imaging, rows: int, random: np.random.Generator) -> dict[str, Any]:
+    """Noise, brighter under a mask. Large rows overlap in one buffer, which bounds the memory."""
+    shape, pixels, mask = imaging
+    size, grid = math.prod(shape), shape[1:]
+    step = min(size, _FRESH_VALUES // max(rows, 1)) + bool(mask)  # so that the masks differ
+
+    def in_rows(buffer: NDArray[Any], sides: tuple[int, ...]) -> NDArray[Any]:
+        strides = [buffer.itemsize * math.prod(sides[axis + 1 :]) for axis in range(len(sides))]
+        return as_strided(
+            buffer, (rows, *sides), (step * buffer.itemsize, *strides), writeable=False
+        )
+
+    noise = random.integers(256, size=size + step * max(rows - 1, 0), dtype=np.uint8)
+    arrays: dict[str, Any] = {}
+    if mask:
+        marks = np.zeros(grid, np.uint8)
+        middle = marks[tuple(slice(side // 4, side - side // 4) for side in grid)]
+        bands = np.arange(middle.size) * (len(mask.levels) - 1) // middle.size + 1
+        middle[:] = bands.reshape(middle.shape)
+        marks = np.resize(marks, len(noise))
+        noise = noise // 2 + (marks > 0) * np.uint8(128)
+        arrays["masks"] = in_rows(marks, grid)
+    if len(grid) == 3:
+        arrays["depths"] = np.full(rows, grid[0], np.int32)
+    if pixels:
+        noise = np.linspace(*pixels.range, 256).clip(*pixels.limits).astype(pixels.type)[noise]
+    return arrays | {"images": in_rows(noise, shape)}
 
 
 def mock_files(schema: Schema) -> dict[str, bytes]:

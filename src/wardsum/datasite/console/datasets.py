@@ -1,6 +1,5 @@
 """What the site holds, and what studies have cost its patients. No page shows a true record."""
 
-from wardsum.data.schema import describe_image
 from wardsum.datasite.datasets.dataset import Dataset
 from wardsum.datasite.datasets.preview import preview
 from wardsum.datasite.site import Site
@@ -35,7 +34,8 @@ def dataset(site: Site, visit: Visit, name: str, problem: WardsumError | None = 
     cards = site.party.roster.cards().values()
     shown = {
         "dataset": found,
-        "image": schema.image and describe_image(schema.image),
+        "image": schema.describe_image(),
+        "mask": schema.mask and schema.mask.describe(),
         "listing": (columns, number, len(schema.columns) > (number + 1) * _COLUMNS),
         "mock": mock.astype(object).to_numpy(dtype=object, na_value="").tolist(),
         "policy": site.policy(name),

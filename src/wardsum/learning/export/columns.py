@@ -1,5 +1,6 @@
 """An exported model's inputs, in their own units: their encoding, and which rows get an answer."""
 
+import math
 import operator
 from collections.abc import Sequence
 from functools import reduce
@@ -23,6 +24,7 @@ from wardsum.learning.formulas.expression import (
     Read,
     columns_in,
 )
+from wardsum.learning.scans import deepened, scaled
 from wardsum.learning.task import Task, input_width
 
 IMAGE = "image"
@@ -31,7 +33,10 @@ _MISSING, _UNLISTED = -1, -2
 
 def feeds(task: Task, table: Table) -> dict[str, Any]:
     """The table as the exported model takes it."""
-    given: dict[str, Any] = {IMAGE: table.images} if task.image else {}
+    given: dict[str, Any] = {}
+    if task.image and table.images is not None:
+        images = deepened(table.images, task.image)
+        given[IMAGE] = np.ascontiguousarray(images, np.float32 if task.pixels else np.uint8)
     for column in task.needed_to_predict:
         if column.bounds:
             given[column.name] = numbers(column, table.frame)
@@ -63,6 +68,8 @@ class Columns:
 
     def encoded(self) -> Any:
         """As `encode_features` gives them."""
+        if self._task.pixels:
+            return scaled(self.inputs[IMAGE], self._task.pixels)
         if self._task.image:
             pixels = self.inputs[IMAGE].astype(np.int64)
             return pixels.pick(np.linspace(-1, 1, 256, dtype=np.float32))
@@ -78,9 +85,11 @@ class Columns:
     def answered(self) -> Any:
         """The rules of `predict` that need no other row."""
         if self._task.image:
-            channels, height, width = self._task.image
-            pixels = self.inputs[IMAGE].astype(np.float32).reshape(-1, channels, height * width)
-            usable = (pixels.max(2) - pixels.min(2) > BLANK_RANGE).any(1)
+            channels, *sides = self._task.image
+            pixels = self.inputs[IMAGE].astype(np.float32).reshape(-1, channels, math.prod(sides))
+            usable = (
+                pixels.max(2) - pixels.min(2) > (0 if self._task.pixels else BLANK_RANGE)
+            ).any(1)
         else:
             usable = reduce(operator.or_, self._informative)
         usable = reduce(operator.and_, (~fault for fault in self._faulty), usable)

@@ -18,6 +18,11 @@ def image_shape(inputs: Inputs, model: object, smallest: int = 1) -> tuple[int, 
         raise WardsumError(
             f"{name} needs images, and this dataset is a table.", "Use Logistic, MLP or RDBN."
         )
+    if len(inputs) == 4:
+        raise WardsumError(
+            f"{name} takes flat images, and this dataset holds volumes.",
+            "Use CNN, or a model of your own.",
+        )
     channels, rows, columns = inputs
     if min(rows, columns) < smallest:
         raise WardsumError(
