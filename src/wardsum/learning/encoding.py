@@ -40,7 +40,7 @@ def encode_features(task: Task, table: Table) -> NDArray[np.float32]:
         assert table.images is not None, "Task.mismatches refuses a table without images"
         if task.pixels:
             return np.asarray(scaled(deepened(table.images, task.image), task.pixels))
-        return np.linspace(-1, 1, 256, dtype=np.float32)[table.images]
+        return np.asarray(np.linspace(-1, 1, 256, dtype=np.float32)[table.images])
     table = with_derived(task, table)
     inputs = np.zeros((*task.input_shape, len(table)), dtype=np.float32)
     start = 0
