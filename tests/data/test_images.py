@@ -248,7 +248,7 @@ def test_mixed_sizes_and_colours_get_one_shape(place, tmp_path):
     save_picture(place("ill/a.png"))
     save_picture(place("well/b.png"), np.full((200, 300, 3), (255, 0, 0), np.uint8))
     table = load_table(tmp_path / "scans", keep=["label"])
-    assert table.schema.image == (3, 64, 64)
+    assert table.schema.image == (3, 224, 320)
     assert table.images[1, :, 9, 9].tolist() == [255, 0, 0]
 
 
@@ -284,4 +284,4 @@ def test_npz_layouts(pixels, tmp_path):
 def test_a_mistaken_npz_is_explained(arrays, complaint, tmp_path):
     np.savez(tmp_path / "a.npz", **arrays)
     with pytest.raises(WardsumError, match=complaint):
-        load_table(tmp_path / "a.npz")
+        load_table(tmp_path / "a.npz", schema=GREY)

@@ -72,7 +72,7 @@ def load_cases(
     mapping = mapping or Mapping()
     expected = [*expected_names(schema, mapping), *filter(None, [id_column])]
     sheet = read_source(
-        source, mapping, expected, image=schema.image, labels=labels, every_row=True
+        source, mapping, expected, image=schema.imaging, labels=labels, every_row=True
     )
     id_column = id_column or (usual_id and find_name(usual_id, sheet.columns))
     id_column = id_column or _likely_id(sheet, schema)

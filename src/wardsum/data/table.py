@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from wardsum.data.readers.assembly import Assembly, expected_names, narrowed
 from wardsum.data.readers.drafting import draft_schema
+from wardsum.data.readers.image_rows import draft_and_fill
 from wardsum.data.readers.patients import refuse_published_ids, refuse_repeating_ids
 from wardsum.data.readers.sources import Source, read_source
 from wardsum.data.recipes.cohort import Cohort
@@ -200,14 +201,14 @@ def read_assemblies(
     expected = [*expected_names(schema, mapping), *drop, *keep, *filter(None, [patient_id])]
     if schema:
         schema, drop = narrowed(schema, mapping, drop)
-    image = schema.image if schema else None
+    image = schema.imaging if schema else None
+    sheets = [read_source(source, mapping, expected, image=image, **reading) for source in sources]
+    draft_and_fill(sheets, patient_id)
     assemblies = []
-    for source in sources:
-        sheet = read_source(source, mapping, expected, image=image, **reading)
+    for sheet in sheets:
         assemblies.append(Assembly(sheet, schema, mapping, patient_id, drop))
         if not independent_rows:
             refuse_repeating_ids(assemblies[-1], schema.names if schema else keep)
-        image = image or assemblies[-1].image
     return assemblies
 
 

@@ -1,7 +1,7 @@
 """Matching a sheet's columns with a schema's."""
 
 from collections.abc import Collection
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from wardsum.data.readers.dates import derived
 from wardsum.data.readers.mapped import mapped, without
 from wardsum.data.readers.sheet import Sheet
 from wardsum.data.rows.frames import typed
-from wardsum.data.schema import Column, ImageShape, Mapping, Schema, find_name, listed, name_finder
+from wardsum.data.schema import Column, Mapping, Schema, find_name, listed, name_finder
 from wardsum.data.schema.identifiers import patient_ids
 from wardsum.errors import WardsumError, refuse_all
 
@@ -96,11 +96,6 @@ class Assembly:
             return without(cells, [*self.mapping.missing, *rule.missing])
 
         return derived(name, rule, rule.date_format or self.mapping.date_format, dates)
-
-    @property
-    def image(self) -> ImageShape | None:
-        images = self.sheet.images
-        return None if images is None else cast(ImageShape, images.shape[1:])
 
     def cells(self, name: str) -> Cells | None:
         if name not in self._mapped and (found := self._find(name)):

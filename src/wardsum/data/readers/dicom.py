@@ -1,5 +1,6 @@
-"""A DICOM file's pixels, through the standard's steps for display (PS3.3, section C.11)."""
+"""A DICOM frame as measured, and through the standard's steps for display (PS3.3, section C.11)."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +9,19 @@ from numpy.typing import NDArray
 from pydicom import Dataset, dcmread, uid
 from pydicom.pixels import processing, utils
 
+from wardsum.data.geometry import AS_PICTURED, Affine, Geometry
 from wardsum.data.readers.dicom_codecs import plugin_for
 from wardsum.data.readers.display import (
     BACK,
     HEAD,
+    HOUNSFIELD,
     LEFT,
-    Decoded,
-    Pixels,
+    TO_DICOM_AXES,
+    Header,
+    Scan,
+    Shown,
     check_size,
+    in_slices,
     stretched,
     upright,
 )
@@ -27,55 +33,116 @@ _FRAME_GROUPS = (
     "PixelValueTransformationSequence",
     "FrameVOILUTSequence",
     "PlaneOrientationSequence",
+    "PlanePositionSequence",
+    "PixelMeasuresSequence",
 )
+_AIR = -1024
+BURNED_IN = "Some images declare text in their pixels, which may name the patient."
 _DIRECTIONS = {"L": LEFT, "R": -LEFT, "P": BACK, "A": -BACK, "H": HEAD, "F": -HEAD}
 
 
-def patient_of_scan(path: Path) -> str | None:
-    """The patient's id, perhaps empty; None for a report, a plan or another object."""
+def read_header(path: Path) -> Header | None:
+    """None for a report, a plan or another object."""
     tags = dcmread(path, stop_before_pixels=True)
     kind = tags.get("SOPClassUID") or tags.file_meta.MediaStorageSOPClassUID
     # An image that has lost its pixels still counts, so that it is refused and not skipped.
     is_scan = "Image Storage" in kind.name or (
         "PhotometricInterpretation" in tags and tags.get("Modality") not in _DRAWN_OVER_SCANS
     )
-    return str(tags.get("PatientID") or "") if is_scan else None
+    if not is_scan:
+        return None
+    patient, series = (str(tags.get(name) or "") for name in ("PatientID", "SeriesInstanceUID"))
+    is_scout = "LOCALIZER" in (tags.get("ImageType") or ())
+    return Header(True, patient, series, () if is_scout else _places(tags))
 
 
-def read_dicom(path: Path) -> Decoded:
+def read_dicom(path: Path) -> Scan:
     tags = dcmread(path, stop_before_pixels=True)
-    check_size(tags.Rows, tags.Columns)
     frames = int(tags.get("NumberOfFrames") or 1)
     frame = _middle_frame(tags, frames)
-    syntax = tags.file_meta.TransferSyntaxUID
-    # pydicom reads one frame straight from a file, unless the whole file is deflated.
-    source = dcmread(path) if syntax == uid.DeflatedExplicitVRLittleEndian else path
-    values = utils.pixel_array(source, index=frame, decoding_plugin=plugin_for(syntax))
-    _adopt_frame_tags(tags, frame)
-    pixels = _shown(values, tags)
-    if directions := _directions(tags):
-        pixels = upright(pixels, *directions)
+    [stored] = frames_in(path, tags, [frame])
+    adopt_frame_tags(tags, frame)
+    directions = _directions(tags)
+    turn = upright((2, 1, 0), *directions) if directions else AS_PICTURED
+    geometry = Geometry((tags.Columns, tags.Rows, 1), turn, affine_of(tags))
+
+    def turned(plane: NDArray[Any]) -> NDArray[Any]:
+        return turn.applied(in_slices(plane).swapaxes(1, 3))
+
     caveats = []
     if frames > 1:
         caveats.append("Of a file with several frames, only the middle one is used.")
     if tags.get("BurnedInAnnotation") == "YES":
-        caveats.append("Some images declare text in their pixels, which may name the patient.")
-    return Decoded(pixels, tuple(caveats))
+        caveats.append(BURNED_IN)
+    shown = turned(_shown(stored, tags))
+    is_picture = tags.PhotometricInterpretation not in _GREY or stored.itemsize == 1
+    values = shown if is_picture else turned(measured(stored, tags))
+    return Scan(values, geometry, shown, tuple(caveats), unit_of(tags), is_picture)
+
+
+def frames_in(path: Path, tags: Dataset, frames: Sequence[int]) -> Iterator[NDArray[Any]]:
+    check_size(tags.Rows, tags.Columns)
+    syntax = tags.file_meta.TransferSyntaxUID
+    # pydicom reads one frame straight from a file, unless the whole file is deflated.
+    source = dcmread(path) if syntax == uid.DeflatedExplicitVRLittleEndian else path
+    for frame in frames:
+        yield utils.pixel_array(source, index=frame, decoding_plugin=plugin_for(syntax))
+
+
+def affine_of(tags: Dataset) -> Affine | None:
+    """From a frame's columns and rows, with a step of 1 mm out of its plane (section C.7.6.2)."""
+    names = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
+    place, cosines, spacing = (np.array(tags.get(name) or (), float) for name in names)
+    if (place.shape, cosines.shape, spacing.shape) != ((3,), (6,), (2,)):
+        return None
+    across, down = cosines[:3], cosines[3:]
+    affine = np.eye(4)
+    affine[:3] = np.transpose(
+        [across * spacing[1], down * spacing[0], np.cross(across, down), place]
+    )
+    return TO_DICOM_AXES @ affine if np.isfinite(affine).all() and np.linalg.det(affine) else None
+
+
+def unit_of(tags: Dataset) -> str:
+    """CT is in Hounsfield units unless it says otherwise (section C.8.2.1)."""
+    is_ct = tags.get("Modality") == "CT" or tags.get("SOPClassUID") == uid.CTImageStorage
+    return HOUNSFIELD if is_ct and tags.get("RescaleType") in (None, "", "HU", "US") else ""
+
+
+def measured(stored: NDArray[Any], tags: Dataset) -> NDArray[Any]:
+    """The scanner's values before any window, rising towards white."""
+    values = _rescaled(stored, tags).astype(float)
+    if _is_inverted(tags):
+        top = 2 ** tags.get("BitsStored", 0) - 1
+        ends = [0, top] if stored.dtype.kind == "u" else [-(top + 1) // 2, top // 2]
+        values = _rescaled(np.array(ends), tags).sum() - values
+    if (filler := _padding(stored, tags)).any():
+        real = values[~filler]
+        values[filler] = _AIR if unit_of(tags) == HOUNSFIELD else real.min() if real.size else 0
+    narrow = values.astype(np.int16)
+    return narrow if (narrow == values).all() else values.astype(np.float32)
+
+
+def _places(tags: Dataset) -> tuple[tuple[float, ...], ...]:
+    """Of every frame, or of none."""
+    groups = tags.get("PerFrameFunctionalGroupsSequence") or []
+    planes = [plane[0] for group in groups if (plane := group.get("PlanePositionSequence"))]
+    places = [plane.get("ImagePositionPatient") for plane in planes or [tags]]
+    if len(places) != int(tags.get("NumberOfFrames") or 1) or not all(places):
+        return ()
+    return tuple(tuple(map(float, place)) for place in places)
 
 
 def _middle_frame(tags: Dataset, frames: int) -> int:
     """By place in the patient where the frames give one, since scanners store them in any order."""
-    groups = tags.get("PerFrameFunctionalGroupsSequence") or []
-    planes = [group.get("PlanePositionSequence") for group in groups]
-    places = [plane[0].get("ImagePositionPatient") for plane in planes if plane]
-    if len(places) != frames or not all(places):
+    if not (places := _places(tags)):
         return frames // 2
-    points = np.array(places, dtype=float)
+    points = np.array(places)
     return int(points[:, np.ptp(points, axis=0).argmax()].argsort(kind="stable")[frames // 2])
 
 
-def _adopt_frame_tags(tags: Dataset, frame: int) -> None:
-    """An enhanced file keeps its scale, window and orientation in groups, not at the top."""
+def adopt_frame_tags(tags: Dataset, frame: int) -> None:
+    """An enhanced file keeps its scale, window and geometry in groups, not at the top."""
     shared = list(tags.get("SharedFunctionalGroupsSequence") or [])
     own = list(tags.get("PerFrameFunctionalGroupsSequence") or [])[frame : frame + 1]
     for group in shared + own:
@@ -84,7 +151,7 @@ def _adopt_frame_tags(tags: Dataset, frame: int) -> None:
                 tags.update(item)
 
 
-def _shown(values: NDArray[Any], tags: Dataset) -> Pixels:
+def _shown(values: NDArray[Any], tags: Dataset) -> Shown:
     kind = tags.PhotometricInterpretation
     if kind in _GREY:
         return _grey(values, tags)
@@ -95,12 +162,21 @@ def _shown(values: NDArray[Any], tags: Dataset) -> Pixels:
     return values if values.dtype == np.uint8 else stretched(values)
 
 
-def _grey(stored: NDArray[Any], tags: Dataset) -> Pixels:
+def _rescaled(stored: NDArray[Any], tags: Dataset) -> NDArray[Any]:
     if tables := tags.get("ModalityLUTSequence"):
-        values = _looked_up(stored, tables[0], tags)
-    else:
-        values = stored * float(tags.get("RescaleSlope") or 1)
-        values = values + float(tags.get("RescaleIntercept") or 0)
+        return _looked_up(stored, tables[0], tags)
+    slope, intercept = tags.get("RescaleSlope") or 1, tags.get("RescaleIntercept") or 0
+    return np.asarray(stored * float(slope) + float(intercept))
+
+
+def _is_inverted(tags: Dataset) -> bool:
+    """An X-ray states both of these for one inversion."""
+    white_is_zero = tags.PhotometricInterpretation == "MONOCHROME1"
+    return bool(white_is_zero or tags.get("PresentationLUTShape") == "INVERSE")
+
+
+def _grey(stored: NDArray[Any], tags: Dataset) -> Shown:
+    values = _rescaled(stored, tags)
     if tables := tags.get("VOILUTSequence"):
         pixels = _through_table(values, tables[0], tags)
     elif window := _window(tags):
@@ -111,9 +187,7 @@ def _grey(stored: NDArray[Any], tags: Dataset) -> Pixels:
     if tables := tags.get("PresentationLUTSequence"):
         last_entry = (tables[0].LUTDescriptor[0] or 2**16) - 1
         return _through_table(pixels * (last_entry / 255), tables[0], tags)
-    # An X-ray states both of these for one inversion.
-    white_is_zero = tags.PhotometricInterpretation == "MONOCHROME1"
-    return ~pixels if white_is_zero or tags.get("PresentationLUTShape") == "INVERSE" else pixels
+    return ~pixels if _is_inverted(tags) else pixels
 
 
 def _window(tags: Dataset) -> Dataset | None:
@@ -141,7 +215,7 @@ def _padding(stored: NDArray[Any], tags: Dataset) -> NDArray[np.bool_]:
     return np.asarray((stored >= min(given)) & (stored <= max(given)))
 
 
-def _through_table(values: NDArray[Any], table: Dataset, tags: Dataset) -> Pixels:
+def _through_table(values: NDArray[Any], table: Dataset, tags: Dataset) -> Shown:
     return stretched(_looked_up(values, table, tags), (0, 2 ** table.LUTDescriptor[2] - 1))
 
 

@@ -44,4 +44,5 @@ def draft_schema(assemblies: list[Assembly], keep: Collection[str]) -> Schema:
             first.sheet.notes[:MAX_PROBLEMS] or ["it has no labels"],
             "Check its separator and header, or declare its columns in a schema file.",
         )
-    return Schema(columns=tuple(columns), image=first.image)
+    image, pixels, mask = first.sheet.imaging or (None, None, None)
+    return Schema(columns=tuple(columns), image=image, pixels=pixels, mask=mask)

@@ -1,4 +1,4 @@
-"""One image file as bare pixels, with no header tag."""
+"""Image files as bare pixels, with no header tag but their geometry."""
 
 import warnings
 from collections.abc import Iterator
@@ -7,18 +7,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib.recfunctions import structured_to_unstructured
+from numpy.typing import NDArray
 
-from wardsum.data.readers.display import Decoded, Pixels, check_size, stretched, upright
+from wardsum.data.geometry import Geometry
+from wardsum.data.readers.display import Header, Scan, Shown, check_size, in_slices, stretched
+from wardsum.data.readers.layouts import Entry
 from wardsum.errors import WardsumError
 from wardsum.text import visible
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
+_FORMATS = ["PNG", "JPEG", "BMP", "TIFF"]
 _DICOM = (".dcm", ".dicom", ".ima")
 _NIFTI = (".nii", ".nii.gz")
 _TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
-_NIFTI_TO_DICOM_AXES = np.diag([-1, -1, 1])
 NEEDS_EXTRA = "Install the image readers: pip install '.[images]' in the Wardsum folder."
+_EXPORT_AGAIN = "Export it again, uncompressed if it is DICOM, or take it out of the dataset."
 
 
 def is_image(path: Path) -> bool:
@@ -31,29 +34,63 @@ def is_image(path: Path) -> bool:
         return file.read(132)[128:] == b"DICM"
 
 
-def patient_of(path: Path) -> str | None:
-    """DICOM's patient id, or empty if the file names none; None if it is no scan."""
+def header_of(path: Path) -> Header | None:
+    """None if the file is no scan."""
     if path.name.lower().endswith((*_PICTURES, *_NIFTI)):
-        return ""
+        return Header()
     with _reading(path):
-        from wardsum.data.readers.dicom import patient_of_scan
+        from wardsum.data.readers.dicom import read_header
 
-        return patient_of_scan(path)
+        return read_header(path)
 
 
-def decode(path: Path) -> Decoded:
+def read_entry(root: Path, entry: Entry, *, whole: bool) -> Scan:
+    """With its further channels and its mask. Unless `whole`, a NIfTI volume gives one slice."""
+    paths = [root / name for name in entry.files]
+    if entry.is_series:
+        remedy = "Export the whole series again, or take it out. A flat schema reads its slices."
+        with _reading(root / entry.title, remedy):
+            from wardsum.data.readers.dicom_series import read_series
+
+            scan = read_series(paths)
+    else:
+        scan = decode(paths[0], whole=whole)
+        if paths[1:]:
+            further = [_on_grid(scan, path, decode(path, whole=True)) for path in paths[1:]]
+            scan = Scan(np.concatenate([scan.values, *further]), scan.geometry, None, scan.caveats)
+    if scan.values.dtype.kind == "f" and not np.isfinite(scan.values).all():
+        scan = scan._replace(
+            values=np.nan_to_num(scan.values, posinf=0, neginf=0),
+            caveats=(*scan.caveats, "Values that are no finite numbers are read as 0."),
+        )
+    if entry.mask:
+        path = root / entry.mask
+        return scan._replace(mask=_on_grid(scan, path, _mask(path))[0])
+    return scan
+
+
+def _on_grid(scan: Scan, path: Path, other: Scan) -> NDArray[Any]:
+    with _reading(path, "Export it on exactly the grid of its image, and in a like format."):
+        if not (scan.geometry and other.geometry):
+            raise ValueError("it is for a volume, and the schema has flat images")
+        return np.stack([scan.geometry.adopted(own, other.geometry) for own in other.values])
+
+
+def decode(path: Path, *, whole: bool = False) -> Scan:
     with _reading(path):
         if path.name.lower().endswith(_PICTURES):
             return _picture(path)
         if path.name.lower().endswith(_NIFTI):
-            return _nifti(path)
+            from wardsum.data.readers.nifti import is_one_slice, read_nifti, read_slice
+
+            return read_nifti(path) if whole and not is_one_slice(path) else read_slice(path)
         from wardsum.data.readers.dicom import read_dicom
 
         return read_dicom(path)
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _reading(path: Path, remedy: str = _EXPORT_AGAIN) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):  # they quote header values
             yield
@@ -61,12 +98,11 @@ def _reading(path: Path) -> Iterator[None]:
         raise WardsumError(f"Cannot read {visible(path.name)}.", NEEDS_EXTRA) from None
     except Exception as error:  # each decoder has its own errors for a damaged file
         raise WardsumError(
-            f"Cannot read the image {visible(str(path))}: {visible(str(error), lines=True)}",
-            "Export it again, uncompressed if it is DICOM, or take it out of the dataset.",
+            f"Cannot read the image {visible(str(path))}: {visible(str(error), lines=True)}", remedy
         ) from None
 
 
-def fitted(pixels: Pixels, channels: int, height: int, width: int) -> Pixels:
+def fitted(pixels: Shown, channels: int, height: int, width: int) -> Shown:
     """Channels first, at the given size."""
     if pixels.shape != ((height, width) if channels == 1 else (height, width, 3)):
         try:
@@ -78,41 +114,44 @@ def fitted(pixels: Pixels, channels: int, height: int, width: int) -> Pixels:
     return pixels[None] if channels == 1 else pixels.transpose(2, 0, 1)
 
 
-def _picture(path: Path) -> Decoded:
+def _picture(path: Path) -> Scan:
     from PIL import Image, ImageOps, TiffImagePlugin
 
     caveats, white_is_zero = [], False
-    with Image.open(path, formats=["PNG", "JPEG", "BMP", "TIFF"]) as stored:
+    with Image.open(path, formats=_FORMATS) as stored:
         check_size(*stored.size)
         if isinstance(stored, TiffImagePlugin.TiffImageFile):
             white_is_zero = stored.tag_v2.get(_TIFF_PHOTOMETRIC) == _WHITE_IS_ZERO
             if stored.is_animated:
                 caveats.append("Of a TIFF file with several pages, only the first is used.")
         image = ImageOps.exif_transpose(stored)
+    geometry = Geometry((*image.size, 1))
     if image.mode.startswith(("I", "F")):  # Pillow inverts only the depths up to 8 bits itself
-        pixels = stretched(np.asarray(image))
-        return Decoded(~pixels if white_is_zero else pixels, tuple(caveats))
+        values = np.asarray(image)
+        shown = stretched(values)
+        if white_is_zero:
+            values, shown = -values if image.mode == "F" else ~values, ~shown
+        return Scan(in_slices(values), geometry, in_slices(shown), tuple(caveats))
     pixels = np.asarray(image.convert("L" if image.mode in ("1", "L", "LA") else "RGB"))
     grey = pixels.ndim == 3 and (pixels == pixels[..., :1]).all()
-    return Decoded(pixels[..., 0] if grey else pixels, tuple(caveats))
+    pixels = in_slices(pixels[..., 0] if grey else pixels)
+    return Scan(pixels, geometry, pixels, tuple(caveats), is_picture=True)
 
 
-def _nifti(path: Path) -> Decoded:
-    import nibabel
+def _mask(path: Path) -> Scan:
+    """A palette's numbers are the levels, whatever colours show them."""
+    scan = decode(path, whole=True)
+    with _reading(path, "Save each mask as PNG or NIfTI, with one whole number for each level."):
+        if path.name.lower().endswith(_PICTURES):
+            from PIL import Image, ImageOps
 
-    volume: Any = nibabel.load(path)
-    sides = (*volume.shape, 1)[:3]
-    axes, signs = nibabel.io_orientation(volume.affine).T  # type: ignore[no-untyped-call]
-    cut = sides.index(1) if 1 in sides else list(axes).index(2)
-    check_size(*np.delete(sides, cut))
-    # Slicing the file's own axes reads one slice, where reorienting would read the volume.
-    place: list[int | slice] = [slice(None)] * 3 + [0] * len(volume.shape)
-    place[cut] = sides[cut] // 2 if signs[cut] > 0 else (sides[cut] - 1) // 2
-    plane = volume.dataobj[tuple(place[: len(volume.shape)])]
-    pixels = structured_to_unstructured(plane)[..., :3] if plane.dtype.names else stretched(plane)
-    steps = np.delete((_NIFTI_TO_DICOM_AXES @ volume.affine[:3, :3]).T, cut, axis=0)
-    pixels = upright(pixels, *steps / np.linalg.norm(steps, axis=1, keepdims=True))
-    if plane.size == np.prod(volume.shape):
-        return Decoded(pixels)
-    caveat = "Of a volume, only the middle axial slice (at the first time point) is used."
-    return Decoded(pixels, (caveat,))
+            with Image.open(path, formats=_FORMATS) as stored:
+                if stored.mode == "P":
+                    return scan._replace(
+                        values=in_slices(np.asarray(ImageOps.exif_transpose(stored)))
+                    )
+        elif not path.name.lower().endswith(_NIFTI):
+            raise ValueError("a mask cannot be a DICOM file")
+        if len(scan.values) > 1:
+            raise ValueError("it is a mask in colours or with several channels")
+    return scan

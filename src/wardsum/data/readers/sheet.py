@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import date, time
 from decimal import Decimal
 from itertools import islice, zip_longest
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,7 @@ from wardsum.data.schema import (
     MAX_COLUMNS,
     MAX_NAME,
     Column,
+    Imaging,
     Mapping,
     find_name,
     listed,
@@ -26,6 +27,9 @@ from wardsum.data.schema import (
 )
 from wardsum.errors import WardsumError
 from wardsum.text import counted
+
+if TYPE_CHECKING:
+    from wardsum.data.readers.image_rows import Scans
 
 HEAD_ROWS = 60
 _BATCH_ROWS = 2_000
@@ -42,6 +46,8 @@ class Sheet:
     length: int
     notes: list[str] = field(default_factory=list)
     named: bool = True  # False if the file has no header and nothing gave one
+    scans: "Scans | None" = None  # images that await a draft
+    imaging: Imaging | None = None
     images: NDArray[Any] | None = None
     masks: NDArray[np.uint8] | None = None
     depths: NDArray[np.int32] | None = None

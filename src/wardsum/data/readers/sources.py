@@ -15,7 +15,7 @@ from wardsum.data.readers.typed import read_frame
 from wardsum.data.recipes.choice import read_database, read_export, recipe_of_tables
 from wardsum.data.recipes.cohort import Cohort
 from wardsum.data.recipes.fhir import fhir_files
-from wardsum.data.schema import ImageShape, Mapping
+from wardsum.data.schema import Imaging, Mapping
 from wardsum.errors import WardsumError
 from wardsum.text import visible
 
@@ -27,7 +27,7 @@ def read_source(
     mapping: Mapping,
     expected: Collection[str] = (),
     *,
-    image: ImageShape | None = None,
+    image: Imaging | None = None,
     labels: Path | None = None,
     query: str | None = None,
     recipe: str | None = None,
@@ -35,7 +35,10 @@ def read_source(
     outcome: str | None = None,
     every_row: bool = False,
 ) -> Sheet:
-    """`expected` are column names that the caller looks for; `image` is the shape it wants."""
+    """`expected` are column names that the caller looks for; `image` is what it wants.
+
+    Without `image`, images are left for `draft_and_fill`.
+    """
     if isinstance(source, pd.DataFrame):
         if query or recipe or cohort or labels:
             raise WardsumError(

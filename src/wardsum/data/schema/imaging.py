@@ -16,7 +16,11 @@ MAX_MASK_LEVELS = 128
 MARKED = "marked"  # the column that says whether a row's mask marks anything
 
 PixelType = Literal["uint8", "int16", "uint16", "float32"]
-_LIMITS = {"uint8": (0, 255), "int16": (-32_768, 32_767), "uint16": (0, 65_535)}
+LIMITS: dict[PixelType, tuple[int, int]] = {
+    "uint8": (0, 255),
+    "int16": (-32_768, 32_767),
+    "uint16": (0, 65_535),
+}
 _Value = Annotated[float, Field(ge=-1e30, le=1e30)]
 _Millimetres = Annotated[float, Field(ge=1e-4, le=1e3)]
 
@@ -54,7 +58,7 @@ class Pixels(Record):
     @property
     def limits(self) -> tuple[float, float]:
         """What the type can hold."""
-        return _LIMITS.get(self.type, (-1e30, 1e30))
+        return LIMITS.get(self.type, (-1e30, 1e30))
 
     def describe(self) -> str:
         low, high = map(spelled, self.range)

@@ -1,0 +1,182 @@
+"""Fitting scans to a schema, one at a time, so that memory does not grow with their number."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import starmap
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardsum.data.geometry import Geometry, grid_of, interpolated, nearest
+from wardsum.data.readers.display import HOUNSFIELD, Scan, is_whole
+from wardsum.data.readers.image_draft import Facts, draft_imaging
+from wardsum.data.readers.nnunet import Description
+from wardsum.data.readers.pixels import fitted
+from wardsum.data.readers.sheet import Sheet, from_rows
+from wardsum.data.rows.digests import digest_of
+from wardsum.data.schema import Imaging, Mapping, Mask, Pixels, describe_image, listed, name_key
+from wardsum.data.schema.columns import MARKED_COLUMN
+from wardsum.data.scratch import gathered
+from wardsum.errors import WardsumError
+from wardsum.text import counted, visible
+
+
+@dataclass(frozen=True)
+class Scans:
+    """A source's images before they are decoded."""
+
+    # Each row's title and scan, as they suit that schema. A draft gives None.
+    each: Callable[[Imaging | None], Iterator[tuple[str, Scan]]]
+    described: Description = field(default_factory=Description)
+
+
+def draft_and_fill(sheets: Sequence[Sheet], patient_id: str | None) -> None:
+    """One draft for all the sheets that came without a schema. It decodes each image twice."""
+    unread = [(sheet, sheet.scans) for sheet in sheets if sheet.scans]
+    if not unread:
+        return
+    facts = []
+    for place, (sheet, scans) in enumerate(unread):
+        name = patient_id or sheet.patient_id
+        ids = sheet.column(name, "for the patient id").text.to_pylist() if name else None
+        for row, (title, scan) in enumerate(scans.each(None)):
+            facts.append(Facts.of(title, (place, ids[row] if ids else row), scan))
+    first, scans = unread[0]
+    if len({own.described for _, own in unread} - {Description()}) > 1:
+        raise WardsumError("The dataset.json files differ in labels or channels.", "Align them.")
+    imaging = draft_imaging(facts, scans.described, first.notes)
+    for sheet, scans in unread:
+        fill(sheet, scans, imaging)
+
+
+def fill(sheet: Sheet, scans: Scans, imaging: Imaging) -> None:
+    shape, pixels, mask = imaging
+    if mask and (named := scans.described.mask) and _disagree(named, mask):
+        raise WardsumError(
+            f"dataset.json has the levels {named.describe()}, and the schema {mask.describe()}.",
+            "Give each level of the schema's mask the value that it has in these files.",
+        )
+    fields = [("image", pixels.type if pixels else "u1", shape)]
+    kind = np.dtype([*fields, ("mask", "u1", shape[1:])] if mask else fields, align=True)
+    digests, geometries, marked, resized, beyond = [], [], [], [], []
+
+    def stored(title: str, scan: Scan) -> NDArray[Any]:
+        row = np.zeros(1, kind)
+        try:
+            geometry = _placed(scan, imaging)
+            row["image"] = _image(scan, geometry, imaging).reshape(shape)
+            if mask:
+                row["mask"] = _places(scan, geometry, mask, grid_of(imaging)).reshape(shape[1:])
+                marked.append(row["mask"].any())
+        except ValueError as error:
+            raise WardsumError(
+                f"{listed([title])} does not fit the schema: {visible(str(error))}.",
+                "Correct the file or take it out, or change the schema (docs/images.md).",
+            ) from None
+        digests.append(_digest(scan))
+        geometries.append(geometry if scan.geometry else None)
+        resized.append(_filled(geometry) != geometry.sides)
+        if pixels:
+            low, high = pixels.range
+            beyond.append(float(scan.values.min()) < low or float(scan.values.max()) > high)
+        sheet.notes += [caveat for caveat in scan.caveats if caveat not in sheet.notes]
+        return row
+
+    rows = gathered(starmap(stored, scans.each(imaging)), sheet.length)
+    sheet.images, sheet.masks = rows["image"], rows["mask"] if mask else None
+    sheet.imaging, sheet.scans = imaging, None
+    sheet.image_digests = np.array(digests, np.uint64)
+    sheet.geometries = np.array(geometries, object)
+    if len(shape) == 4:
+        sheet.depths = np.array([_filled(own)[0] for own in geometries if own], np.int32)
+    if count := sum(resized):
+        sheet.notes.append(f"Resized {counted(count, 'image')} to {describe_image(shape, pixels)}.")
+    if count := sum(beyond):
+        sheet.notes.append(
+            f"Some values of {counted(count, 'image')} lie beyond the range, "
+            "and are kept as they are."
+        )
+    if mask:
+        _add_marked(sheet, marked)
+
+
+def _disagree(named: Mask, declared: Mask) -> bool:
+    values = dict(zip(map(name_key, declared.levels), declared.values, strict=True))
+    pairs = zip(named.levels, named.values, strict=True)
+    return any(values.get(name_key(level), value) != value for level, value in pairs)
+
+
+def _add_marked(sheet: Sheet, marked: list[Any]) -> None:
+    name = MARKED_COLUMN.name
+    if name in sheet.columns:
+        raise WardsumError(
+            f"{sheet.origin} has a column {listed([name])}, which the masks give.", "Rename it."
+        )
+    rows = ([str(int(any_))] for any_ in marked)
+    sheet.columns |= from_rows(sheet.origin, [name], rows, Mapping()).columns
+    sheet.declared[name] = MARKED_COLUMN
+
+
+def _placed(scan: Scan, imaging: Imaging) -> Geometry:
+    geometry = scan.geometry or Geometry(scan.values.shape[:0:-1])
+    if geometry.is_flat != (len(imaging.shape) == 3):
+        held, wanted = (
+            ("a flat image", "volumes") if geometry.is_flat else ("a volume", "flat images")
+        )
+        raise ValueError(f"it is {held}, and the schema has {wanted}")
+    return geometry.placed(imaging)
+
+
+def _filled(geometry: Geometry) -> tuple[int, ...]:
+    return tuple(part.stop - part.start for part in geometry.box)
+
+
+def _image(scan: Scan, geometry: Geometry, imaging: Imaging) -> NDArray[Any]:
+    shape, pixels, _ = imaging
+    if not pixels:
+        return fitted(scan.pixels, *shape)
+    _check_values(scan, shape[0], pixels)
+    image = np.empty((shape[0], *grid_of(imaging)), pixels.type)
+    for stored, values in zip(image, scan.values, strict=True):
+        stored[:] = values.min()
+        values = interpolated(values, _filled(geometry))
+        rounds = values.dtype.kind == "f" and pixels.type != "float32"
+        stored[geometry.box] = values.round() if rounds else values
+    return image
+
+
+def _check_values(scan: Scan, channels: int, pixels: Pixels) -> None:
+    if len(scan.values) != channels:
+        raise ValueError(f"it has {counted(len(scan.values), 'channel')}, not {channels}")
+    if scan.is_picture and (pixels.range != (0, 255) or pixels.unit):
+        raise ValueError("it is an 8-bit picture, and the schema has measured values")
+    if pixels.unit.upper() == HOUNSFIELD and scan.unit not in (None, HOUNSFIELD):
+        raise ValueError("it is no CT scan, and the schema has Hounsfield units")
+    if pixels.unit.upper() not in ("", HOUNSFIELD) and scan.unit == HOUNSFIELD:
+        raise ValueError(f"it is in Hounsfield units, not {pixels.unit}")
+    low, high = pixels.limits
+    whole = pixels.type == "float32" or is_whole(scan.values)
+    if not whole or float(scan.values.min()) < low or float(scan.values.max()) > high:
+        raise ValueError(f'the type "{pixels.type}" cannot hold its values')
+
+
+def _places(scan: Scan, geometry: Geometry, mask: Mask, grid: tuple[int, ...]) -> NDArray[np.uint8]:
+    if scan.mask is None:
+        raise ValueError("it has no mask")
+    found = np.unique(scan.mask)
+    if unknown := [value for value in found.tolist() if value not in mask.values]:
+        raise ValueError(f"its mask holds the value {unknown[0]:g}, and not only {mask.describe()}")
+    values = nearest(scan.mask, _filled(geometry))
+    places = np.zeros(grid, np.uint8)
+    for value in found.tolist():
+        places[geometry.box][values == value] = mask.values.index(value)
+    return places
+
+
+def _digest(scan: Scan) -> np.uint64:
+    """Of a flat image's 8-bit form, so that a row is the same row under any schema."""
+    if scan.shown is not None:
+        return digest_of(scan.pixels.tobytes())
+    slices = (part.astype("<f4").tobytes() for channel in scan.values for part in channel)
+    return digest_of(np.array([digest_of(part) for part in slices], "<u8").tobytes())
