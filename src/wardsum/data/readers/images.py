@@ -156,7 +156,7 @@ def _labelled(labels: Sheet, entries: list[Entry]) -> list[Entry]:
     if unclear.any():
         raise WardsumError(
             f"{cells.first(unclear)} does not name exactly one image in the folder.",
-            f"Give each row its image's path within the folder, such as {listed([entries[0].title])}.",
+            f"Give each row its image's path in the folder, such as {listed([entries[0].title])}.",
         )
     chosen = [entries[next(iter(files[text]))] for text in written[column]]
     if twice := repeated(entry.title for entry in chosen):
