@@ -239,7 +239,7 @@ def test_the_sites_own_work_leaves_at_its_deadline(ward, clock, monkeypatch, slo
     studies = neighbours(ward, scale=True, **DP_SGD)
     draws = itertools.count()
     owner, name, takes_longer = {
-        "loading": (Rows, "of", lambda task, table, key: "canary" in table.patient_ids),
+        "loading": (Rows, "of", lambda task, table, *_: "canary" in table.patient_ids),
         "preparing": (Chain, "inputs", lambda chain, x, *_: has_canary({"x": x})),
         "counting": (Scaling, "measure", lambda method, rows, *_: has_canary(vars(rows))),
         "drawing": (gate_module.noise, "gaussian", lambda *_: next(draws) == 3),

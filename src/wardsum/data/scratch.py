@@ -118,13 +118,13 @@ class _Space:
         self, pieces: Iterable[NDArray[Any]], like: NDArray[Any], length: int
     ) -> NDArray[Any]:
         size = length * row_bytes(like)
-        with _explained():
+        with needing_room(_folder.get()):
             target, start = self._reserved(size)
         end = start
         for piece in pieces:
             assert piece.dtype == like.dtype
             # Through the mapping, a full disk would end the process with a signal.
-            with _explained():
+            with needing_room(_folder.get()):
                 target.file.seek(end)
                 end += target.file.write(bytes_of(piece))
                 target.file.flush()
@@ -143,15 +143,18 @@ class _Space:
         return target, start
 
 
+class NoRoom(WardsumError):  # noqa: N818
+    """A disk is full, or cannot be written. Its text is for the machine's owner."""
+
+
 @contextmanager
-def _explained() -> Iterator[None]:
+def needing_room(folder: Path | None, size: int = 0) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        folder = _folder.get()
-        raise WardsumError(
-            "Data this large needs working room on disk, in "
-            f"{folder or tempfile.gettempdir()}: {error.strerror or error}.",
+        raise NoRoom(
+            f"Data this large needs {f'{size >> 20:,} MB of ' if size else ''}working room on "
+            f"disk, in {folder or tempfile.gettempdir()}: {error.strerror or error}.",
             "Make room there." if folder else "Make room there, or name another folder in TMPDIR.",
         ) from None
 

@@ -32,8 +32,6 @@ CLEAN_VERSION = 2  # version 1 had no unlisted levels, and the patients' ids in 
 _UNLISTED = "unlisted/"
 _IDS = ("patient_ids/offsets", "patient_ids/bytes")
 _SIZE_STEPS = (10, 12, 15, 20, 25, 30, 40, 50, 60, 80, 100)
-# A size is at most this many times its `coarse_size`: half of the widest step, from 15 to 20.
-COARSE_ERROR = 1.16
 _SCAN_ARRAYS = ("images", "masks", "depths")
 _ROW_ARRAYS = (
     *_SCAN_ARRAYS,

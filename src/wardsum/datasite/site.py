@@ -17,6 +17,7 @@ from wardsum.datasite.core import Datasite
 from wardsum.datasite.datasets.dataset import Dataset, Reading
 from wardsum.datasite.datasets.layouts import Layout
 from wardsum.datasite.release.releases import Releases
+from wardsum.datasite.release.room import require_free_disk
 from wardsum.datasite.store.alerts import Alert
 from wardsum.datasite.store.ledger import Balance, Charge
 from wardsum.datasite.store.requests import Entry
@@ -293,6 +294,9 @@ class Site(Datasite):
             override: Your reason for approving it although it nearly repeats an earlier request
                 without noise. `review` lists such `overlaps`; without a reason they refuse it.
         """
+        request = self.inbox.request((entry := self.inbox.entry(study)).id)
+        if entry.state == "pending" and request.is_study:
+            require_free_disk(self.records, request.manifest)
         return self.inbox.approve(
             study, self.actor, note, until and until.astimezone(), share_figures, override
         )

@@ -1,8 +1,9 @@
 """A study's rows at one site. Where a patient falls depends on that patient alone."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Self
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,16 +14,23 @@ from wardsum.data.rows.pseudonyms import patient_pseudonyms
 from wardsum.data.table import Table
 from wardsum.learning.encoding import encode_features, passes_filter, select_rows, with_derived
 from wardsum.learning.methods.releases import EXACT_UNIT
+from wardsum.learning.numbering import count_distinct, numbered
 from wardsum.learning.task import Task
 from wardsum.learning.tensors import Flags, Floats, Integers
+from wardsum.learning.workspace import Deferred, Places, Workspace, row_batches, rows_at
 
 # A set's own test split takes the points below this.
 OWN_TEST_SHARE = 0.2
+_BY_ROW = ("x", "y", "frame", "patients", "split_points", "random_bits")
 
 
 @dataclass(frozen=True)
 class Rows:
-    """The rows that pass the study's filter and have a known outcome."""
+    """The rows that pass the study's filter and have a known outcome.
+
+    With a `space`, a field is worked out when it is first read, and is then a read-only view of a
+    file. `changed`, `take`, `mapped` and `by_batch` read none, unlike `dataclasses.replace`.
+    """
 
     x: NDArray[np.float32]  # as `encode_features` gives them, then as earlier methods left them
     y: NDArray[Any]
@@ -43,52 +51,87 @@ class Rows:
     noised: bool = False
     # Above 0 where this site must protect its small cells alone, whatever the cohort holds.
     site_min_cell: int = 0
+    space: Workspace | None = None
+
+    if not TYPE_CHECKING:
+
+        def __getattribute__(self, name):
+            value = object.__getattribute__(self, name)
+            return value.whole if type(value) is Deferred else value
 
     @classmethod
-    def of(cls, task: Task, table: Table, key: bytes, split_points: Floats | None = None) -> Self:
-        table = with_derived(task, table.with_levels(task.stored))
-        passing, chosen = passes_filter(task, table), select_rows(task, table)
-        pseudonyms, row_numbers = patient_pseudonyms(table, key), np.arange(len(table))
-        patients = row_numbers if table.patient_ids is None else pseudonyms
+    def of(
+        cls,
+        task: Task,
+        table: Table,
+        key: bytes,
+        split_points: Floats | None = None,
+        space: Workspace | None = None,
+    ) -> Self:
+        pseudonyms = patient_pseudonyms(table, key)
+        patients = np.arange(len(table)) if table.patient_ids is None else pseudonyms
         if split_points is None:
             split_points = _split_points(table, pseudonyms)
-        table = table.take(chosen)
+        passing, chosen, read = _deferred(task, table, space) if space else _encoded(task, table)
+        keep = space.keep if space else np.asarray
         return cls(
-            x=encode_features(task, table),
-            y=task.outcome.encode(table.frame),
-            frame=table.frame[list(task.columns)],
-            patients=patients[chosen],
+            **read,
+            patients=keep(patients[chosen]),
             has_ids=table.patient_ids is not None,
-            split_points=split_points[chosen],
-            random_bits=pseudonyms[chosen] >> 32,
-            excluded_rows=_losses(row_numbers, passing, chosen),
+            split_points=keep(split_points[chosen]),
+            random_bits=keep(pseudonyms[chosen] >> 32),
+            excluded_rows=(int((~passing).sum()), int((passing & ~chosen).sum())),
             excluded_patients=_losses(patients, passing, chosen),
-            included_patients=len(np.unique(patients[chosen])),
+            included_patients=count_distinct(patients[chosen]),
+            space=space,
         )
 
     def __len__(self) -> int:
-        return len(self.y)
+        return len(self.by_batch("y"))
+
+    def changed(self, **changes: Any) -> Self:
+        own = vars(self)
+        return type(self)(**{field.name: own[field.name] for field in fields(self)} | changes)
+
+    def by_batch(self, name: str) -> Any:
+        """A field to take some rows of, by a slice or by their places, without making the rest."""
+        return vars(self)[name]
+
+    def mapped(self, name: str, function: Callable[[Any], Any]) -> Any:
+        """For `changed`: a function of a field, which treats each row alone."""
+        values = self.by_batch(name)
+        if not self.space:
+            return function(values)
+        return Deferred(self.space, len(self), lambda places: function(rows_at(values, places)))
+
+    def computed(self, read: Callable[[slice], NDArray[Any]], work: int = 0) -> NDArray[Any]:
+        """A value for each row, from a function that gives them for any batch."""
+        return self.space.array(len(self), read, work) if self.space else read(slice(0, len(self)))
 
     def take(self, chosen: Flags) -> Self:
         if chosen.all():
             return self
-        return replace(
-            self,
-            x=self.x[chosen],
-            y=self.y[chosen],
-            frame=self.frame[chosen].reset_index(drop=True),
-            patients=self.patients[chosen],
-            split_points=self.split_points[chosen],
-            random_bits=self.random_bits[chosen],
-        )
+        places = self._kept(np.flatnonzero(chosen))
+
+        def taken(values: Any) -> Any:
+            if not self.space:
+                return rows_at(values, places)
+            return Deferred(self.space, len(places), lambda some: rows_at(values, places[some]))
+
+        return self.changed(**{name: taken(self.by_batch(name)) for name in _BY_ROW})
 
     def capped(self, most: int) -> Self:
         """With at most so many rows of each patient, evenly spaced among that patient's own."""
         if not self.has_ids:
             return self
         numbers, counts = self.by_patient
-        places = pd.Series(numbers).groupby(numbers).cumcount().to_numpy()
-        return self.take(places * most % counts[numbers] < most)
+        order, starts = np.argsort(numbers, kind="stable"), np.cumsum(counts) - counts
+        kept = np.empty(len(self), bool)
+        for batch in row_batches(len(self), 8):
+            own = numbers[order[batch]]
+            places = np.arange(batch.start, batch.stop) - starts[own]
+            kept[order[batch]] = places * most % counts[own] < most
+        return self.take(kept)
 
     def labelled(self, share: float) -> Flags:
         """The rows of the patients whose labels a study may use."""
@@ -97,18 +140,18 @@ class Rows:
     @cached_property
     def by_patient(self) -> tuple[Integers, Integers]:
         """Each row's patient, numbered from 0, and how many rows each patient has."""
-        _, numbers, counts = np.unique(self.patients, return_inverse=True, return_counts=True)
-        return numbers, counts
+        numbers = numbered(self.patients)
+        return self._kept(numbers), self._kept(np.bincount(numbers))
 
     @cached_property
     def weights(self) -> Integers:
-        return self.patient_weights if self.noised else np.full(len(self), self.unit)
+        return self.patient_weights if self.noised else self._kept(np.full(len(self), self.unit))
 
     @cached_property
     def patient_weights(self) -> Integers:
         """A patient's rows together weigh at most one `unit`."""
         numbers, counts = self.by_patient
-        return self.unit // counts[numbers]
+        return self._kept((self.unit // counts)[numbers])
 
     @property
     def excluded(self) -> tuple[int, int]:
@@ -125,6 +168,67 @@ class Rows:
     def frame_bytes(self) -> bytes:
         return frame_to_bytes(self.frame)
 
+    def _kept(self, values: Integers) -> Integers:
+        return self.space.keep(values) if self.space else values
+
+
+def selection(task: Task, table: Table) -> tuple[Flags, Flags]:
+    """Which rows pass the filter, and which of those have a known outcome."""
+    bare, (passing, chosen) = _bare(task, table), np.empty((2, len(table)), bool)
+    for batch in row_batches(len(table), 8 * len(task.stored)):
+        part = _as_studied(task, bare.take(np.arange(batch.start, batch.stop)))
+        passing[batch], chosen[batch] = passes_filter(task, part), select_rows(task, part)
+    return passing, chosen
+
+
+def _bare(task: Task, table: Table) -> Table:
+    """Only the study's columns, of which a batch is quick to take."""
+    frame = table.frame[[column.name for column in task.stored]]
+    return Table(frame, table.schema, table.row_digests, unlisted=table.unlisted)
+
+
+def _encoded(task: Task, table: Table) -> tuple[Flags, Flags, dict[str, Any]]:
+    """The `selection`, and the chosen rows' fields."""
+    table = _as_studied(task, table)
+    passing, chosen = passes_filter(task, table), select_rows(task, table)
+    table = table.take(chosen)
+    return passing, chosen, {name: read(task, table) for name, read in _READERS.items()}
+
+
+def _deferred(task: Task, table: Table, space: Workspace) -> tuple[Flags, Flags, dict[str, Any]]:
+    """Likewise, but the table is read only in batches."""
+    (passing, chosen), bare = selection(task, table), _bare(task, table)
+    places = space.keep(np.flatnonzero(chosen))
+    sources = {"x": replace(bare, images=table.images)}
+
+    def read(name: str, some: Places) -> Any:
+        return _READERS[name](task, _as_studied(task, sources.get(name, bare).take(places[some])))
+
+    # Images are quick to encode and large once encoded, so they are not kept in that form.
+    once = {"x": not task.image, "y": True, "frame": False}
+    length = len(places)
+    return (
+        passing,
+        chosen,
+        {
+            name: Deferred(
+                space, length, partial(read, name), once=once[name], work=8 * len(task.stored)
+            )
+            for name in _READERS
+        },
+    )
+
+
+_READERS: dict[str, Callable[[Task, Table], Any]] = {
+    "x": encode_features,
+    "y": lambda task, table: task.outcome.encode(table.frame),
+    "frame": lambda task, table: table.frame[list(task.columns)],
+}
+
+
+def _as_studied(task: Task, table: Table) -> Table:
+    return with_derived(task, table.with_levels(task.stored))
+
 
 def _split_points(table: Table, pseudonyms: Integers) -> Floats:
     points = (pseudonyms & 0xFFFF_FFFF) / 2**32
@@ -138,7 +242,5 @@ def _split_points(table: Table, pseudonyms: Integers) -> Floats:
 
 
 def _losses(units: Integers, passing: Flags, chosen: Flags) -> tuple[int, int]:
-    before, filtered, left = (
-        len(np.unique(kept)) for kept in (units, units[passing], units[chosen])
-    )
+    before, filtered, left = (count_distinct(units[kept]) for kept in (..., passing, chosen))
     return before - filtered, filtered - left

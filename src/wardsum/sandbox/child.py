@@ -24,6 +24,8 @@ Work = Callable[[Mapping[str, memoryview]], bytes]
 
 _CHANNEL = 3
 _MAX_DESCRIPTOR = 1024  # Above any that the server or a child opens.
+# Without it, Linux refuses to map a file that is larger than the machine's memory.
+_MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
 
 
 def live(channel: int, log: int, work: Work, confinement: "Confinement | None") -> NoReturn:
@@ -70,16 +72,21 @@ def _serve(agent: socket.socket, work: Work, confinement: "Confinement | None") 
     libraries.grant_threads(job.threads)
     _say(Kind.READY)
 
-    _, (input_file, output_file), _, _ = socket.recv_fds(agent, 1, 2)
-    # Copy-on-write, so that tensors can view the parts and be changed in place.
-    packed = mmap.mmap(input_file, job.input_bytes, access=mmap.ACCESS_COPY)
-    output = memoryview(work(unpack(memoryview(packed)))).cast("B")
+    _, (input_file, output_file, *files), _, _ = socket.recv_fds(agent, 1, 2 + len(job.mapped))
+    parts = unpack(_mapped(input_file, job.input_bytes))
+    parts |= zip(job.mapped, map(_mapped, files, job.mapped.values()), strict=True)
+    output = memoryview(work(parts)).cast("B")
     if len(output) > job.output_bytes:
         raise OSError(errno.EFBIG, f"The output has {len(output)} bytes, over {job.output_bytes}")
     written = 0
     while written < len(output):
         written += os.pwrite(output_file, output[written:], written)
     _say(Kind.DONE, written)
+
+
+def _mapped(file: int, size: int) -> memoryview:
+    """Copy-on-write, so that tensors can view the parts and be changed in place."""
+    return memoryview(mmap.mmap(file, size, mmap.MAP_PRIVATE | _MAP_NORESERVE))
 
 
 def _say(kind: Kind, number: int = 0) -> None:

@@ -3,7 +3,7 @@
 import copy
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from wardsum.sandbox.kernel import why_no_landlock
 from wardsum.sandbox.launcher import ForkServer
 from wardsum.sandbox.limits import Limits, Outcome, SandboxFault
 from wardsum.sandbox.supervisor import raise_if_set, supervise
+from wardsum.sandbox.wire import Parts
 
 IDLE_SECONDS = 60
 
@@ -77,7 +78,7 @@ class Sandbox:
 
     def run(
         self,
-        parts: Mapping[str, bytes],
+        parts: Parts,
         limits: Limits,
         *,
         sealed_after: Sequence[str] | None = None,

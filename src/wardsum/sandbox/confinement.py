@@ -70,6 +70,7 @@ class Confinement:
         _kill_at(job.deadline)
         if not job.gpu:  # CUDA reserves terabytes of addresses, so no limit on them can hold.
             given = job.input_bytes + (job.threads - 1) * _STACKS_AND_BUFFERS_OF_A_THREAD
+            given += sum(job.mapped.values())
             _limit(resource.RLIMIT_AS, self._mapped_bytes + given + job.memory_bytes)
         _limit(resource.RLIMIT_FSIZE, job.file_bytes)
         if job.threads > 1:

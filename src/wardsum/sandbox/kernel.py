@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import mmap
 import os
 import sys
 from functools import cache
@@ -37,6 +38,20 @@ def fix_size(file: IO[bytes]) -> None:
     import fcntl
 
     fcntl.fcntl(file, _F_ADD_SEALS, _F_SEAL_GROW | _F_SEAL_SHRINK)
+
+
+def read_only(file: IO[bytes]) -> IO[bytes]:
+    """The same file, even one with no name, through a descriptor that cannot change it."""
+    return Path(f"/proc/self/fd/{file.fileno()}").open("rb")
+
+
+def own_bytes(pid: int) -> int:
+    """The memory that a process holds, without the pages of files."""
+    try:
+        _, resident, of_files, *_ = map(int, Path(f"/proc/{pid}/statm").read_bytes().split())
+    except (FileNotFoundError, ProcessLookupError):
+        return 0
+    return (resident - of_files) * mmap.PAGESIZE
 
 
 def why_no_landlock() -> str | None:

@@ -16,13 +16,14 @@ import time
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
 from wardsum.errors import WardsumError
 from wardsum.sandbox import paths
 from wardsum.sandbox.client import Sandbox
 from wardsum.sandbox.limits import Failure, Limits, Outcome, Stopped
 from wardsum.sandbox.log import Log
-from wardsum.sandbox.wire import pack, unpack
+from wardsum.sandbox.wire import Parts, pack, unpack
 
 _BOOTSTRAP = (
     "import sys; sys.path[:0] = [path for path in sys.argv[2:] if path not in sys.path]; "
@@ -52,13 +53,14 @@ class SpawnedSandbox(Sandbox):
 
     def run(
         self,
-        parts: Mapping[str, bytes],
+        parts: Parts,
         limits: Limits,
         *,
         sealed_after: Sequence[str] | None = None,
     ) -> Outcome:
+        copied = {name: _content(part) for name, part in parts.items()}
         with self._process.turn:
-            return self._process.run(parts, limits, self._stop)
+            return self._process.run(copied, limits, self._stop)
 
     def close(self) -> None:
         self._process.end()
@@ -140,6 +142,13 @@ class _Process:
             file.seek(start)
             log.add(file.read())
         return log.text()
+
+
+def _content(part: bytes | IO[bytes]) -> bytes:
+    if isinstance(part, bytes):
+        return part
+    part.seek(0)
+    return part.read()
 
 
 def _pass_on(running: subprocess.Popen[bytes], answers: queue.SimpleQueue[bytes]) -> None:

@@ -2,12 +2,13 @@
 
 import contextlib
 import json
+import os
 import selectors
 import socket
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, NoReturn
 
@@ -15,7 +16,7 @@ from wardsum.sandbox import kernel, scratch
 from wardsum.sandbox.launcher import Child, ForkServer
 from wardsum.sandbox.limits import Failure, Limits, Outcome, Stopped, machine_threads
 from wardsum.sandbox.log import Log
-from wardsum.sandbox.wire import MESSAGE, Job, Kind, pack
+from wardsum.sandbox.wire import MESSAGE, Job, Kind, Parts, pack
 
 _CHECK_SECONDS = 0.025
 _LOG_CHUNK_BYTES = 2**20
@@ -35,14 +36,15 @@ class _RunFailedError(Exception):
 
 def supervise(
     server: ForkServer,
-    parts: Mapping[str, bytes],
+    parts: Parts,
     limits: Limits,
     sealed_after: Sequence[str] | None,
     stop: threading.Event,
 ) -> Outcome:
     raise_if_set(stop)
     deadline = time.monotonic() + limits.seconds
-    pieces = pack(parts)
+    pieces = pack({name: part for name, part in parts.items() if isinstance(part, bytes)})
+    files = {name: part for name, part in parts.items() if not isinstance(part, bytes)}
     with contextlib.ExitStack() as cleanup:
         folder = scratch.create(server.folder)
         cleanup.callback(scratch.remove, folder)
@@ -58,6 +60,7 @@ def supervise(
             threads=(limits.threads or machine_threads()) if sealed_after is None else 1,
             input_bytes=sum(map(len, pieces)),
             sealed_after=None if sealed_after is None else list(sealed_after),
+            mapped={name: os.fstat(file.fileno()).st_size for name, file in files.items()},
         )
         child.channel.sendall(json.dumps(vars(job)).encode() + b"\n")
         input_file = cleanup.enter_context(
@@ -65,7 +68,12 @@ def supervise(
         )
         output_file = cleanup.enter_context(_anonymous_file(server.confined, [], job.output_bytes))
         selector = cleanup.enter_context(selectors.DefaultSelector())
-        return _Run(server, child, job, limits, selector, stop).outcome(input_file, output_file)
+        mapped = [
+            cleanup.enter_context(kernel.read_only(file)) if server.confined else file
+            for file in files.values()
+        ]
+        run = _Run(server, child, job, limits, selector, stop)
+        return run.outcome(input_file, output_file, mapped)
 
 
 def raise_if_set(stop: threading.Event) -> None:
@@ -101,12 +109,15 @@ class _Run:
         self._selector = selector
         self._stop = stop
         self._log = Log()
+        self._most_own_bytes: int | None = None
         self._next_check = time.monotonic() + _CHECK_SECONDS
         for stream in (child.channel, child.log):
             stream.setblocking(False)
             selector.register(stream, selectors.EVENT_READ)
 
-    def outcome(self, input_file: IO[bytes], output_file: IO[bytes]) -> Outcome:
+    def outcome(
+        self, input_file: IO[bytes], output_file: IO[bytes], mapped: list[IO[bytes]]
+    ) -> Outcome:
         started = False
         try:
             self._expect(Kind.CONFINED)
@@ -114,8 +125,11 @@ class _Run:
             self._expect(Kind.READY)
             if self._job.sealed_after is not None:
                 self._server.cache_libraries(self._child.pid)
+            if mapped and self._server.confined and not self._job.gpu:
+                given = kernel.own_bytes(self._child.pid) + self._job.input_bytes
+                self._most_own_bytes = given + self._limits.memory_bytes
             with contextlib.suppress(ConnectionError):
-                descriptors = [input_file.fileno(), output_file.fileno()]
+                descriptors = [file.fileno() for file in (input_file, output_file, *mapped)]
                 socket.send_fds(self._child.channel, [b"\0"], descriptors)
             size = self._expect(Kind.DONE)
             if size > self._limits.output_bytes:
@@ -190,6 +204,7 @@ class _Run:
         if self._server.confined:
             if self._job.threads > 1 or self._job.gpu:
                 self._check_threads()
+            self._check_memory()
             self._check_scratch()
 
     def _check_threads(self) -> None:
@@ -201,6 +216,12 @@ class _Run:
             self._ended_early()
         if count > most:
             raise _RunFailedError("over-limit", f"The process has over {most} threads.")
+
+    def _check_memory(self) -> None:
+        """The limit on addresses leaves room for mapped files, which the child could overwrite."""
+        if self._most_own_bytes and kernel.own_bytes(self._child.pid) > self._most_own_bytes:
+            most = self._limits.memory_bytes >> 20
+            raise _RunFailedError("over-limit", f"The process holds over {most:,} MB of memory.")
 
     def _check_scratch(self) -> None:
         folder, limit = Path(self._job.scratch), self._limits.scratch_bytes

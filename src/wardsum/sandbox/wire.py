@@ -4,7 +4,7 @@ The agent asks the server for a child and hands over one end of a new channel. F
 speaks with the child directly, so the server learns nothing that a later child could inherit:
 
     child: STARTED (its pid)    agent: the job
-    child: CONFINED, READY      agent: descriptors of the input and output files
+    child: CONFINED, READY      agent: descriptors of the input, the output and files to map
     child: DONE (the output's size), CRASHED or OVER_LIMIT
 """
 
@@ -12,7 +12,11 @@ import enum
 import json
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import IO
+
+# A file is mapped copy-on-write where bytes are copied.
+Parts = Mapping[str, bytes | IO[bytes]]
 
 MESSAGE = struct.Struct("<BQ")
 _INDEX_SIZE = struct.Struct("<Q")
@@ -61,6 +65,7 @@ class Job:
     gpu: bool
     threads: int
     sealed_after: list[str] | None
+    mapped: dict[str, int] = field(default_factory=dict)  # the size of each part that is a file
 
 
 def pack(parts: Mapping[str, bytes]) -> list[bytes]:

@@ -17,10 +17,12 @@ from wardsum.datasite.store.database import Database
 from wardsum.errors import WardsumError
 from wardsum.learning.findings import Metrics
 from wardsum.learning.rows import Rows
+from wardsum.learning.workspace import Workspace
 from wardsum.protocol.identity import Card, Identity, Signed
 from wardsum.sandbox import Sandbox
 from wardsum.simulator.population import Population
 from wardsum.study.acceptance import accept
+from wardsum.study.needs import Needs
 from wardsum.study.policy import Policy
 from wardsum.study.request import StudyRequest
 
@@ -62,7 +64,8 @@ class SimulatedSite:
         (identity, own, policy), manifest, key = holding, request.manifest, StudyKey()
         database, self._log = Database(None), list[str]()
         member = manifest.members[identity.card.email]
-        rows = Rows.of(manifest.task, own.table, manifest.seed.to_bytes(4), own.split_points)
+        space = Workspace() if Needs.of(manifest, member.email).disk else None
+        rows = Rows.of(manifest.task, own.table, manifest.seed.to_bytes(4), own.split_points, space)
         if manifest.privacy:
             rows = rows.capped(member.row_cap)
         runs = Runs(manifest, member, sandbox, lambda: policy, self._log.append)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from wardsum.privacy.graph.spec import problems as graph_problems
 from wardsum.privacy.noise import MAX_STEPS, MIN_STEPS
 from wardsum.study.manifest import Manifest
+from wardsum.study.needs import Needs
 from wardsum.study.policy import Policy
 from wardsum.study.stages import Stage
 
@@ -41,6 +42,12 @@ def under_policy(
     values = sum(tensor.size for tensor in manifest.chain.setup.tensors.values())
     if values > policy.max_model_values:
         yield f"the model has {values:,} values; the policy allows {policy.max_model_values:,}"
+    yield from Needs.of(manifest, site).beyond(
+        "the policy allows",
+        memory=policy.study_memory_mb << 20,
+        run_memory=policy.run_memory_mb << 20,
+        disk=policy.scratch_disk_mb << 20,
+    )
     cap, allowed = manifest.members[site].row_cap, policy.max_rows_per_patient
     if manifest.privacy and cap > allowed:
         yield f"it uses up to {cap:,} rows of a patient; the policy allows {allowed:,}"

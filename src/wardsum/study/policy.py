@@ -29,6 +29,8 @@ class Policy(Record):
     max_releases: int = Field(default=5000, ge=1)
     max_model_values: int = Field(default=50_000_000, ge=1)
     max_days: float = Field(default=365, gt=0, le=36_500)
+    study_memory_mb: int = Field(default=0, ge=0)
+    scratch_disk_mb: int = Field(default=0, ge=0)
     run_seconds: float = Field(default=3600, gt=0)
     run_memory_mb: int = Field(default=4096, ge=64)
     threads: int = Field(default=0, ge=0, le=4096)

@@ -1,9 +1,11 @@
 """What every request says. A site reads it as untrusted input."""
 
+import math
 from typing import Annotated, Literal, Self
 
 from pydantic import AwareDatetime, Field, model_validator
 
+from wardsum.data.sizes import size_error
 from wardsum.protocol.identity import Card, Email
 from wardsum.record import Positive, Record
 from wardsum.study.folders import MAX_FILES, RelativePath, require_one_tree
@@ -34,6 +36,11 @@ class Member(Party):
     noise_factor: Positive = 1
     max_rows_per_patient: Count | None = None  # None where each row counts as a patient
     own_split: bool | None = None  # whether the dataset marks test rows; None if not recorded
+
+    @property
+    def most_rows(self) -> int:
+        """The most that a dataset of this declared size can hold."""
+        return math.ceil(self.rows * size_error(self.version))
 
     @property
     def row_cap(self) -> int:

@@ -10,8 +10,10 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from pandas.arrays import IntegerArray
 
+from wardsum.data.rows.array_files import viewed_arrays
+
 Arrays = dict[str, NDArray[Any]]
-_GAPS = "/gaps"
+LAYOUT, _GAPS = "layout", "/gaps"
 
 
 def json_array(content: object) -> NDArray[np.uint8]:
@@ -26,25 +28,32 @@ def frame_to_arrays(
     `keep` is given each array that had to be made, and may put it out of memory.
     """
     arrays: Arrays = {}
-    layout: list[tuple[str, str | list[str]]] = []
-    for place, (name, column) in enumerate(frame.items()):
+    for place, (_, column) in enumerate(frame.items()):
         if isinstance(column.array, pd.Categorical):
-            layout.append((str(name), column.array.categories.tolist()))
             values = column.array.codes
         elif column.dtype.kind == "i":
-            layout.append((str(name), "integer"))
             values = keep(column.to_numpy(dtype=np.int64, na_value=0))
             arrays[f"{place}{_GAPS}"] = keep(column.isna().to_numpy())
         else:
-            layout.append((str(name), "number"))
             values = column.to_numpy(dtype=np.float64, na_value=np.nan)
         arrays[str(place)] = np.ascontiguousarray(values)
-    return arrays | {"layout": json_array([len(frame), layout])}
+    return arrays | {LAYOUT: layout_of(frame, len(frame))}
+
+
+def layout_of(frame: pd.DataFrame, rows: int) -> NDArray[np.uint8]:
+    """Of a frame with these columns and so many rows."""
+
+    def kind(dtype: Any) -> str | list[str]:
+        if isinstance(dtype, pd.CategoricalDtype):
+            return list(dtype.categories.tolist())
+        return "integer" if dtype.kind == "i" else "number"
+
+    return json_array([rows, [(str(name), kind(dtype)) for name, dtype in frame.dtypes.items()]])
 
 
 def frame_from_arrays(arrays: Arrays) -> pd.DataFrame:
     """It shares the arrays' memory."""
-    rows, layout = json.loads(arrays["layout"].tobytes())
+    rows, layout = json.loads(arrays[LAYOUT].tobytes())
     columns = {}
     for place, (name, kind) in enumerate(layout):
         values, gaps = arrays[str(place)], arrays.get(f"{place}{_GAPS}")
@@ -68,4 +77,6 @@ def frame_to_bytes(frame: pd.DataFrame) -> bytes:
 
 
 def frame_from_bytes(buffer: bytes | bytearray | memoryview) -> pd.DataFrame:
-    return frame_from_arrays(safetensors.numpy.load(bytes(buffer)))
+    """It shares the memory of a buffer that can be written to."""
+    view = memoryview(buffer)
+    return frame_from_arrays(viewed_arrays(memoryview(bytearray(view)) if view.readonly else view))

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from wardsum.data.scratch import scratch_in
 from wardsum.datasite.core import Datasite
 from wardsum.datasite.release.blanks import Blank
 from wardsum.datasite.release.cohort import Membership
@@ -11,6 +12,7 @@ from wardsum.datasite.release.measuring import Measurer
 from wardsum.datasite.release.pacing import Clock, Deadlines, Pacer, Part
 from wardsum.datasite.release.refusals import Refused, Unreadable
 from wardsum.datasite.release.releases import Releases
+from wardsum.datasite.release.room import scratch_folder, workspace
 from wardsum.datasite.release.runs import Runs
 from wardsum.datasite.store.checkpoints import Checkpoints
 from wardsum.datasite.store.requests import Held
@@ -38,7 +40,8 @@ def open_gate(site: Datasite, study: str, sandbox: Sandbox, clock: Clock | None 
             raise Held("")
 
     permit()
-    rows, pacer = _load(site, manifest, clock or Clock(sandbox.sleep))
+    with scratch_in(scratch_folder(records)):
+        rows, pacer = _load(site, manifest, clock or Clock(sandbox.sleep))
     policy, write = partial(records.policy, manifest.dataset), site.journal(study).write
     return Gate(
         member=_membership(site, request),
@@ -55,17 +58,19 @@ def open_gate(site: Datasite, study: str, sandbox: Sandbox, clock: Clock | None 
 def _load(site: Datasite, manifest: Manifest, clock: Clock) -> tuple[Rows, Pacer]:
     """With noise, a call that waits for the rows learns nothing from how long they take."""
 
+    space = workspace(site.records, manifest)
+
     def load() -> Rows:
         try:
             table = site.datasets.table(manifest.dataset)
         except WardsumError as error:
             raise Unreadable(error.cause, error.remedy) from None
-        return Rows.of(manifest.task, table, site.records.key("patients"))
+        return Rows.of(manifest.task, table, site.records.key("patients"), None, space)
 
     if not manifest.privacy:
         return load(), Pacer()
     dataset, member = site.datasets.get(manifest.dataset), manifest.members[site.email]
-    pacer = Deadlines(Blank(manifest.task, dataset.columns, member, dataset.has_ids), clock)
+    pacer = Deadlines(Blank(manifest.task, dataset.columns, member, dataset.has_ids, space), clock)
     rows = pacer.run(
         Part("loading the rows"),
         lambda: load().capped(member.row_cap),

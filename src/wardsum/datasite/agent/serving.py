@@ -214,6 +214,7 @@ class StudyServing(Serving):
         """Made anew when a patient opts out."""
         site = self._site
         if (opt_outs := site.datasets.opt_outs(self._request.terms.dataset)) not in self._gates:
+            self._gates = {}  # The old one's scratch disk is given back first.
             self._gates = {opt_outs: open_gate(site, self._study, self._sandbox)}
         return self._gates[opt_outs]
 

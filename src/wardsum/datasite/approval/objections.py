@@ -4,6 +4,7 @@ import sys
 
 from wardsum.data.schema import listed
 from wardsum.datasite.datasets.registry import Datasets
+from wardsum.datasite.release.room import shortfalls
 from wardsum.datasite.store.ledger import Charge
 from wardsum.datasite.store.records import Records
 from wardsum.errors import WardsumError
@@ -31,6 +32,7 @@ def on_arrival(records: Records, datasets: Datasets, request: Request) -> list[s
             request.policy_problems(policy, records.email)
             or request.lasting_problems(columns)
             or _missing_imports(request)
+            or (shortfalls(records, request.manifest) if request.is_study else [])
         )
     except WardsumError as error:
         return [error.cause]

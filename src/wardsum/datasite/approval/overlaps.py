@@ -8,13 +8,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from wardsum.data.scratch import chosen_rows, scratch_in
 from wardsum.datasite.datasets.registry import Datasets
 from wardsum.datasite.release.releases import Releases
+from wardsum.datasite.release.room import scratch_folder, workspace
 from wardsum.datasite.store.footprints import Footprint
 from wardsum.datasite.store.ledger import Charge
 from wardsum.datasite.store.records import Records
 from wardsum.datasite.store.set_apart import SetApart
 from wardsum.errors import refuse_all
+from wardsum.learning.numbering import count_distinct
 from wardsum.study.portions import portions_of
 from wardsum.study.request import Request
 from wardsum.text import counted
@@ -88,19 +91,23 @@ class Overlaps:
         return self._records.ledger.balance(request.terms.dataset).without(request.id).noiseless
 
     def footprint(self, request: Request) -> Footprint:
+        with scratch_in(scratch_folder(self._records)):
+            return self._footprint(request)
+
+    def _footprint(self, request: Request) -> Footprint:
         from wardsum.data.rows.pseudonyms import patient_pseudonyms, row_pseudonyms
-        from wardsum.learning.encoding import select_rows
-        from wardsum.learning.rows import Rows
+        from wardsum.learning.rows import Rows, selection
 
         table, key = self._datasets.table(request.terms.dataset), self._records.key("patients")
         rows, patients = row_pseudonyms(table, key), patient_pseudonyms(table, key)
         if not request.is_study:
             return Footprint.of(rows, patients, np.ones(len(table), bool))
         task, method = request.manifest.task, request.study.main_stage.method
-        chosen = select_rows(task, table.with_levels(task.stored))
+        _, chosen = selection(task, table)
+        space = workspace(self._records, request.manifest, reserve=False)
         # Images have no gaps for a method to drop, and are costly to encode.
-        used = chosen[chosen] if task.image else method.uses(Rows.of(task, table, key))
-        return Footprint.of(rows[chosen], patients[chosen], used)
+        used = chosen[chosen] if task.image else method.uses(Rows.of(task, table, key, None, space))
+        return Footprint.of(chosen_rows(rows, chosen), chosen_rows(patients, chosen), used)
 
     def _described(self, request: Request, footprint: Footprint | None) -> list[str]:
         lines = self._near_patients(request, footprint) if footprint else []
@@ -120,7 +127,8 @@ class Overlaps:
         )
         digests = stored.digests()
         studies = [charge.study for charge in self.earlier(request) if charge.study in digests]
-        distances = {d: footprint.distance(stored.read(d)) for d in {digests[s] for s in studies}}
+        with scratch_in(scratch_folder(self._records)):
+            distances = {d: stored.distance(footprint, d) for d in {digests[s] for s in studies}}
         near = {s: distances[digests[s]] for s in studies if distances[digests[s]] < least}
         lines = self._near_portions(request, footprint, near, least)
         if 0 in near.values():  # The owner has approved these very patients before.
@@ -146,7 +154,7 @@ class Overlaps:
             for portion in portions_of(filed.request(study).manifest)
         }
         # The other sites are taken to lose as many to the filter as this one does.
-        passing = len(np.unique(footprint.patients)) / members[self._records.email].patients
+        passing = count_distinct(footprint.patients) / members[self._records.email].patients
         patients = passing * sum(member.patients for member in members.values())
         close = {
             study

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from wardsum.data.bundles import bundled_files, table_of_files
+from wardsum.data.sizes import DRIFT
 from wardsum.datasite.datasets.dataset import Dataset, Reading
 from wardsum.datasite.datasets.files import DatasetFiles
 from wardsum.datasite.store.records import Records
@@ -21,8 +22,6 @@ from wardsum.study.messages import MAX_CATALOG_BYTES, Catalog, Offer, OwnMock
 if TYPE_CHECKING:
     from wardsum.data.table import Table
 
-# A declared size stays as it is until the true one differs from it by this factor.
-DRIFT = 1.5
 _MOCK_WITHDRAWN = "Your own mock file is withdrawn. Mock rows now derive from the schema."
 
 

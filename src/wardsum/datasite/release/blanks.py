@@ -8,10 +8,11 @@ import numpy as np
 
 from wardsum.data.schema import Schema
 from wardsum.data.schema.mock import mock_table
-from wardsum.data.table import COARSE_ERROR, Table
-from wardsum.datasite.datasets.registry import DRIFT
+from wardsum.data.sizes import size_error
+from wardsum.data.table import Table
 from wardsum.learning.rows import Rows
 from wardsum.learning.task import Task
+from wardsum.learning.workspace import Workspace
 from wardsum.study.terms import Member
 
 # More rows than hold this many values are not made, and their time is reckoned from fewer.
@@ -19,23 +20,14 @@ _MOST_VALUES, _FEWEST_ROWS = 2**24, 64
 _DEVIATIONS = 5
 
 
-def most_rows(member: Member) -> int:
-    return math.ceil(member.rows * _size_error(member))
-
-
 def sample_rows(member: Member, rate: float) -> int:
     """The rows that a sample of patients stays under, but for a tiny chance."""
-    rows, cap = most_rows(member), member.row_cap
-    further_rows = max(rows - member.patients / _size_error(member), 0)
+    rows, cap = member.most_rows, member.row_cap
+    further_rows = max(rows - member.patients / size_error(member.version), 0)
     # The sum of the squares of each patient's rows is at most this.
     squares = rows + cap * further_rows if cap > 1 else rows
     deviation = math.sqrt(squares * rate * (1 - rate))
     return min(math.ceil(rate * rows + _DEVIATIONS * deviation) + cap, rows)
-
-
-def _size_error(member: Member) -> float:
-    """A first version declares the nearest round size. A later one may keep an earlier size."""
-    return COARSE_ERROR if member.version == 1 else DRIFT
 
 
 @dataclass(frozen=True)
@@ -46,6 +38,7 @@ class Blank:
     schema: Schema
     declared: Member
     has_ids: bool
+    space: Workspace | None = None  # the real rows', so that the work is of the same kind
 
     @cached_property
     def member(self) -> Member:
@@ -66,17 +59,17 @@ class Blank:
     def load(self) -> None:
         """The work of loading. Making a table up stands for reading one."""
         table = self._table()
-        Rows.of(self.task, table, b"")
+        Rows.of(self.task, table, b"", None, self.space)
         self._unfiltered(table)
 
     def _unfiltered(self, table: Table) -> Rows:
         filtered = [column for column in self.task.where_columns if column in self.task.stored]
         sources = (*self.task.sources, *filtered)
         task = self.task.changed(where=None, where_columns=(), sources=sources)
-        return Rows.of(task, table, b"").capped(self.declared.row_cap)
+        return Rows.of(task, table, b"", None, self.space).capped(self.declared.row_cap)
 
     def _table(self) -> Table:
-        table = mock_table(self.schema, most_rows(self.member))
+        table = mock_table(self.schema, self.member.most_rows)
         if not self.has_ids:
             return table
         # A patient with several rows is more work than as many with one, and pairs are the most.

@@ -1,10 +1,9 @@
 """Having a method measure a site's rows. What comes of it is still private: it is for the gate."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from wardsum.datasite.release.pacing import Part
@@ -12,6 +11,7 @@ from wardsum.datasite.release.refusals import Refused, RunFailed
 from wardsum.datasite.release.runs import RoundRunner, Runs
 from wardsum.learning.methods.chain import MODEL
 from wardsum.learning.methods.method import Method
+from wardsum.learning.numbering import count_distinct
 from wardsum.learning.rows import Rows
 from wardsum.learning.tensors import Tensors, digest_of
 from wardsum.study.messages import ReleaseId
@@ -43,6 +43,9 @@ class Measurer:
         prepared_by = digest_of({k: tensor for k, tensor in own.items() if k.startswith(earlier)})
         key = release.fit, method.name, least, prepared_by
         if self._prepared.get(method.reads, [None])[0] != key:
+            # Screening comes first and once, so what it read is not needed again either.
+            for outdated in (method.reads, "everyone"):
+                self._prepared.pop(outdated, None)
             prepare = partial(self._prepare, fit=release.fit, stage=stage, state=state)
             rows = self.runs.pacer.run(
                 Part("preparing the rows", (release.fit, release.stage)),
@@ -60,10 +63,13 @@ class Measurer:
         rows = rows.take(self._manifest.split.part(method.reads, rows, fit, self._site))
         if method.reads == "training":
             rows = rows.take(chain.keeps(rows, state, method))
-        x = chain.inputs(rows.x, state, method)
-        noised = bool(self._manifest.privacy)
-        y = self._manifest.task.outcome.within_bounds(rows.y) if noised else rows.y
-        return replace(rows, x=x, y=y, unit=stage.unit, noised=noised, site_min_cell=least)
+        task, noised = self._manifest.task, bool(self._manifest.privacy)
+        x = rows.mapped("x", lambda x: chain.inputs(x, state, method))
+        y = rows.mapped("y", task.outcome.within_bounds) if noised else rows.by_batch("y")
+        rows = rows.changed(x=x, y=y, unit=stage.unit, noised=noised, site_min_cell=least)
+        # The time to impute depends on the values, so it must not fall in a later, tighter slot.
+        at_once = noised and self._manifest.model and not task.image
+        return rows.changed(x=rows.x) if at_once else rows
 
     def _stands_alone(self) -> bool:
         """Whether it cannot count on the cohort's screening. With noise, a rule would leak."""
@@ -76,7 +82,7 @@ class Measurer:
     def _require_own_rules(self, rows: Rows, method: Method, state: Tensors) -> None:
         screening = self._manifest.screening
         if not self._manifest.fixed_cohort:
-            patients = len(np.unique(rows.patients[method.uses(rows)]))
+            patients = count_distinct(rows.patients[method.uses(rows)])
             if method.reads == "training" and patients < self.runs.policy().min_patients:
                 raise RunFailed("too-few-patients")
         elif method is not screening:

@@ -82,8 +82,8 @@ class NoisedMeasurement:
         shards = self._paced(replace(self._part(), name="dealing patients into shards"), deal)
         part = replace(self._part(), slack=privacy.shard_seconds - lent, lent=lent)
         latest: dict[bool, list[str]] = {}
-        for shard in shards:
-            work = partial(_shard, self.measurement, shard, to_grid)
+        while shards:  # What each has stored is freed as it goes.
+            work = partial(_shard, self.measurement, shards.pop(0), to_grid)
             result, failed, printed = runs.pacer.run(part, self._repeatable(work), rehearsal)
             self.measurement.measurer.failed_shards += failed
             latest |= {failed: printed} if printed else {}

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
+from wardsum.data.scratch import NoRoom
 from wardsum.datasite.release.blanks import Blank
 from wardsum.datasite.release.refusals import Breach, Unreadable
 from wardsum.sandbox import SandboxFault, Stopped
@@ -26,7 +27,7 @@ Rehearsal = Callable[[Blank], Callable[[], object]]
 _GROWTH, _WIDEST_STEP_SECONDS = 1.5, 60
 # Processor time itself varies with the machine's load, so an overrun is well past the slot.
 _OVERRUN_FACTOR, _OVERRUN_SECONDS = 2, 0.25
-_MACHINE_FAULTS = (OSError, sqlite3.Error, MemoryError, SandboxFault, Stopped, Unreadable)
+_MACHINE_FAULTS = (OSError, sqlite3.Error, MemoryError, NoRoom, SandboxFault, Stopped, Unreadable)
 
 
 class Clock:

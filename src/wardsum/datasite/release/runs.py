@@ -4,12 +4,14 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wardsum.datasite.release.blanks import sample_rows
+from wardsum.datasite.release.handing import Column, Parts, as_files, column, frame_part, row_parts
 from wardsum.datasite.release.pacing import Pacer
 from wardsum.datasite.release.refusals import RunFailed
 from wardsum.errors import WardsumError
@@ -106,17 +108,19 @@ class RoundRunner:
             "seed": self._seed(),
             "gpu": self.runs.policy().use_gpu and not manifest.privacy,
         }
-        given: Tensors = {"x": for_model(rows.x), "y": self._targets(rows)}
-        given[CLASS_WEIGHTS] = self.state[CLASS_WEIGHTS]
         expected = {name: manifest.chain.setup.tensors[name] for name in tensors}
-        given |= prefixed(CORRECTION, corrections)
+        beside = {CLASS_WEIGHTS: self.state[CLASS_WEIGHTS]} | prefixed(CORRECTION, corrections)
         expected |= prefixed(GRADIENT, {name: expected[name] for name in corrections})
-        return self._run(self._job(**fields | job), given, expected, rows.frame_bytes)
+        reuse = not manifest.privacy
+        given = row_parts(rows, self._labelled(rows), beside, reuse="train" if reuse else "")
+        given = {**given, **frame_part(rows, reuse=reuse)}
+        return self._run(self._job(**fields | job), given, expected)
 
     def built_weights(self) -> Tensors:
         """Those that the code and the seed give. No row is there."""
         manifest = self.runs.manifest
-        return self._run(self._job("build", seed=manifest.seed), {}, manifest.chain.setup.tensors)
+        job = self._job("build", seed=manifest.seed)
+        return self._run(job, {"rows": pack({})}, manifest.chain.setup.tensors)
 
     def outputs(self, rows: Rows, reuse: bool = False) -> NDArray[Any]:
         if not reuse:
@@ -131,11 +135,8 @@ class RoundRunner:
         assert isinstance(release, Gradients)
         rate = release.sampling_rate * runs.manifest.split.training_share(self.release.fit)
         count = sample_rows(runs.member, rate)
-        sample = {
-            "x": _padded(for_model(rows.x), count, 0),
-            "y": _padded(self._targets(rows), count, 0),
-            "patients": _padded(rows.by_patient[0], count, _PADDING),
-        }
+        columns = self._labelled(rows) | {"patients": (rows.by_patient[0].__getitem__, _PADDING)}
+        sample = row_parts(rows, columns, {}, least=count)
         job = self._job("gradient", clip=release.clip, unit=self.stage.unit, usual_rows=count)
         expected = {"sum": TensorSpec(shape=(release.size,), dtype="int64")}
         return self._run(job, sample, expected)["sum"]
@@ -146,23 +147,33 @@ class RoundRunner:
         total = earlier + sums if release == self.release else sums
         self.runs.own_sums[self.release.fit] = self.release, total
 
-    def _targets(self, rows: Rows) -> NDArray[Any]:
-        return self.runs.manifest.chain.targets(rows.y, self.state, self.stage.method)
+    def _labelled(self, rows: Rows) -> dict[str, Column]:
+        targets = partial(
+            self.runs.manifest.chain.targets, state=self.state, method=self.stage.method
+        )
+        return {"x": column(rows, "x", for_model), "y": column(rows, "y", targets)}
 
     def _outputs(self, rows: Rows) -> NDArray[Any]:
-        manifest, x = self.runs.manifest, for_model(rows.x)
+        manifest, count = self.runs.manifest, len(rows)
         assert manifest.model
+        finish = partial(manifest.chain.outputs, state=self.state, method=self.stage.method)
         if manifest.model.built_in:
-            return manifest.chain.outputs(x, self.state, self.stage.method)
+            read, _ = column(rows, "x", lambda x: finish(for_model(x)))
+            return rows.computed(read, work=4 * manifest.task.input_shape[0])
         if manifest.model.graph:
             training = manifest.split.training_share(self.release.fit)
             rate = 1 - training if self.stage.method.reads == "held-out" else training
-            x = _padded(x, sample_rows(self.runs.member, rate), 0)
+            count = max(count, sample_rows(self.runs.member, rate))
         outputs = np.zeros((0, manifest.model.outputs), np.float32)
-        if len(x):
-            expected = {"logits": TensorSpec(shape=(len(x), manifest.model.outputs))}
-            outputs = self._run(self._job("predict"), {"x": x}, expected)["logits"][: len(rows)]
-        return manifest.chain.outputs(outputs, self.state, self.stage.method)
+        if count:
+            expected = {"logits": TensorSpec(shape=(count, manifest.model.outputs))}
+            inputs, reuse = (
+                {"x": column(rows, "x", for_model)},
+                "" if manifest.privacy else "predict",
+            )
+            given = row_parts(rows, inputs, {}, least=count, reuse=reuse)
+            outputs = self._run(self._job("predict"), given, expected)["logits"]
+        return rows.computed(lambda batch: finish(outputs[batch]))
 
     def _seed(self) -> int:
         """It makes a study repeatable, and reaches neither the noise nor the sampling."""
@@ -176,9 +187,7 @@ class RoundRunner:
     def _job(self, action: str, **fields: object) -> Job:
         return Job.of(self.runs.manifest, action, site=self.site, **fields)
 
-    def _run(
-        self, job: Job, rows: Tensors, expected: Mapping[str, TensorSpec], frame: bytes = b""
-    ) -> Tensors:
+    def _run(self, job: Job, rows: Parts, expected: Mapping[str, TensorSpec]) -> Tensors:
         runs = self.runs
         policy, privacy = runs.policy(), runs.manifest.privacy
         seconds, modules = policy.run_seconds, None
@@ -190,13 +199,12 @@ class RoundRunner:
             seconds *= 1 if runs.blank else _GRAPH_PATIENCE
             expected = {**expected, WORKED: TensorSpec(shape=(), dtype="float64")}
         weights = pack(under(MODEL, self.state))
-        parts = {"job": job.to_bytes(), "weights": weights, "rows": pack(rows)}
+        parts = {"job": job.to_bytes(), "weights": weights, **as_files(rows)}
         if job.state_bytes and STATE in self.memory:
             parts[STATE] = self.memory.pop(STATE).tobytes()
         most = byte_limit(expected) + job.state_bytes
         threads = 1 if privacy else policy.threads
         limits = Limits(seconds, policy.run_memory_mb << 20, most, gpu=job.gpu, threads=threads)
-        parts |= {"frame": frame} if frame else {}
         if job.code and runs.blank:
             outcome = Outcome(_any_answer(expected), None, "")
         else:
@@ -219,13 +227,6 @@ class RoundRunner:
         if job.timed:
             runs.pacer.clock.count(float(tensors.pop(WORKED)))
         return tensors
-
-
-def _padded(values: NDArray[Any], count: int, filler: int) -> NDArray[Any]:
-    """Fill up to a public number of rows, so that the work does not count them."""
-    filled = np.full((max(count, len(values)), *values.shape[1:]), filler, values.dtype)
-    filled[: len(values)] = values
-    return filled
 
 
 def _any_answer(expected: Mapping[str, TensorSpec]) -> bytes:

@@ -110,6 +110,14 @@ class Database:
         rows = self.execute(statement, *values)
         return rows[0][0] if rows else None
 
+    @contextmanager
+    def blob(
+        self, table: str, column: str, row: int, *, readonly: bool = False
+    ) -> Iterator[sqlite3.Blob]:
+        """One cell as a file, for a value that is too large to hold."""
+        with self._lock, self._connection.blobopen(table, column, row, readonly=readonly) as blob:
+            yield blob
+
     def setting(self, name: str) -> str:
         return str(self.value("SELECT value FROM settings WHERE name = ?", name) or "")
 

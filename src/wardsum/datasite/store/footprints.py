@@ -1,14 +1,18 @@
 """Whom each request without noise rested on. Owns `footprints` and `footprint_users`."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wardsum.data.scratch import batches, by_batch, chosen_rows, gathered, kept
 from wardsum.datasite.store.database import Database
 from wardsum.datasite.store.populations import Pseudonyms
+from wardsum.learning.numbering import count_distinct
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,10 +26,17 @@ class Footprint:
     @classmethod
     def of(cls, rows: Pseudonyms, patients: Pseudonyms, used: NDArray[np.bool_]) -> Self:
         """Equal rows are numbered, so that one more or fewer of them is a difference."""
-        order = np.lexsort((patients, rows))
-        rows = rows[order]
-        repeats = np.arange(len(rows)) - np.searchsorted(rows, rows)
-        return cls(rows + repeats, patients[order], used[order])
+        order = kept(np.lexsort((patients, rows)))
+        rows = by_batch(rows.take, order)
+
+        def numbered(own: Pseudonyms, places: NDArray[np.int64]) -> Pseudonyms:
+            return own + places - np.searchsorted(rows, own)
+
+        return cls(
+            by_batch(numbered, rows, np.arange(len(rows))),
+            by_batch(patients.take, order),
+            used[order],
+        )
 
     def distance(self, other: "Footprint") -> int:
         """How few patients tell the two apart. It is 0 if both ask for the same records."""
@@ -34,16 +45,37 @@ class Footprint:
         return min(asked, self._used_part()._differing(other._used_part()) or asked)
 
     def _used_part(self) -> "Footprint":
-        return Footprint(self.rows[self.used], self.patients[self.used], self.used[self.used])
+        rows, patients = chosen_rows(self.rows, self.used), chosen_rows(self.patients, self.used)
+        return Footprint(rows, patients, self.used[self.used])
 
     def _differing(self, other: "Footprint") -> int:
         """By presence or by record, as a new column changes every record, and new ids everyone."""
-        by_presence = np.setxor1d(self.patients, other.patients)
-        by_record = np.union1d(
-            self.patients[~np.isin(self.rows, other.rows)],
-            other.patients[~np.isin(other.rows, self.rows)],
-        )
-        return min(len(by_presence) or len(by_record), len(by_record))
+        both = (self, other), (other, self)
+        absent = (one.patients[_absent(one.patients, two.patients)] for one, two in both)
+        by_presence = sum(map(count_distinct, absent))
+        changed = [one.patients[_absent(one.rows, two.rows)] for one, two in both]
+        by_record = count_distinct(np.concatenate(changed))
+        return min(by_presence or by_record, by_record)
+
+    def pieces(self) -> Iterator[bytes]:
+        """As it is stored: each column in turn, in words of eight bytes."""
+        for column in (self.rows, self.patients, self.used):
+            yield from (column[rows].astype("<i8").tobytes() for rows in batches(len(column)))
+
+    @cached_property
+    def digest(self) -> bytes:
+        digest = hashlib.sha256()
+        for piece in self.pieces():
+            digest.update(piece)
+        return digest.digest()
+
+
+def _absent(values: Pseudonyms, among: Pseudonyms) -> NDArray[np.bool_]:
+    """`~np.isin`, which would take several copies of both."""
+    if not len(among):
+        return np.ones(len(values), bool)
+    ordered = np.sort(among)
+    return by_batch(lambda own: ordered.take(ordered.searchsorted(own), mode="clip") != own, values)
 
 
 class Footprints:
@@ -53,12 +85,15 @@ class Footprints:
         self._database = database
 
     def keep(self, study: str, footprint: Footprint) -> None:
-        columns = [footprint.rows, footprint.patients, footprint.used]
-        content = np.stack(columns).astype("<i8").tobytes()
-        digest = hashlib.sha256(content).digest()
+        digest, size = footprint.digest, 3 * 8 * len(footprint.rows)
         with self._database.transaction():
-            statement = "INSERT OR IGNORE INTO footprints VALUES (?, ?)"
-            self._database.execute(statement, digest, content)
+            if not self._row_of(digest):
+                self._database.execute(
+                    "INSERT INTO footprints VALUES (?, zeroblob(?))", digest, size
+                )
+                with self._database.blob("footprints", "content", self._row_of(digest)) as content:
+                    for piece in footprint.pieces():
+                        content.write(piece)
             self._database.execute("REPLACE INTO footprint_users VALUES (?, ?)", study, digest)
 
     def digests(self) -> dict[str, bytes]:
@@ -66,7 +101,19 @@ class Footprints:
         rows = self._database.execute("SELECT study, digest FROM footprint_users")
         return {row["study"]: row["digest"] for row in rows}
 
+    def distance(self, footprint: Footprint, digest: bytes) -> int:
+        """From a stored one."""
+        return 0 if footprint.digest == digest else footprint.distance(self.read(digest))
+
     def read(self, digest: bytes) -> Footprint:
-        content = self._database.value("SELECT content FROM footprints WHERE digest = ?", digest)
-        rows, patients, used = np.frombuffer(content, "<i8").reshape(3, -1)
+        row = self._row_of(digest)
+        with self._database.blob("footprints", "content", row, readonly=True) as content:
+            words = len(content) // 8
+            pieces = (content.read(8 * (rows.stop - rows.start)) for rows in batches(words))
+            whole = gathered((np.frombuffer(piece, "<i8") for piece in pieces), words)
+        rows, patients, used = whole.reshape(3, -1)
         return Footprint(rows, patients, used.astype(bool))
+
+    def _row_of(self, digest: bytes) -> int:
+        """0 if there is none."""
+        return self._database.value("SELECT rowid FROM footprints WHERE digest = ?", digest) or 0

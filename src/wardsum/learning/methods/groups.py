@@ -9,12 +9,14 @@ import numpy as np
 
 from wardsum.data.rows.values import level_places, numbers
 from wardsum.data.schema import Column
+from wardsum.learning.numbering import firsts, numbered
 from wardsum.learning.tensors import Flags, Floats, Integers
 
 if TYPE_CHECKING:
     from wardsum.learning.rows import Rows
 
 _BUCKETS = 8
+_PATIENTS_AT_ONCE = 1 << 19
 
 
 class Groups(Protocol):
@@ -39,11 +41,24 @@ def _one_row_each(patients: Integers) -> bool:
 
 def count_patients(places: Integers, patients: Integers, size: int) -> Integers:
     """How many patients have a row at each place. A row at a negative place counts nowhere."""
-    if _one_row_each(patients):
-        return np.bincount(places[places >= 0], minlength=size)
-    _, numbered = np.unique(patients, return_inverse=True)
-    pairs = np.unique((numbered * size + places)[places >= 0])
-    return np.bincount(pairs % size, minlength=size)
+    return _count(places, None if _one_row_each(patients) else numbered(patients), size)
+
+
+def _numbers(rows: "Rows") -> Integers | None:
+    return None if _one_row_each(rows.patients) else rows.by_patient[0]
+
+
+def _count(places: Integers, numbers: Integers | None, size: int) -> Integers:
+    """`numbers` are the rows' patients, counted from 0, or None if each row is a patient."""
+    counted = places >= 0
+    if numbers is None:
+        return np.bincount(places[counted], minlength=size)
+    pairs = numbers * size
+    pairs += places
+    pairs = pairs[counted]
+    pairs.sort()
+    pairs = pairs[firsts(pairs)]
+    return np.bincount(np.remainder(pairs, size, out=pairs), minlength=size)
 
 
 @dataclass(frozen=True)
@@ -58,7 +73,7 @@ class Partition:
         return cls(len(column.levels), lambda rows: level_places(column, rows.frame))
 
     def count(self, rows: "Rows") -> Integers:
-        return count_patients(self.assign(rows), rows.patients, self.size)
+        return _count(self.assign(rows), _numbers(rows), self.size)
 
     def small(self, counts: Integers, least: int) -> Flags:
         return counts < least
@@ -82,17 +97,31 @@ class Variation:
         known = ~np.isnan(values)
         if not known.any():
             return np.zeros(self.size, np.int64)
-        if _one_row_each(rows.patients):
-            distinct, held = np.unique(values[known], return_counts=True)
-        else:
-            distinct, places = np.unique(values[known], return_inverse=True)
-            held = count_patients(places, rows.patients[known], len(distinct))
-        usual = distinct[held.argmax()] + 0.0
+        usual = _commonest(values, _numbers(rows)) + 0.0
         # Whole numbers in a row, such as 0 and 1, never share a bucket.
         code = int(usual) if usual.is_integer() else hashlib.sha256(usual.tobytes()).digest()[0]
         places = np.where(values == usual, 1 + code % _BUCKETS, 0)
-        return count_patients(np.where(known, places, -1), rows.patients, self.size)
+        places[~known] = -1
+        return _count(places, _numbers(rows), self.size)
 
     def small(self, counts: Integers, least: int) -> Flags:
         differing, buckets = counts[0], counts[1:]
         return np.array([max(differing, buckets.sum() - buckets.max()) < least])
+
+
+def _commonest(values: Floats, patients: Integers | None) -> np.float64:
+    """The least of the known values that the most patients have."""
+    known = ~np.isnan(values)
+    if patients is None:
+        held = values[known]
+    else:
+        held, end = np.empty(len(values)), 0
+        for first in range(0, patients.max() + 1, _PATIENTS_AT_ONCE):
+            own = known & (patients >= first) & (patients < first + _PATIENTS_AT_ONCE)
+            distinct, places = np.unique(values[own], return_inverse=True)
+            once_each = np.repeat(distinct, _count(places, patients[own], len(distinct)))
+            held[end : (end := end + len(once_each))] = once_each
+        held = held[:end]
+    held.sort()
+    starts = np.flatnonzero(np.append(firsts(held), True))
+    return np.float64(held[starts[np.diff(starts).argmax()]])

@@ -1,5 +1,6 @@
 """One step of a plan, as the gate, round loop, planner, review, report and consoles know it."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -109,6 +110,9 @@ class Method(Setting, ABC):
     # Whether its `outputs` make predictions of features.
     predicts: ClassVar[bool] = False
 
+    # For each row, what numbering and counting patients takes in any study.
+    LEAST_WORKING_BYTES: ClassVar[int] = 64
+
     kind: str
     name: str = Field(pattern=r"^[a-z][a-z0-9-]{0,39}$")  # prefixes its state
     rounds: int = Field(ge=1, le=100_000)  # the most that it needs
@@ -146,6 +150,18 @@ class Method(Setting, ABC):
     def share_used(self) -> float:
         """Of the patients whom it reads, if it `uses` only a random part of them."""
         return 1
+
+    def working_bytes(self) -> int:
+        """The most memory that it holds for each row that it reads. Review goes by this.
+
+        Fields of `Rows` do not count, and nor does work on one batch at a time. The default for an
+        analysis allows a few copies of every input.
+        """
+        return 128 + 32 * math.prod(self.task.input_shape) if self.is_analysis else 0
+
+    def reads_outputs(self) -> bool:
+        """Whether it asks the runner for the model's outputs."""
+        return self.judges
 
     def problems(self) -> list[str]:
         """Why it cannot run in this study. It may also raise a WardsumError."""

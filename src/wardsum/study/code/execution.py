@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from wardsum.data.bundles import unbundled
+from wardsum.data.rows.array_files import viewed_arrays
 from wardsum.data.rows.frames import frame_from_bytes
 from wardsum.errors import refuse_all
 from wardsum.files import write_folder
@@ -17,7 +18,7 @@ from wardsum.learning.tensors import pack, prefixed, under, unpack
 from wardsum.privacy import gradients
 from wardsum.privacy.graph.run import predict
 from wardsum.study.code.allowances import correct_gradients
-from wardsum.study.code.job import CORRECTION, GRADIENT, STATE, WORKED, Job
+from wardsum.study.code.job import CORRECTION, GRADIENT, MAPPED_ROWS, STATE, WORKED, Job
 from wardsum.study.code.loading import to_torch, weights_of
 from wardsum.study.code.rehearsal import rehearse
 from wardsum.study.code.run import Named, Run
@@ -31,6 +32,8 @@ def work(parts: Parts) -> bytes:
     if job.action == "script":
         return _run_script(job, parts)
     weights, rows = (to_torch(unpack(bytes(parts[name]))) for name in ("weights", "rows"))
+    if MAPPED_ROWS in parts:
+        rows |= to_torch(viewed_arrays(memoryview(parts[MAPPED_ROWS])))
     if job.action == "export":
         return _export(job, weights, rows)
     if job.code:

@@ -10,6 +10,8 @@ from wardsum.study.manifest import Manifest
 
 # The part, and the tensor of bytes in the answer, that hold `round.state`.
 STATE = "/state"
+# The part that holds more of "rows", as a file to map, where they are too many to copy.
+MAPPED_ROWS = "/rows"
 # In the answer to a `timed` job, the seconds of processor time that its run took.
 WORKED = "/worked"
 # They prefix what Scaffold adds to each gradient, among the rows, and the answer's mean gradients.

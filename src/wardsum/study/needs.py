@@ -1,0 +1,80 @@
+"""The memory and disk that a study takes at a site, from its declared size alone."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from wardsum.learning.methods.method import Method
+from wardsum.study.manifest import Manifest
+
+# A study whose encoded rows take less than this holds them in memory, and uses no disk.
+HELD_BYTES = 32 << 20
+_AGENT_BYTES = 512 << 20  # its libraries, a few batches, and a study that holds its rows
+_COLUMN_BYTES = 9  # a value, and whether it is missing
+# A row's place, patient, split point, random bits and weights, in each set of rows that holds it.
+_BOOKKEEPING_BYTES = 160
+# A run shuffles its rows. Each output is gathered, joined and packed, and the site unpacks it.
+_ORDER_BYTES, _OUTPUT_BYTES = 16, 16
+
+
+@dataclass(frozen=True)
+class Needs:
+    """In bytes. `run_memory` is for the rows alone: the model and its code come on top."""
+
+    memory: int
+    run_memory: int
+    disk: int
+
+    @classmethod
+    def of(cls, manifest: Manifest, site: str) -> Self:
+        rows, task, model = manifest.members[site].most_rows, manifest.task, manifest.model
+        outputs = model.outputs if model else 0
+        working = predicted = 0.0
+        for method in manifest.steps:
+            share = _share_read(manifest, method)
+            own_outputs = _OUTPUT_BYTES * outputs * share * method.reads_outputs()
+            working = max(working, method.working_bytes() * share + own_outputs)
+            predicted = max(predicted, own_outputs)
+        runs = bool(model and not model.built_in)
+        x, frame = 4 * math.prod(task.input_shape), _COLUMN_BYTES * len(task.columns)
+        y = task.outcome.example(1).nbytes
+        # A table's inputs are kept as encoded, as prepared, and as a run takes them; images only
+        # in the last form. One fit's held-out rows last into the next fit.
+        copies = (1 if task.image else 3) + (manifest.split.fits > 1) if model else 0
+        stored = copies * x + max(copies, 2) * y + (2 if model else 4) * frame + predicted
+        is_held = rows * (x + frame + y) < HELD_BYTES
+        return cls(
+            memory=_AGENT_BYTES + math.ceil(rows * max(working, Method.LEAST_WORKING_BYTES)),
+            run_memory=math.ceil(rows * max(predicted, _ORDER_BYTES)) * runs,
+            disk=0 if is_held else math.ceil(rows * (stored + _BOOKKEEPING_BYTES)),
+        )
+
+    def beyond(
+        self, whose: str, memory: int = 0, run_memory: int = 0, disk: int = 0
+    ) -> Iterator[str]:
+        """Each limit is in bytes, or 0 for none."""
+        for what, needed, limit in [
+            ("memory", self.memory, memory),
+            ("memory in the sandbox", self.run_memory, run_memory),
+            ("scratch disk", self.disk, disk),
+        ]:
+            if 0 < limit < needed:
+                yield (
+                    f"at the dataset's declared size it needs {megabytes(needed)} of {what}; "
+                    f"{whose} {limit >> 20:,} MB"
+                )
+
+
+def megabytes(size: int) -> str:
+    return f"{math.ceil(size / 2**20):,} MB"
+
+
+def _share_read(manifest: Manifest, method: Method) -> float:
+    """At most. A site may be held out whole, and so may most of a dataset with its own split."""
+    split = manifest.split
+    if method.reads == "stopping":
+        return split.stopping
+    held_out = max(end - start for start, end in split.spans())
+    by_chance = held_out and not any(member.own_split for member in manifest.cohort)
+    return held_out if method.reads == "held-out" and by_chance else 1
