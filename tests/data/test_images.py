@@ -277,6 +277,7 @@ def test_npz_layouts(pixels, tmp_path):
         ({"pictures": [RAMP]}, "no images"),
         ({"images": [RAMP], "labels": [0, 1]}, "one label for each"),
         ({"images": [RAMP * 2.0], "labels": [0]}, "pixels must be"),
+        ({"images": np.zeros((1, 6, 8, 4)), "labels": [0]}, "transparency"),
         ({"images": RAMP, "labels": [0]}, "not grey or colour"),
         ({"images": [RAMP], "labels": np.array([{}])}, "allow_pickle"),
     ],

@@ -128,7 +128,9 @@ def _places(tags: Dataset) -> tuple[tuple[float, ...], ...]:
     groups = tags.get("PerFrameFunctionalGroupsSequence") or []
     planes = [plane[0] for group in groups if (plane := group.get("PlanePositionSequence"))]
     places = [plane.get("ImagePositionPatient") for plane in planes or [tags]]
-    if len(places) != int(tags.get("NumberOfFrames") or 1) or not all(places):
+    if len(places) != int(tags.get("NumberOfFrames") or 1) or not all(
+        np.size(p) == 3 for p in places
+    ):
         return ()
     return tuple(tuple(map(float, place)) for place in places)
 

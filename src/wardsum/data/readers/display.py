@@ -16,7 +16,7 @@ TO_DICOM_AXES = np.diag([-1.0, -1, 1, 1])  # from NIfTI's, and back
 # Where the view's "down" and "across" point, in a sagittal, a coronal and an axial plane.
 _VIEWS = ((-HEAD, BACK), (-HEAD, LEFT), (BACK, LEFT))
 _MAX_PIXELS = 80_000_000
-_MAX_VOXELS = 1 << 29
+_MAX_VOXELS = 1 << 28
 
 
 class Header(NamedTuple):

@@ -15,11 +15,13 @@ from wardsum.data.readers.nnunet import Description
 from wardsum.data.readers.pixels import fitted
 from wardsum.data.readers.sheet import Sheet, from_rows
 from wardsum.data.rows.digests import digest_of
-from wardsum.data.schema import Imaging, Mapping, Mask, Pixels, describe_image, listed, name_key
+from wardsum.data.schema import Imaging, Mapping, Mask, Pixels, describe_image, listed
 from wardsum.data.schema.columns import MARKED_COLUMN
 from wardsum.data.scratch import gathered
 from wardsum.errors import WardsumError
 from wardsum.text import counted, visible
+
+_LOST = "Resizing has lost a small mark of some masks. Larger images in the schema would keep it."
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,7 @@ def draft_and_fill(sheets: Sequence[Sheet], patient_id: str | None) -> None:
 
 def fill(sheet: Sheet, scans: Scans, imaging: Imaging) -> None:
     shape, pixels, mask = imaging
-    if mask and (named := scans.described.mask) and _disagree(named, mask):
-        raise WardsumError(
-            f"dataset.json has the levels {named.describe()}, and the schema {mask.describe()}.",
-            "Give each level of the schema's mask the value that it has in these files.",
-        )
+    scans.described.check(imaging)
     fields = [("image", pixels.type if pixels else "u1", shape)]
     kind = np.dtype([*fields, ("mask", "u1", shape[1:])] if mask else fields, align=True)
     digests, geometries, marked, resized, beyond = [], [], [], [], []
@@ -67,7 +65,7 @@ def fill(sheet: Sheet, scans: Scans, imaging: Imaging) -> None:
             geometry = _placed(scan, imaging)
             row["image"] = _image(scan, geometry, imaging).reshape(shape)
             if mask:
-                row["mask"] = _places(scan, geometry, mask, grid_of(imaging)).reshape(shape[1:])
+                row["mask"] = _places(scan, geometry, mask, grid_of(imaging), sheet.notes)
                 marked.append(row["mask"].any())
         except ValueError as error:
             raise WardsumError(
@@ -99,12 +97,6 @@ def fill(sheet: Sheet, scans: Scans, imaging: Imaging) -> None:
         )
     if mask:
         _add_marked(sheet, marked)
-
-
-def _disagree(named: Mask, declared: Mask) -> bool:
-    values = dict(zip(map(name_key, declared.levels), declared.values, strict=True))
-    pairs = zip(named.levels, named.values, strict=True)
-    return any(values.get(name_key(level), value) != value for level, value in pairs)
 
 
 def _add_marked(sheet: Sheet, marked: list[Any]) -> None:
@@ -161,7 +153,9 @@ def _check_values(scan: Scan, channels: int, pixels: Pixels) -> None:
         raise ValueError(f'the type "{pixels.type}" cannot hold its values')
 
 
-def _places(scan: Scan, geometry: Geometry, mask: Mask, grid: tuple[int, ...]) -> NDArray[np.uint8]:
+def _places(
+    scan: Scan, geometry: Geometry, mask: Mask, grid: tuple[int, ...], notes: list[str]
+) -> NDArray[np.uint8]:
     if scan.mask is None:
         raise ValueError("it has no mask")
     found = np.unique(scan.mask)
@@ -170,7 +164,9 @@ def _places(scan: Scan, geometry: Geometry, mask: Mask, grid: tuple[int, ...]) -
     values = nearest(scan.mask, _filled(geometry))
     places = np.zeros(grid, np.uint8)
     for value in found.tolist():
-        places[geometry.box][values == value] = mask.values.index(value)
+        places[geometry.box][chosen := values == value] = mask.values.index(value)
+        if not chosen.any() and _LOST not in notes:
+            notes.append(_LOST)
     return places
 
 

@@ -40,8 +40,9 @@ def read_images(
     names, notes = [path.relative_to(root) for path in files], list[str]()
     masks = layouts.masks_among(names)
     entries = _entries(root, [name for name in names if name not in masks], labels, imaging, notes)
-    several_channels = bool(imaging and imaging.pixels and imaging.shape[0] > 1)
-    entries = layouts.with_channels(entries, masks, several_channels)
+    if not imaging or imaging.pixels or imaging.mask:
+        several = bool(imaging and imaging.pixels and imaging.shape[0] > 1)
+        entries = layouts.with_channels(entries, masks, several)
     if imaging.mask if imaging else masks:
         entries = layouts.with_masks(entries, masks, notes)
     if not entries:

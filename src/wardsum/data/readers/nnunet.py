@@ -1,10 +1,11 @@
 """The names of channels and mask levels in nnU-Net's dataset.json, in both of its forms."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wardsum.data.schema import Mask
+from wardsum.data.schema import Imaging, Mask, listed, name_key
 from wardsum.errors import WardsumError
 from wardsum.record import explained
 from wardsum.text import visible
@@ -15,6 +16,37 @@ _REMEDY = 'Give it "labels" such as {"background": 0, "tumour": 1}.'
 class Description(NamedTuple):
     channels: tuple[str, ...] = ()
     mask: Mask | None = None
+
+    def check(self, imaging: Imaging) -> None:
+        """A name that the schema also has must stand for the same channel or value there."""
+        channels, own, mask = (
+            imaging.pixels.channels if imaging.pixels else (),
+            self.mask,
+            imaging.mask,
+        )
+        if _differ(enumerate(self.channels), enumerate(channels)):
+            raise WardsumError(
+                f"dataset.json has the channels {listed(self.channels)}, "
+                f"and the schema {listed(channels)}.",
+                "Number the files in the schema's order.",
+            )
+        if (
+            own
+            and mask
+            and _differ(
+                zip(own.values, own.levels, strict=True), zip(mask.values, mask.levels, strict=True)
+            )
+        ):
+            raise WardsumError(
+                f"dataset.json has the levels {own.describe()}, and the schema {mask.describe()}.",
+                "Give each level of the schema's mask the value that it has in these files.",
+            )
+
+
+def _differ(ours: Iterable[tuple[int, str]], theirs: Iterable[tuple[int, str]]) -> bool:
+    named = {(number, name_key(name)) for number, name in theirs}
+    known = {name for _, name in named}
+    return any(name_key(name) in known and (n, name_key(name)) not in named for n, name in ours)
 
 
 def read_description(folder: Path) -> Description:

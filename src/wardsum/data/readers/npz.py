@@ -101,6 +101,8 @@ def _scan(values: NDArray[Any], imaging: Imaging | None) -> Scan:
         values = np.moveaxis(values, 2, 0)[:, None]
     elif values.ndim == 3 and values.shape[0] in (1, 3):
         values = values[:, None]
+    elif values.ndim == 3 and values.shape[2] in (2, 4):
+        raise ValueError("its images seem to have a channel for transparency")
     values = values.reshape((1, 1, *values.shape)[-4:])
     if not np.isfinite(values).all():
         raise ValueError("pixels must be finite numbers")

@@ -4,20 +4,25 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
+from wardsum.errors import WardsumError
 from wardsum.learning import imaging
 from wardsum.learning.models.inputs import Inputs, image_shape
 from wardsum.learning.models.tables import Logistic
 
 _GRID = 8
+_SLICE_SIDE = 64
 
 
 class CNN(nn.Sequential):
     """Three convolutions for small images. GroupNorm keeps rows apart, as DP-SGD requires.
 
+    Of a volume it reads each slice, and keeps each feature's strongest response.
+
     Args:
-        inputs: An image's channels, height and width. The study gives them.
+        inputs: An image's channels, depth if it is a volume, height and width, from the study.
         classes: The number of outputs, which the study also gives.
         width: The first convolution's channels, a multiple of 4. Each later one doubles them.
+        size: Longer sides are averaged down to this. By default a volume's are, to 64.
     """
 
     learning_rate = 0.003
@@ -26,18 +31,46 @@ class CNN(nn.Sequential):
     anneal = True
     rounds = 20
 
-    def __init__(self, inputs: Inputs, classes: int, width: int = 16) -> None:
+    def __init__(
+        self, inputs: Inputs, classes: int, width: int = 16, size: int | None = None
+    ) -> None:
+        depth = 0
+        if not isinstance(inputs, int) and len(inputs) == 4:
+            depth, inputs, size = inputs[1], (inputs[0], *inputs[2:]), size or _SLICE_SIDE
         channels, rows, columns = image_shape(inputs, self, smallest=8)
+        if size is not None and size < 8:
+            raise WardsumError(f"CNN needs 8 pixels a side, not {size}.", "Give a larger `size`.")
         # Scanners differ in brightness and contrast, so each image is standardised first.
         layers: list[nn.Module] = [nn.GroupNorm(1, channels, affine=False)]
+        if depth:
+            layers.append(_Slices())
+        if size and max(rows, columns) > size:
+            rows, columns = min(rows, size), min(columns, size)
+            layers.append(nn.AdaptiveAvgPool2d((rows, columns)))
         for before, after in pairwise([channels, width, 2 * width, 4 * width]):
             convolution = nn.Conv2d(before, after, 3, padding=1)
             layers += [convolution, nn.MaxPool2d(2), nn.GroupNorm(4, after), nn.ReLU()]
+        if depth:
+            layers.append(_Strongest(depth))
         features = 4 * width * (rows // 8) * (columns // 8)
         super().__init__(*layers, nn.Flatten(), nn.Dropout(0.25), nn.Linear(features, classes))
 
     def augment(self, x: Tensor) -> Tensor:
-        return imaging.augment(x)
+        return imaging.augment(x.flatten(1, -3)).view_as(x)  # a volume's slices move as one
+
+
+class _Slices(nn.Module):
+    def forward(self, volumes: Tensor) -> Tensor:
+        return volumes.transpose(1, 2).flatten(0, 1)
+
+
+class _Strongest(nn.Module):
+    def __init__(self, depth: int) -> None:
+        super().__init__()
+        self.depth = depth
+
+    def forward(self, slices: Tensor) -> Tensor:
+        return slices.reshape(-1, self.depth, *slices.shape[1:]).amax(1)
 
 
 class PooledLogistic(Logistic):
