@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 _LEVELS = 256
+_IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def resize(x: Tensor, side: int) -> Tensor:
@@ -14,6 +15,12 @@ def resize(x: Tensor, side: int) -> Tensor:
     shrinks = max(x.shape[2:]) > side
     resized: Tensor = nn.functional.interpolate(x, (side, side), mode="bilinear", antialias=shrinks)
     return resized
+
+
+def as_imagenet(x: Tensor) -> Tensor:
+    """Normalised as public networks expect. Broadcasting turns a grey image into three channels."""
+    mean, deviation = x.new_tensor([_IMAGENET_MEAN, _IMAGENET_DEVIATION])[..., None, None]
+    return ((x + 1) / 2 - mean) / deviation
 
 
 def stretch(x: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ from wardsum.data.schema import (
 from wardsum.data.schema.condition import Condition, parse_condition, parse_label
 from wardsum.data.schema.imaging import check_imaging
 from wardsum.errors import WardsumError, refuse_all
+from wardsum.learning.features.encoder import Encoder
 from wardsum.learning.formulas.derived import Derived, column_of, formulas_of
 from wardsum.learning.formulas.expression import Expression, columns_in, text_of
 from wardsum.learning.outcomes.classes import Classes
@@ -41,6 +42,8 @@ class Task(Record):
     features: tuple[Column, ...] = Field(default=(), max_length=MAX_COLUMNS)
     image: ImageShape | None = None  # in place of features
     pixels: Pixels | None = Field(default=None, exclude_if=lambda pixels: not pixels)
+    # If it is set, a model takes what this network finds in each image, and not the pixels.
+    encoder: Encoder | None = Field(default=None, exclude_if=lambda encoder: not encoder)
     outcome: AnyOutcome
     where: Condition | None = None
     where_columns: tuple[Column, ...] = Field(
@@ -60,6 +63,8 @@ class Task(Record):
         if bool(self.features) == bool(self.image):
             raise ValueError("a task reads either features or an image")
         check_imaging(self.image, self.pixels, None)
+        if self.encoder and not (self.image and self.image[:-2] in ((1,), (3,))):
+            raise ValueError("a public network takes flat images that are grey or RGB")
         if sum(map(input_width, self.features)) > MAX_INPUTS:
             raise ValueError(f"the features make more than {MAX_INPUTS:,} inputs")
         if twice := repeated(self.columns):
@@ -115,6 +120,8 @@ class Task(Record):
 
     @property
     def input_shape(self) -> tuple[int, ...]:
+        if self.encoder:
+            return (self.encoder.width,)
         return self.image or (sum(map(input_width, self.features)),)
 
     @property

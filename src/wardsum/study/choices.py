@@ -16,13 +16,14 @@ MODELS = {
     "random-forest": "RandomForest",
     "cnn": "CNN",
     "vae-forest": "VAEForest",
+    "probe": "Probe",
     "pooled-logistic": "PooledLogistic",
     "efficientnet-b0": "EfficientNetB0",
     "mobilenet-v2": "MobileNetV2",
     "resnet-50": "ResNet50",
 }
 # As DP-SGD does, these take the place of a study's training function.
-_WITHOUT_TRAINING_FUNCTION = {"vae-forest", "boosted-trees", "random-forest"}
+_WITHOUT_TRAINING_FUNCTION = {"vae-forest", "boosted-trees", "random-forest", "probe"}
 ENCRYPTIONS = {"paillier": Paillier, "masks": Masks, "ckks": CKKS, "shares": Shares}
 
 

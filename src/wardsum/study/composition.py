@@ -11,6 +11,7 @@ from wardsum.learning.methods.evaluate.evaluation import Evaluation
 from wardsum.learning.methods.evaluate.importance import Importance
 from wardsum.learning.methods.evaluate.stopping import EarlyStopping
 from wardsum.learning.methods.method import Method
+from wardsum.learning.methods.prepare.centring import Centring
 from wardsum.learning.methods.prepare.chained_equations import ChainedEquations
 from wardsum.learning.methods.prepare.class_balance import ClassBalance
 from wardsum.learning.methods.prepare.means import Means
@@ -43,12 +44,13 @@ _IMPUTERS = {"median": Medians, "model": ChainedEquations}
 
 
 def is_left_to_us(study: Study, task: Task) -> bool:
-    """Whether it is a study of a table that says nothing of how its weights should move."""
+    """Whether it is a study of a table, or of features, that says nothing of how weights move."""
     from wardsum.learning.training import fit
 
     privacy = study.privacy
     paced = isinstance(privacy, DPSGD) and (privacy.learning_rate or privacy.local_steps > 1)
-    return study.train in (None, fit) and not (study.strategy or paced or task.image)
+    takes_pixels = task.image and not task.encoder
+    return study.train in (None, fit) and not (study.strategy or paced or takes_pixels)
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,8 @@ class Composition:
             )
         if study.scale and not self.task.image:
             yield Scaling()
+        if self.task.encoder:
+            yield Centring()
         if study.scale and isinstance(self.task.outcome, Number):
             yield OutcomeScaling()
         if isinstance(study.privacy, DPSGD) and isinstance(self.task.outcome, TimeUntil):

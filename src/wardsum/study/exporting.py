@@ -1,7 +1,7 @@
 """A trained model as one ONNX file, which is held to `predict` before it is handed over."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -28,6 +28,7 @@ from wardsum.learning.export.traced import OPSET, Recording, Traced, unboxed
 from wardsum.learning.methods.chain import for_model
 from wardsum.learning.tensors import pack
 from wardsum.study.code.job import Job
+from wardsum.study.features import Features
 from wardsum.study.trained import Run, TrainedModel
 from wardsum.text import visible
 
@@ -60,6 +61,9 @@ def exported(model: TrainedModel, run: Run) -> bytes:
 def _through_steps(model: TrainedModel, columns: Columns, run: Run) -> Traced:
     chain = model.manifest.chain
     x = columns.encoded()
+    if model.task.encoder:
+        parts = Features(model.task).parts(x.sample, action="export-features")
+        x = _through_graph("features", x, model.task.input_shape[0], parts, run)
     for method in chain.methods:
         with _exporting(f"The step {method.name!r}"):
             x = unboxed(method.exported_inputs(x, chain.view(method, model.state)))
@@ -93,14 +97,19 @@ def _through_network(model: TrainedModel, x: Traced, run: Run) -> Traced:
         return x
     job = Job.of(model.manifest, "export").to_bytes()
     parts = {"job": job, "weights": pack(model.weights), "rows": pack({"x": x.sample})}
+    return _through_graph("network", x, model.manifest.model.outputs, parts, run)
+
+
+def _through_graph(
+    name: str, x: Traced, width: int, parts: Mapping[str, bytes], run: Run
+) -> Traced:
     network = onnx.load_model_from_string(run(parts, _LARGEST_FILE))
     if network.functions or _reads_files(network):
         raise WardsumError("The network's ONNX graph is not complete in itself.", _REMEDY)
-    graph, recording = onnx.compose.add_prefix_graph(network.graph, "network/"), x.recording
-    recording.nodes += [helper.make_node("Identity", [x.name], ["network/x"]), *graph.node]
+    graph, recording = onnx.compose.add_prefix_graph(network.graph, f"{name}/"), x.recording
+    recording.nodes += [helper.make_node("Identity", [x.name], [f"{name}/x"]), *graph.node]
     recording.constants += graph.initializer
-    sample = np.zeros((_TRACED_ROWS, model.manifest.model.outputs), np.float32)
-    return Traced(recording, "network/y", sample)
+    return Traced(recording, f"{name}/y", np.zeros((_TRACED_ROWS, width), np.float32))
 
 
 def _reads_files(message: Message) -> bool:

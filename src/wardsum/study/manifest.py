@@ -219,6 +219,8 @@ class Manifest(Terms):
             yield "derived columns need a fixed cohort, in which sites can check them, or noise"
         if self.split.evaluated_fits and not (model or self.validates):
             yield "only a study with a model holds patients out"
+        if self.task.encoder and (not model or model.built_in):
+            yield "only a trained layer reads a public network's features"
         if model and len(model.class_weights) not in (0, len(self.task.classes)):
             yield f"there must be one class weight for each of {self.task.classes}"
         shapes = self.task.input_shape, self.task.outcome.example(1).shape[1:]

@@ -16,6 +16,7 @@ def patients_and_columns(manifest: Manifest) -> list[str]:
     return [
         f"Patients: {visible(task.describe_rows())} of the dataset {manifest.dataset}.",
         f"Columns: {inputs}.",
+        *_features(manifest),
         *(f"Also read, for subgroups: {visible(c.name)}." for c in task.subgroup_columns),
         f"Outcome: {task.outcome.describe()}.",
         *(f"Derived: {formula}." for formula in task.describe_formulas()),
@@ -23,6 +24,15 @@ def patients_and_columns(manifest: Manifest) -> list[str]:
         *_own_split(manifest),
         *manifest.split.describe_stopping(),
         *_labelled(manifest),
+    ]
+
+
+def _features(manifest: Manifest) -> list[str]:
+    if not (encoder := manifest.task.encoder):
+        return []
+    return [
+        f"The model sees no image, only features from {encoder.describe()}. Each site runs it "
+        "with its own code, and fetches its weights from the Hugging Face Hub if it has no copy."
     ]
 
 

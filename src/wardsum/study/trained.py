@@ -17,6 +17,7 @@ from wardsum.learning.task import Task
 from wardsum.learning.tensors import Tensors, TensorSpec, pack, prefixed, under, unpack
 from wardsum.record import explained
 from wardsum.study.code.job import Job
+from wardsum.study.features import Features
 from wardsum.study.manifest import Manifest
 from wardsum.study.upgrade.first import FirstManifest, is_first_format
 from wardsum.study.upgrade.manifest import converted_manifest
@@ -181,15 +182,23 @@ class TrainedModel:
         assert manifest.model
         parts = {"job": Job.of(manifest, "predict").to_bytes(), "weights": pack(self.weights)}
         pieces = [np.zeros((0, manifest.task.outcome.outputs))]
+        features = Features(manifest.task)
         for start in range(0, len(table), _ROWS_AT_ONCE):
             rows = table.take(np.arange(start, min(start + _ROWS_AT_ONCE, len(table))))
-            x = for_model(chain.inputs(encode_features(manifest.task, rows), self.state))
+            x = encode_features(manifest.task, rows)
+            if manifest.task.encoder:
+                x = features.of(x, partial(_features, features, run))
+            x = for_model(chain.inputs(x, self.state))
             if not manifest.model.built_in:
                 spec = TensorSpec(shape=(len(x), manifest.model.outputs))
                 output = run(parts | {"rows": pack({"x": x})}, 4 * spec.size + 1024)
                 x = unpack(output, {"logits": spec})["logits"]
             pieces.append(chain.outputs(x, self.state))
         return np.concatenate(pieces)
+
+
+def _features(features: Features, run: Run, images: NDArray[np.float32]) -> NDArray[Any]:
+    return unpack(run(features.parts(images), features.byte_limit))["features"]
 
 
 def _beside_weights(state: Mapping[str, Any]) -> dict[str, Any]:

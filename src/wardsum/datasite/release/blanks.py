@@ -43,7 +43,8 @@ class Blank:
     @cached_property
     def member(self) -> Member:
         """As the site would be declared if it held these rows."""
-        width = len(self.schema.columns) + math.prod(self.task.input_shape)
+        values = max(math.prod(self.task.input_shape), math.prod(self.task.image or ()))
+        width = len(self.schema.columns) + values
         rows = min(self.declared.rows, max(_MOST_VALUES // width, _FEWEST_ROWS))
         patients = math.ceil(self.declared.patients * rows / self.declared.rows)
         return self.declared.changed(rows=rows, patients=patients)

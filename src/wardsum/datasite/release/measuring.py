@@ -1,11 +1,12 @@
 """Having a method measure a site's rows. What comes of it is still private: it is for the gate."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from numpy.typing import NDArray
 
+from wardsum.datasite.release.features import with_features
 from wardsum.datasite.release.pacing import Part
 from wardsum.datasite.release.refusals import Refused, RunFailed
 from wardsum.datasite.release.runs import RoundRunner, Runs
@@ -23,12 +24,16 @@ class Measurer:
 
     def __init__(self, rows: Rows, runs: Runs) -> None:
         self.runs = runs
-        self._manifest, self._site, self._rows = runs.manifest, runs.member.email, rows
+        self._manifest, self._site, self._loaded = runs.manifest, runs.member.email, rows
         # The latest rows of each kind that a method read, and what they were prepared from.
         self._prepared: dict[str, tuple[object, Rows]] = {}
         self._own_flags: Tensors | None = None
         # For the owner alone: how many shards gave nothing.
         self.failed_shards = 0
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return with_features(self._loaded, self.runs)
 
     def begin(
         self, release: ReleaseId, stage: Stage, state: Tensors, memory: Tensors

@@ -63,6 +63,7 @@ class Part:
     margin: float = 3
     slack: float = 0.1
     lent: float = 0
+    scale: float = 0  # the largest work over its rehearsal, if that is not on the blank rows
 
 
 class Pacer:
@@ -132,7 +133,7 @@ class Deadlines(Pacer):
     def _rehearse(self, part: Part, rehearsal: Rehearsal) -> float:
         work, start = rehearsal(self._blank), self.clock.worked()
         work()
-        return part.margin * self._blank.scale * (self.clock.worked() - start)
+        return part.margin * (part.scale or self._blank.scale) * (self.clock.worked() - start)
 
     def _within(self, part: Part, allowance: float, work: Callable[[], T]) -> T:
         start = self.clock.worked()

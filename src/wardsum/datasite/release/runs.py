@@ -45,7 +45,7 @@ from wardsum.study.terms import Member
 # Of a shard's time, the part that its code may use; the rest is for clearing up after it.
 RUNNING_SHARE = 0.8
 # A graph that kept to its time on blank rows is not to be stopped for the machine's being busy.
-_GRAPH_PATIENCE = 10
+GRAPH_PATIENCE = 10
 _PADDING = -1  # The patient number of a row that costs the same work and adds nothing.
 
 
@@ -196,7 +196,7 @@ class RoundRunner:
             modules = job.code.imports
         elif job.graph:
             job = job.changed(timed=True)
-            seconds *= 1 if runs.blank else _GRAPH_PATIENCE
+            seconds *= 1 if runs.blank else GRAPH_PATIENCE
             expected = {**expected, WORKED: TensorSpec(shape=(), dtype="float64")}
         weights = pack(under(MODEL, self.state))
         parts = {"job": job.to_bytes(), "weights": weights, **as_files(rows)}

@@ -14,6 +14,7 @@ METHODS = Registry[Method](
         "chained-equations": "prepare.chained_equations:ChainedEquations",
         "means": "prepare.means:Means",
         "scaling": "prepare.scaling:Scaling",
+        "centring": "prepare.centring:Centring",
         "outcome-scaling": "prepare.outcome_scaling:OutcomeScaling",
         "time-scaling": "prepare.time_scaling:TimeScaling",
         "class-balance": "prepare.class_balance:ClassBalance",

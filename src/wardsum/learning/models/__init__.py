@@ -4,6 +4,7 @@ from wardsum.learning.methods.trees.settings import BoostedTrees, RandomForest
 from wardsum.learning.models.images import CNN, PooledLogistic
 from wardsum.learning.models.inputs import Inputs
 from wardsum.learning.models.pretrained import save_pretrained
+from wardsum.learning.models.probe import Probe
 from wardsum.learning.models.tables import MLP, RDBN, Autoencoder, Linear, Logistic
 from wardsum.learning.models.vae import VAEForest
 from wardsum.learning.models.vision import EfficientNetB0, MobileNetV2, ResNet50
@@ -20,6 +21,7 @@ __all__ = [
     "Logistic",
     "MobileNetV2",
     "PooledLogistic",
+    "Probe",
     "RandomForest",
     "ResNet50",
     "VAEForest",

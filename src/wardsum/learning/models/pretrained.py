@@ -7,7 +7,8 @@ from torch import Tensor
 
 from wardsum.errors import WardsumError
 from wardsum.files import write_durably
-from wardsum.learning.models.vision import ImageNetModel, import_extra
+from wardsum.learning.hub import fetched
+from wardsum.learning.models.vision import ImageNetModel
 
 # The layers of timm's two kinds of block, in the order in which they run.
 _SQUEEZE = "se.conv_reduce", "se.conv_expand"
@@ -23,15 +24,7 @@ def save_pretrained(model: type[ImageNetModel], path: str | Path) -> Path:
         path: The safetensors file to write. It is also what is returned.
     """
     repository, commit = model.checkpoint
-    hub, path = import_extra("huggingface_hub"), Path(path)
-    try:
-        file = hub.hf_hub_download(repository, "model.safetensors", revision=commit)
-    except OSError as error:
-        raise WardsumError(
-            f"Cannot fetch {repository} from the Hugging Face Hub: {error}",
-            "Check the connection, or set HF_ENDPOINT to a mirror.",
-        ) from None
-    published = safetensors.torch.load_file(file)
+    published, path = safetensors.torch.load_file(fetched(repository, commit)), Path(path)
     backbone = model((3, 224, 224), 1).backbone
     if repository.startswith("timm/"):
         weights = _from_timm(published, list(backbone.state_dict()))

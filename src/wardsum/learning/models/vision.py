@@ -1,7 +1,6 @@
 """Paper 3's ImageNet networks, from Hugging Face Transformers (the `vision` extra)."""
 
 from abc import ABC, abstractmethod
-from importlib import import_module
 from types import ModuleType
 from typing import ClassVar, Self
 
@@ -10,21 +9,11 @@ from torch import Tensor, nn
 
 from wardsum.errors import WardsumError
 from wardsum.learning import imaging
+from wardsum.learning.hub import import_extra
 from wardsum.learning.models.inputs import Inputs, image_shape
 
-_IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # The networks shrink an image 32-fold, and BatchNorm needs more than one value of a lone image.
 _SMALLEST_SIZE = 33
-
-
-def import_extra(module: str) -> ModuleType:
-    try:
-        return import_module(module)
-    except ImportError:
-        raise WardsumError(
-            "EfficientNetB0, MobileNetV2 and ResNet50 need the `vision` extra.",
-            "Install it at every site and for the researcher: pip install '.[vision]'.",
-        ) from None
 
 
 class ImageNetModel(nn.Module, ABC):
@@ -91,9 +80,7 @@ class ImageNetModel(nn.Module, ABC):
         return imaging.augment(imaging.resize(x, self.size))
 
     def forward(self, x: Tensor) -> Tensor:
-        mean, deviation = x.new_tensor([_IMAGENET_MEAN, _IMAGENET_DEVIATION])[..., None, None]
-        # Broadcasting turns a grey image into three channels.
-        x = ((imaging.resize(x, self.size) + 1) / 2 - mean) / deviation
+        x = imaging.as_imagenet(imaging.resize(x, self.size))
         maps = self.backbone(x.contiguous(memory_format=torch.channels_last)).last_hidden_state
         logits: Tensor = self.classifier(maps.mean((2, 3)))
         return logits

@@ -14,6 +14,7 @@ from wardsum.data.rows.frames import frame_to_bytes
 from wardsum.errors import WardsumError, refuse_all
 from wardsum.learning.hooks import Hooks
 from wardsum.learning.methods.chain import CLASS_WEIGHTS, as_targets
+from wardsum.learning.models.probe import Probe
 from wardsum.learning.task import Task
 from wardsum.learning.tensors import Tensors, TensorSpec, digest_of, unpack
 from wardsum.learning.training import fit
@@ -43,6 +44,7 @@ _IMPORT_SECONDS = 8
 
 @dataclass(frozen=True)
 class BuiltModel:
+    task: Task  # with the public network that the model asks for, if any
     module: torch.nn.Module
     code: Code | None
     graph: Graph | None
@@ -65,6 +67,7 @@ class BuiltModel:
             raise WardsumError("Only DP-SGD takes loss=.", "Use the loss in a train= function.")
         code = None if dp_sgd else capture(study.model, study.train or fit)
         module = _built(study, task, code)
+        task = _as_probed(task, module)
         supplied = _start_from(module, study.starting_weights) if study.starting_weights else ()
         if dp_sgd:
             if is_left_to_us(study, task):
@@ -73,9 +76,9 @@ class BuiltModel:
             if task.classes:
                 found = activation_problems(module, torch.zeros(1, *task.input_shape))
                 refuse_all("The model cannot be trained:", found, "See docs/training-code.md.")
-            return cls(module, None, graph, supplied)
+            return cls(task, module, None, graph, supplied)
         traced = _traced_if_possible(module, task) if study.privacy else None
-        return cls(module, code, traced, supplied)
+        return cls(task, module, code, traced, supplied)
 
     @property
     def weights(self) -> Tensors:
@@ -166,6 +169,16 @@ def _built(study: Study, task: Task, code: Code | None) -> torch.nn.Module:
                 "Give model= a class or function that takes (inputs, outputs).",
             ) from error
     return module
+
+
+def _as_probed(task: Task, module: torch.nn.Module) -> Task:
+    if not (probe := next((m for m in module.modules() if isinstance(m, Probe)), None)):
+        return task
+    if not task.image:
+        raise WardsumError(
+            "Probe needs images, and this dataset is a table.", "Use Linear or BoostedTrees."
+        )
+    return task.changed(encoder=probe.encoder)
 
 
 def _traced(module: torch.nn.Module, task: Task, loss: Loss | None = None) -> Graph:

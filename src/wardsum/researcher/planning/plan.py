@@ -149,6 +149,7 @@ def plan(
                 from wardsum.researcher.planning.modelling import BuiltModel
 
                 built = BuiltModel.of(study, task)
+                task = built.task
             steps = Composition(
                 study,
                 task,

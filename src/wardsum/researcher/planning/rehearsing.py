@@ -18,6 +18,7 @@ from wardsum.learning.tensors import Tensors, pack
 from wardsum.sandbox import Limits, Sandbox
 from wardsum.study.code.job import Job
 from wardsum.study.code.source import Code
+from wardsum.study.features import Features
 from wardsum.study.manifest import Manifest
 from wardsum.study.messages import Offer
 
@@ -69,7 +70,9 @@ def _mock_parts(manifest: Manifest, weights: Tensors, offer: Offer) -> dict[str,
     table = with_derived(task, mock_table(offer.columns, 3 * count))
     table = table.take(np.flatnonzero(task.outcome.known(table.frame))[:count])
     x = for_model(encode_features(task, table))
-    if not task.image:
+    if task.encoder:
+        x = Features(task).made_up(len(x))
+    elif not task.image:
         x = (x - x.mean(0)) / np.maximum(x.std(0), 1e-6)
     class_weights = manifest.chain.start(weights)[CLASS_WEIGHTS]
     y = as_targets(task.outcome.encode(table.frame))

@@ -33,6 +33,8 @@ def _patients(result: Result) -> Iterator[str]:
     yield f"The outcome was {task.outcome.describe()}."
     names = ", ".join(column.name for column in task.features)
     yield "The inputs were images." if task.image else f"The variables were {names}."
+    if task.encoder:
+        yield f"Each site turned them into features with {task.encoder.describe()}."
     if formulas := task.describe_formulas():
         yield f"Derived variables were {'; '.join(formulas)}."
 

@@ -8,12 +8,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from wardsum.data.bundles import unbundled
 from wardsum.data.rows.array_files import viewed_arrays
 from wardsum.data.rows.frames import frame_from_bytes
 from wardsum.errors import refuse_all
 from wardsum.files import write_folder
+from wardsum.learning.features.transformer import Transformer
 from wardsum.learning.tensors import pack, prefixed, under, unpack
 from wardsum.privacy import gradients
 from wardsum.privacy.graph.run import predict
@@ -34,14 +36,19 @@ def work(parts: Parts) -> bytes:
     weights, rows = (to_torch(unpack(bytes(parts[name]))) for name in ("weights", "rows"))
     if MAPPED_ROWS in parts:
         rows |= to_torch(viewed_arrays(memoryview(parts[MAPPED_ROWS])))
-    if job.action == "export":
+    if job.action in ("export", "export-features"):
         return _export(job, weights, rows)
     if job.code:
         return _run_code(job, weights, rows, parts)
-    assert job.graph
-    if job.action == "predict":
+    if job.action == "features":
+        if job.timed:  # Subnormal numbers would make some images slower than others.
+            torch.set_flush_denormal(True)
+        answer = {"features": _transformer(job, weights, rows).one_by_one(rows["x"]).numpy()}
+    elif job.action == "predict":
+        assert job.graph
         answer = {"logits": predict(job.graph, weights, rows["x"]).numpy()}
     else:
+        assert job.graph
         total = gradients.PatientGradients(job.graph, job.usual_rows).clipped_sum(
             weights, rows["x"], rows["y"], rows["patients"], job.clip, job.unit
         )
@@ -49,9 +56,16 @@ def work(parts: Parts) -> bytes:
     return pack(answer | ({WORKED: np.array(time.process_time())} if job.timed else {}))
 
 
+def _transformer(job: Job, weights: Named, rows: Named) -> Transformer:
+    assert job.architecture
+    return Transformer(weights, job.architecture, rows["x"].shape[1:])
+
+
 def _export(job: Job, weights: Named, rows: Named) -> bytes:
     from wardsum.study.code import network
 
+    if job.action == "export-features":
+        return network.of_module(_transformer(job, weights, rows), lambda x: x, rows["x"])
     assert job.outcome
     if job.graph:
         return network.of_graph(job.graph, weights, rows["x"])

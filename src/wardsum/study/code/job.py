@@ -2,6 +2,7 @@
 
 from typing import Literal, Self
 
+from wardsum.learning.features.encoder import Architecture
 from wardsum.learning.outcomes.registry import AnyOutcome
 from wardsum.privacy.graph.spec import Graph
 from wardsum.record import Record
@@ -23,9 +24,10 @@ _SPARE_STATE_BYTES = 16 << 20
 class Job(Record):
     """It travels beside the parts "weights", "rows" and, for training, "frame" and `STATE`."""
 
-    action: Literal[
-        "build", "train", "pretrain", "differentiate", "predict", "export", "gradient", "script"
-    ]
+    action: (
+        Literal["build", "train", "pretrain", "differentiate", "predict", "export", "gradient"]
+        | Literal["features", "export-features", "script"]
+    )
     code: Code | None = None
     graph: Graph | None = None
     script: dict[str, str] = {}  # its files, the entry point first
@@ -46,6 +48,7 @@ class Job(Record):
     clip: float = 1
     unit: int = 1
     usual_rows: int = 0
+    architecture: Architecture | None = None  # of a public network
 
     @classmethod
     def of(cls, manifest: Manifest, action: str, **fields: object) -> Self:

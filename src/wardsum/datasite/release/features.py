@@ -1,0 +1,61 @@
+"""A site's images as a public network's features. They are computed once, and kept in memory."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wardsum.datasite.release.blanks import Blank, most_rows
+from wardsum.datasite.release.pacing import Part
+from wardsum.datasite.release.refusals import RunFailed
+from wardsum.datasite.release.runs import GRAPH_PATIENCE, Runs
+from wardsum.learning.rows import Rows
+from wardsum.learning.tensors import unpack
+from wardsum.sandbox import Limits
+from wardsum.study.code.job import WORKED
+from wardsum.study.features import Features
+
+# Every image is the same work, so a quarter of a batch shows how long all of them may take.
+_MARGIN, _REHEARSED_SHARE = 1.5, 0.25
+
+
+def with_features(rows: Rows, runs: Runs) -> Rows:
+    task = runs.manifest.task
+    if not (task.encoder and task.image):
+        return rows
+    features, image = Features(task), task.image
+    if runs.blank:
+        return replace(rows, x=features.made_up(len(rows)))
+    features.weights  # noqa: B018  A missing file is the site's own fault, and no breach.
+    most = most_rows(runs.member)
+    rehearsed = min(max(int(features.batch * _REHEARSED_SHARE), 1), most)
+
+    def rehearsal(blank: Blank) -> Callable[[], object]:
+        images = np.random.default_rng(0).uniform(-1, 1, (rehearsed, *image)).astype("f4")
+        return partial(_run, features, runs, 1, images)
+
+    part = Part("computing features", margin=_MARGIN, scale=most / rehearsed)
+    work = partial(features.of, rows.x, partial(_run, features, runs, GRAPH_PATIENCE))
+    return replace(rows, x=runs.pacer.run(part, work, rehearsal))
+
+
+def _run(
+    features: Features, runs: Runs, patience: float, images: NDArray[np.float32]
+) -> NDArray[Any]:
+    policy = runs.policy()
+    limits = Limits(
+        policy.run_seconds * patience,
+        policy.run_memory_mb << 20,
+        features.byte_limit,
+        threads=1 if runs.manifest.privacy else policy.threads,
+    )
+    outcome = runs.sandbox.run(features.parts(images, timed=True), limits)
+    if outcome.output is None:
+        runs.log(f"[features] {outcome.failure}\n{outcome.log}")
+        raise RunFailed(outcome.failure or "crashed")
+    answer = unpack(outcome.output)
+    runs.pacer.clock.count(float(answer[WORKED]))
+    return answer["features"]

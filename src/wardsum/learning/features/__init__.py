@@ -1,0 +1,1 @@
+"""Images as the features that a frozen public network finds in them."""

@@ -1,0 +1,41 @@
+"""A linear head on a frozen public network."""
+
+from typing import ClassVar
+
+from wardsum.learning.features.encoder import Encoder
+from wardsum.learning.models.inputs import Inputs
+from wardsum.learning.models.tables import Linear
+from wardsum.record import explained
+
+
+class Probe(Linear):
+    """One linear layer on the features that a frozen public network finds in each image.
+
+    Each site computes the features once, with its own code and its own copy of the weights. Only
+    this layer is trained. It suits small sets, and studies with noise.
+
+    Example:
+        >>> ws.Study(..., model=ws.models.Probe, privacy=ws.DPSGD(epsilon=1))
+
+    Args:
+        inputs: The number of features. The study gives it.
+        classes: The number of outputs, which the study also gives.
+        network: The public network's name.
+        size: The side to which images are resized: a multiple of 14, from 28 to 518.
+        layers: How many of the network's layers are run. The last ones are fitted to photographs.
+    """
+
+    cohort_descent: ClassVar = {"rounds": 30, "rate": 1.2, "bias_rate": 0.3, "penalty": 2}
+    private_distance = 8
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        classes: int,
+        network: str = "dinov2-small",
+        size: int = 112,
+        layers: int = 8,
+    ) -> None:
+        with explained("ws.models.Probe", "docs/models.md lists its options."):
+            self.encoder = Encoder.of(network, size, layers)
+        super().__init__(self.encoder.width, classes)
