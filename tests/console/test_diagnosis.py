@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from PIL import Image
 
 import wardsum as ws
 from tests.console.visitor import Visitor, add_login
+from tests.networks import install_tiny_network
 from tests.ward import SCHEMA, patients
 
 DESCRIBED = SCHEMA.replace(
@@ -107,13 +109,15 @@ def test_a_clinician_sees_descriptions_and_names_but_no_paths(ward, officer, pag
         assert name in refused and ward.site.home.parent.name not in refused
 
 
-def test_a_scan_keeps_its_whole_name(ward, officer, tmp_path):
+@pytest.mark.parametrize("model", [ws.models.PooledLogistic, partial(ws.models.Probe, size=28)])
+def test_a_scan_keeps_its_whole_name(ward, officer, tmp_path, monkeypatch, model):
+    install_tiny_network(monkeypatch, tmp_path)
     for seed, site in enumerate(ward.sites):
         images = np.random.default_rng(seed).integers(0, 256, (60, 8, 8), np.uint8)
         np.savez(tmp_path / "scans.npz", images=images, labels=np.arange(60) % 2)
         site.add_dataset("scans", tmp_path / "scans.npz")
         site.publish("scans")
-    page = finished(ward, dataset="scans", label="label", model=ws.models.PooledLogistic, rounds=1)
+    page = finished(ward, dataset="scans", label="label", model=model, rounds=1)
     Image.fromarray(images[0]).save(png := io.BytesIO(), "png")
     names = [f"patient-{number}-{'chest-' * 20}.png" for number in (2, 1)]
     files = [("files", (name, png.getvalue())) for name in names]

@@ -61,6 +61,8 @@ EXAMPLES = {
 }
 # These run only with noise, where tests/datasite/test_noise.py attacks one patient.
 ONLY_WITH_NOISE = {"dp-sgd", "calibration", "private-boosting", "time-scaling"}
+# This needs images, and tests/learning/test_probe.py plants its lone patient.
+ONLY_ON_IMAGES = {"centring"}
 # These release nothing: they only apply or show what an earlier study found.
 NEVER_MEASURE = {"saved", "saved-regression", "first-regression"}
 
@@ -88,7 +90,7 @@ def neighbours(tmp_path_factory, site_sandbox):
 def test_every_registered_method_has_an_example(neighbours):
     plans = [neighbours.plan(dataset="one", **settings) for settings in EXAMPLES.values()]
     covered = {method.kind for plan in plans for method in plan.manifest.methods}
-    assert covered | ONLY_WITH_NOISE | NEVER_MEASURE == set(METHODS.places)
+    assert covered | ONLY_WITH_NOISE | ONLY_ON_IMAGES | NEVER_MEASURE == set(METHODS.places)
 
 
 @pytest.mark.slow

@@ -38,4 +38,4 @@ class Probe(Linear):
     ) -> None:
         with explained("ws.models.Probe", "docs/models.md lists its options."):
             self.encoder = Encoder.of(network, size, layers)
-        super().__init__(self.encoder.width, classes)
+        super().__init__(inputs, classes)

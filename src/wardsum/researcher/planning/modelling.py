@@ -67,7 +67,8 @@ class BuiltModel:
             raise WardsumError("Only DP-SGD takes loss=.", "Use the loss in a train= function.")
         code = None if dp_sgd else capture(study.model, study.train or fit)
         module = _built(study, task, code)
-        task = _as_probed(task, module)
+        if (probed := _as_probed(task, module)).encoder:
+            task, module = probed, _built(study, probed, code)
         supplied = _start_from(module, study.starting_weights) if study.starting_weights else ()
         if dp_sgd:
             if is_left_to_us(study, task):

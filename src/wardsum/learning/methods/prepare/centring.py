@@ -67,8 +67,8 @@ class Centring(Method):
             error = self._width * (total.noise / patients) ** 2
             mean = mean * (1 - error / max(math.fsum(mean * mean), error))
         if least := self.setup.rules.min_cell:
-            # A feature is about 1/√width in size. Its mean is rounded past a small group's effect.
-            effect = least / math.sqrt(self._width) / max(patients, least)
+            # A feature spans about 2/√width. Its mean is rounded past a small group's effect.
+            effect = 2 * least / math.sqrt(self._width) / max(patients, least)
             mean = coarsened(mean, np.full(self._width, effect))
         return {"centre": mean.clip(-1, 1).astype("f4")}
 
