@@ -3,6 +3,7 @@
 Each is the mean over seeds of the study that `submit` would send, so folds share one ε.
 """
 
+import random
 import statistics
 import tempfile
 import time
@@ -21,6 +22,7 @@ from wardsum.study.definition import load_study
 _RDBN = {"sites": 10, "model": "rdbn", "folds": 5}
 _NOISED = {"model": "logistic", "folds": 5, "epsilon": 1}
 _TREES = {"model": "boosted-trees", "sites": 5}
+_PAPER_2 = {"data": "diabetes-130", "sites": 100, "rows": 50_000}
 CASES = {
     "dermatology": {"data": "dermatology", **_RDBN},
     "hcv": {"data": "hcv", **_RDBN},
@@ -39,6 +41,10 @@ CASES = {
     "dermatology-dp": {"data": "dermatology", "sites": 10, **_NOISED},
     "early-diabetes-dp": {"data": "early-diabetes", "sites": 10, **_NOISED},
     "pneumonia-cnn": {"data": "pneumonia", "sites": 5, "file": "pneumonia.py"},
+    "pneumonia-probe": {"data": "pneumonia", "sites": 5, "model": "probe"},
+    "pneumonia-probe-dp": {"data": "pneumonia", "sites": 5, "model": "probe", "epsilon": 1},
+    "paper-2": {"file": "paper_2.py", **_PAPER_2},
+    "paper-2-trees": {"file": "paper_2_trees.py", **_PAPER_2},
     "paper-3": {"file": "paper_3.py", "data": "retina", "sites": 3},
     "paper-4": {"file": "paper_4.py", "data": "pneumonia", "sites": 5, "holdout": 0.2},
     "paper-4-tenth": {
@@ -49,6 +55,7 @@ CASES = {
         "labelled": 0.1,
     },
     "paper-5": {"file": "paper_5.py", "data": "pneumonia", "sites": 10},
+    "paper-5-probe": {"file": "paper_5_probe.py", "data": "pneumonia", "sites": 10},
 }
 _SHOWN = ("accuracy", "balanced_accuracy", "auc", "mean_risk", "observed_risk", "seconds_per_round")
 _SHOWN += ("r2", "rmse", "concordance")
@@ -92,7 +99,14 @@ def flamby_split():
     return settings, rows.loc[rows.fold == "test", records.columns]
 
 
-def simulated(seed, file=None, unique=False, labelled=1, **options):
+def sampled(public, rows, seed, path):
+    header, *lines = public.files()[0].read_text().splitlines()
+    path.write_text("\n".join([header, *random.Random(seed).sample(lines, rows)]))
+    described = {"schema": public.schema_file, "mapping": public.mapping_file}
+    return {"data": path, "patient_id": public.patient_id, **described}
+
+
+def simulated(seed, file=None, unique=False, rows=None, labelled=1, **options):
     study = load_study(bundled(f"researcher/{file}")).changed(labelled=labelled) if file else None
     with tempfile.TemporaryDirectory() as folder:
         if unique:
@@ -100,6 +114,8 @@ def simulated(seed, file=None, unique=False, labelled=1, **options):
             lines = dict.fromkeys(public.files()[0].read_text().splitlines())
             (data := Path(folder, "unique.csv")).write_text("\n".join(lines))
             options |= {"data": data, "label": public.label, "schema": public.schema_file}
+        if rows:
+            options |= sampled(public_set(options["data"]), rows, seed, Path(folder, "sample.csv"))
         source, test = options["data"], None
         if source == "tcga-brca":
             settings, test = flamby_split()
@@ -125,5 +141,6 @@ def run(options):
         known = [key for key in (*_SHOWN, "seconds") if runs[0].get(key) is not None]
         figures[name] = {key: statistics.fmean(run[key] for run in runs) for key in known}
         figures[name]["accuracies"] = [run.get("accuracy") for run in runs]
+        figures[name]["aucs"] = [run.get("auc") for run in runs]
         print(name, figures[name], flush=True)
     return figures

@@ -129,8 +129,8 @@ def test_a_probe_learns_predicts_exports_and_is_validated(
 @pytest.mark.parametrize(
     ("label", "epsilon", "figure"),
     [
-        ("level", None, "r2"),
-        (["level > 100", "level > 140"], 50, "auc"),
+        ("level", 50, "r2"),
+        (["level > 100", "level > 140"], None, "auc"),
         (ws.TimeToEvent(time="days", event="died == 1"), 50, "concordance"),
     ],
 )
@@ -139,10 +139,11 @@ def test_other_outcomes_are_learned(network, tmp_path, label, epsilon, figure):
     folder.mkdir()
     levels, names = random.integers(40, 200, 300), [f"{number}.png" for number in range(300)]
     for name, level in zip(names, levels, strict=True):
-        Image.fromarray(random.integers(level, level + 30, (8, 8), np.uint8)).save(folder / name)
+        pixels = random.integers(0, 20, (8, 8), np.uint8) + np.uint8(level // 2)
+        Image.fromarray(pixels).save(folder / name)
     known = {"file": names, "level": levels + 0.5, "days": 250.5 - levels, "died": levels % 4 > 0}
     pd.DataFrame(known).astype({"died": int}).to_csv(tmp_path / "labels.csv", index=False)
-    study = ws.Study(name="probe", rounds=10, evaluations=1, **PROBE)
+    study = ws.Study(name="probe", rounds=None if figure == "r2" else 10, evaluations=1, **PROBE)
     given = {"data": folder, "labels": tmp_path / "labels.csv", "label": label, "sites": 2}
     summary = ws.simulate(study, epsilon=epsilon, encryption="masks", quiet=True, **given).summary
     assert summary[figure] > 0.7

@@ -76,3 +76,10 @@ def test_paper_5_adds_laplace_noise_at_each_hospitals_own_epsilon(scans):
     summary = ws.simulate(study.changed(privacy=few_shards), sites=10, **scans).summary
     assert summary["epsilon"] == pytest.approx(max(study.privacy.epsilon.values()), rel=0.01)
     assert (summary["delta"], summary["parameters"]) == (0, 130)
+
+
+def test_the_stronger_studies_keep_their_papers_protection():
+    for number, stronger in {2: "2_trees", 5: "5_probe"}.items():
+        own, other = paper(number), paper(stronger)
+        assert (own.encryption, own.privacy.epsilon) == (other.encryption, other.privacy.epsilon)
+        assert (own.dataset, own.label) == (other.dataset, other.label)

@@ -20,7 +20,8 @@ def resize(x: Tensor, side: int) -> Tensor:
 def as_imagenet(x: Tensor) -> Tensor:
     """Normalised as public networks expect. Broadcasting turns a grey image into three channels."""
     mean, deviation = x.new_tensor([_IMAGENET_MEAN, _IMAGENET_DEVIATION])[..., None, None]
-    return ((x + 1) / 2 - mean) / deviation
+    normalised: Tensor = ((x + 1) / 2 - mean) / deviation
+    return normalised
 
 
 def stretch(x: Tensor) -> Tensor:

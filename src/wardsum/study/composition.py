@@ -40,6 +40,7 @@ _CURVE_POINTS, _NOISED_BINS = 10, 16
 _FEWEST_DESCENT_ROUNDS, _FEWEST_DESCENT_BITS = 10, 24
 _ENOUGH_TO_CALIBRATE = 700  # patients for each class, at ε = 1 and in one fit
 _SURVIVAL_PENALTY = 10  # times the usual one; chosen on the training rows of TCGA-BRCA
+_MEASURED_DISTANCE = 1 / 16  # A scaled number or a log hazard spreads less than log odds.
 _IMPUTERS = {"median": Medians, "model": ChainedEquations}
 
 
@@ -157,8 +158,10 @@ class Composition:
                 local_steps=privacy.local_steps,
                 learning_rate=privacy.learning_rate,
             )
-            if self.task.classes and is_left_to_us(study, self.task):
-                return training.changed(anneal=True, distance=self.hooks.private_distance)
+            if (self.task.classes or self.task.encoder) and is_left_to_us(study, self.task):
+                is_measured = isinstance(self.task.outcome, Number | TimeUntil)
+                distance = self.hooks.private_distance * (_MEASURED_DISTANCE if is_measured else 1)
+                return training.changed(anneal=True, distance=distance)
             return training
         if descent := self._descent():
             return descent

@@ -44,7 +44,7 @@ class Transformer(nn.Module):
         normal = self._normalised(x, f"{name}.norm1")
         query, key, value = (
             self._linear(normal, f"{name}.attention.attention.{part}")
-            .unflatten(2, (self._heads, -1))
+            .reshape(*x.shape[:2], self._heads, x.shape[2] // self._heads)
             .transpose(1, 2)
             for part in ("query", "key", "value")
         )
@@ -77,6 +77,6 @@ def _resizing(side: int, size: int) -> Tensor:
 def _positions(trained: Tensor, patches: int) -> Tensor:
     """The position embeddings, for a grid of so many patches a side."""
     side = math.isqrt(trained.shape[1] - 1)
-    grid = trained[:, 1:].transpose(1, 2).unflatten(2, (side, side))
+    grid = trained[:, 1:].transpose(1, 2).reshape(1, -1, side, side)
     fitted = functional.interpolate(grid, (patches, patches), mode="bicubic")
     return torch.cat([trained[:, :1], fitted.flatten(2).transpose(1, 2)], 1)

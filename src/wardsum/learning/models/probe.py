@@ -25,7 +25,9 @@ class Probe(Linear):
         layers: How many of the network's layers are run. The last ones are fitted to photographs.
     """
 
-    cohort_descent: ClassVar = {"rounds": 30, "rate": 1.2, "bias_rate": 0.3, "penalty": 2}
+    # These, and the size and layers, were chosen on the training and validation images of
+    # PneumoniaMNIST and RetinaMNIST.
+    cohort_descent: ClassVar = {"rounds": 30, "rate": 0.6, "bias_rate": 0.3, "penalty": 20}
     private_distance = 8
 
     def __init__(

@@ -14,6 +14,7 @@ from wardsum.data.rows.frames import frame_to_bytes
 from wardsum.errors import WardsumError, refuse_all
 from wardsum.learning.hooks import Hooks
 from wardsum.learning.methods.chain import CLASS_WEIGHTS, as_targets
+from wardsum.learning.models.inputs import image_shape
 from wardsum.learning.models.probe import Probe
 from wardsum.learning.task import Task
 from wardsum.learning.tensors import Tensors, TensorSpec, digest_of, unpack
@@ -175,10 +176,9 @@ def _built(study: Study, task: Task, code: Code | None) -> torch.nn.Module:
 def _as_probed(task: Task, module: torch.nn.Module) -> Task:
     if not (probe := next((m for m in module.modules() if isinstance(m, Probe)), None)):
         return task
-    if not task.image:
-        raise WardsumError(
-            "Probe needs images, and this dataset is a table.", "Use Linear or BoostedTrees."
-        )
+    channels, _, _ = image_shape(task.image or task.input_shape[0], probe)
+    if channels not in (1, 3):
+        raise WardsumError(f"Probe cannot take {channels} channels.", "Use grey or RGB images.")
     return task.changed(encoder=probe.encoder)
 
 

@@ -50,7 +50,7 @@ class SavedModel:
 
     def task_at(self, offered: Task) -> Task:
         """The study's patients and outcome, with the columns encoded as the model knows them."""
-        encoding = {"features", "image", "encoder", "beyond_bounds"}
+        encoding = {"features", "image", "pixels", "encoder", "beyond_bounds"}
         kept = {name: value for name, value in self._task if name in encoding}
         return offered.changed(**kept, outcome=self._outcome_at(offered), saved_encoding=True)
 
