@@ -106,6 +106,7 @@ def test_a_probe_learns_predicts_exports_and_is_validated(
 ):
     onnxruntime = pytest.importorskip("onnxruntime")
     monkeypatch.setattr(batching, "_RESIZED_PIXELS_AT_ONCE", 50 * 28**2)
+    monkeypatch.setattr("wardsum.study.needs.HELD_BYTES", 0)  # as for a large dataset
     batches = watch_features(monkeypatch, site_sandbox)
     study = ws.Study(name="probe", rounds=10, evaluations=2, encryption=ws.Masks(), **PROBE)
     data = saved_scans(tmp_path / "scans.npz", 160)

@@ -14,7 +14,7 @@ from wardsum.learning.tensors import pack
 from wardsum.study.code.job import Job
 
 # A run takes some seconds, so that loading the weights costs little, and a stop loses little.
-_RESIZED_PIXELS_AT_ONCE, _STORED_VALUES_AT_ONCE = 2**22, 2**23
+_RESIZED_PIXELS_AT_ONCE, _STORED_VALUES_AT_ONCE = 2**22, 2**22
 
 
 @dataclass(frozen=True)

@@ -41,9 +41,14 @@ class Needs:
         y = task.outcome.example(1).nbytes
         # A table's inputs are kept as encoded, as prepared, and as a run takes them; images only
         # in the last form. One fit's held-out rows last into the next fit.
-        copies = (1 if task.image else 3) + (manifest.split.fits > 1) if model else 0
+        copies = (
+            (1 if task.image and not task.encoder else 3) + (manifest.split.fits > 1)
+            if model
+            else 0
+        )
         stored = copies * x + max(copies, 2) * y + (2 if model else 4) * frame + predicted
-        is_held = rows * (x + frame + y) < HELD_BYTES
+        encoded = max(x, 4 * math.prod(task.image or ()))
+        is_held = rows * (encoded + frame + y) < HELD_BYTES
         return cls(
             memory=_AGENT_BYTES + math.ceil(rows * max(working, Method.LEAST_WORKING_BYTES)),
             run_memory=math.ceil(rows * max(predicted, _ORDER_BYTES)) * runs,

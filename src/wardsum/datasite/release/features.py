@@ -1,14 +1,14 @@
-"""A site's images as a public network's features. They are computed once, and kept in memory."""
+"""A site's images as a public network's features. They are computed once for a study."""
 
+import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wardsum.datasite.release.blanks import Blank, most_rows
+from wardsum.datasite.release.blanks import Blank
 from wardsum.datasite.release.pacing import Part
 from wardsum.datasite.release.refusals import RunFailed
 from wardsum.datasite.release.runs import GRAPH_PATIENCE, Runs
@@ -28,18 +28,21 @@ def with_features(rows: Rows, runs: Runs) -> Rows:
         return rows
     features, image = Features(task), task.image
     if runs.blank:
-        return replace(rows, x=features.made_up(len(rows)))
+        return rows.changed(x=features.made_up(len(rows)))
     features.weights  # noqa: B018  A missing file is the site's own fault, and no breach.
-    most = most_rows(runs.member)
+    most = runs.member.most_rows
     rehearsed = min(max(int(features.batch * _REHEARSED_SHARE), 1), most)
 
     def rehearsal(blank: Blank) -> Callable[[], object]:
         images = np.random.default_rng(0).uniform(-1, 1, (rehearsed, *image)).astype("f4")
         return partial(_run, features, runs, 1, images)
 
+    def of_batch(batch: slice) -> NDArray[np.float32]:
+        return features.of(rows.by_batch("x")[batch], partial(_run, features, runs, GRAPH_PATIENCE))
+
     part = Part("computing features", margin=_MARGIN, scale=most / rehearsed)
-    work = partial(features.of, rows.x, partial(_run, features, runs, GRAPH_PATIENCE))
-    return replace(rows, x=runs.pacer.run(part, work, rehearsal))
+    work = partial(rows.computed, of_batch, work=4 * math.prod(image))
+    return rows.changed(x=runs.pacer.run(part, work, rehearsal))
 
 
 def _run(

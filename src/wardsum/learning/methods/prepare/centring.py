@@ -50,7 +50,7 @@ class Centring(Method):
     def measure(self, rows: "Rows", state: State, runner: Runner) -> Integers:
         total = np.zeros(self._width + 1, np.int64)
         for block in blocks(len(rows), len(total)):
-            values = _unit(within(rows.x[block].astype(np.float64)))
+            values = _unit(within(rows.by_batch("x")[block].astype(np.float64)))
             cells = np.column_stack([values, np.full(len(values), _COUNTED)])
             # The cast truncates toward zero, so rounding adds nothing to the sensitivity.
             total += (cells * rows.patient_weights[block, None]).astype(np.int64).sum(axis=0)
