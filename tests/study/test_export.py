@@ -12,6 +12,7 @@ import torch
 from typer.testing import CliRunner
 
 import wardsum as ws
+from tests.scans import save_nifti
 from tests.ward import patients, study
 from wardsum.cli.main import app
 
@@ -114,6 +115,22 @@ def test_a_forest_on_images_gives_the_answers_of_predict(tmp_path):
     np.savez(scans := tmp_path / "scans.npz", images=images, labels=labels)
     model = trained(scans, model=ws.models.VAEForest, label="label", rounds=1)
     assert_same(model, scans, {"image": images[:, None]}, tmp_path / "model.onnx")
+
+
+def test_a_cnn_on_ct_volumes_of_several_depths_gives_the_answers_of_predict(tmp_path):
+    random, images = np.random.default_rng(0), []
+    for number in range(120):
+        volume = random.integers(-1000, 100, (3 + number % 3, 8, 8)).astype(np.int16)
+        volume[1, 2:6, 2:6] += 2000 * (number % 2)
+        volume *= number > 0
+        save_nifti(tmp_path / f"scans/{['well', 'ill'][number % 2]}/{number}.nii", volume)
+        images.append(
+            np.pad(volume, [(0, 5 - len(volume)), (0, 0), (0, 0)], constant_values=volume.min())
+        )
+    model = trained(tmp_path / "scans", model=ws.models.CNN, label="label", rounds=1)
+    order = [int(path.stem) for path in sorted(tmp_path.glob("scans/*/*"))]
+    feeds = {"image": np.array(images, np.float32)[order, None]}
+    assert_same(model, tmp_path / "scans", feeds, tmp_path / "model.onnx")
 
 
 def test_a_regressions_formula_gives_the_answers_of_predict(tmp_path):

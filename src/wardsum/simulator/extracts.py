@@ -9,6 +9,7 @@ from wardsum.data.readers.assembly import Assembly
 from wardsum.data.readers.drafting import draft_schema
 from wardsum.data.readers.sheet import Sheet
 from wardsum.data.schema import Column
+from wardsum.data.scratch import chosen_rows
 from wardsum.data.table import Table, assembled, concatenated
 from wardsum.learning.tensors import Flags
 
@@ -47,8 +48,8 @@ def _part(sheet: Sheet, chosen: Flags) -> Sheet:
         columns={name: cells.take(places) for name, cells in sheet.columns.items()},
         length=len(places),
         notes=[],
-        images=None if sheet.images is None else sheet.images[places],
-        masks=None if sheet.masks is None else sheet.masks[places],
+        images=None if sheet.images is None else chosen_rows(sheet.images, chosen),
+        masks=None if sheet.masks is None else chosen_rows(sheet.masks, chosen),
         depths=None if sheet.depths is None else sheet.depths[places],
         geometries=None,
         image_digests=None if sheet.image_digests is None else sheet.image_digests[places],
