@@ -31,16 +31,22 @@ def predict(
 
     with model_sandbox() as sandbox:
         from wardsum.data.schema import Mapping
-        from wardsum.learning.answers import remarks_on, to_csv
+        from wardsum.learning.answers import Remarks, to_csv
         from wardsum.sandbox.predicting import confined
         from wardsum.study.trained import TrainedModel
 
         trained, layout = TrainedModel.load(model), Mapping.load(mapping) if mapping else None
-        answers = trained.predict(patients, layout, confined(sandbox), id=id_column)
-    for remark in remarks_on(answers):
-        say(remark)
+        batches = trained.predict_in_batches(patients, layout, confined(sandbox), id=id_column)
+        remarks = Remarks()
+        opening = f'{{"classes": {json.dumps(trained.manifest.task.classes)}, "predictions": ['
+        for number, answers in enumerate(batches):
+            remarks.add(answers)
+            if as_json:
+                records = answers.to_json(orient="records")[1:-1]
+                sys.stdout.write(("," if number else opening) + records)
+            else:
+                sys.stdout.write(to_csv(answers, header=not number))
     if as_json:
-        classes = json.dumps(trained.manifest.task.classes)
-        print(f'{{"classes": {classes}, "predictions": {answers.to_json(orient="records")}}}')
-    else:
-        sys.stdout.write(to_csv(answers))
+        print("]}")
+    for remark in remarks.lines():
+        say(remark)

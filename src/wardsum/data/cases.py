@@ -1,22 +1,28 @@
 """Rows to predict for. None is lost or refused for its cells: each says what is wrong with it."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from wardsum.data.readers.assembly import Assembly, expected_names
-from wardsum.data.readers.conform import MisfitError, is_beyond_bounds
-from wardsum.data.readers.sheet import Sheet
+from wardsum.data.readers.conform import Fault, MisfitError, is_beyond_bounds
+from wardsum.data.readers.sheet import Ragged, Sheet
 from wardsum.data.readers.sources import Source, read_source
-from wardsum.data.rows.texts import Texts
+from wardsum.data.rows.texts import Texts, as_pandas, blank_texts, texts_by_batch
 from wardsum.data.schema import Column, Mapping, Schema, find_name, listed
 from wardsum.data.schema.identifiers import holds_patient_ids
+from wardsum.data.scratch import kept
 from wardsum.data.table import Table, table_of
 from wardsum.errors import WardsumError, refuse_all
+
+_ENOUGH_TO_JUDGE_A_COLUMN = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,7 +35,8 @@ class Cases:
     faults: pd.DataFrame  # why a cell is unreadable, as "'70 kg' is not a plain number", or ""
     missing: pd.DataFrame  # True where a cell is empty or holds a missing code
     beyond_bounds: pd.DataFrame  # True where a number, kept as it is, lies beyond the bounds
-    row_faults: NDArray[np.object_]  # why a whole row is unreadable, or ""
+    mostly_beyond: frozenset[str]  # the columns where that is so for most of the whole source
+    row_faults: Texts  # why a whole row is unreadable, or ""
     id_column: str | None = None
 
     @classmethod
@@ -37,17 +44,28 @@ class Cases:
         """These columns of rows that have already been read."""
         if absent := [column.name for column in columns if column.name not in table.frame]:
             raise WardsumError(f"The table has no {listed(absent)}.", "The model reads it.")
-        frame = table.frame[[column.name for column in columns]]
-        beyond = {c.name: is_beyond_bounds(frame[c.name], c) for c in columns}
+        frame, blank = table.frame[[column.name for column in columns]], blank_texts(len(table))
+        faults = dict.fromkeys(frame.columns, blank)
         return cls(
             table=table,
             ids=table.patient_ids,
             typed=frame,
-            faults=pd.DataFrame("", frame.index, frame.columns),
-            missing=frame.isna(),
-            beyond_bounds=pd.DataFrame(beyond, frame.index),
-            row_faults=np.full(len(table), "", object),
+            row_faults=blank,
             id_column=None if table.patient_ids is None else "id",
+            **_judged(frame, faults, columns),
+        )
+
+    def part(self, rows: slice) -> "Cases":
+        frames: dict[str, Any] = {
+            name: getattr(self, name).iloc[rows].reset_index(drop=True)
+            for name in ("typed", "faults", "missing", "beyond_bounds")
+        }
+        return replace(
+            self,
+            table=self.table.take(np.arange(rows.start, rows.stop)),
+            ids=None if self.ids is None else self.ids[rows],
+            row_faults=self.row_faults[rows],
+            **frames,
         )
 
 
@@ -80,10 +98,10 @@ def load_cases(
     sheet.patient_id = None  # a row without its id still gets its line
     schema = schema.changed(columns=tuple(map(_accepting_fractions, schema.columns)))
     assembly = Assembly(sheet, _in_file(schema, sheet, optional), mapping)
-    index = pd.RangeIndex(sheet.length)
+    index, blank = pd.RangeIndex(sheet.length), blank_texts(sheet.length)
     values, typed, faults, problems = {}, {}, {}, assembly.absent_images(schema)
     for column in schema.columns:
-        typed[column.name] = faults[column.name] = np.full(sheet.length, "", dtype=object)
+        typed[column.name] = faults[column.name] = blank
         try:
             conformed = assembly.conformed(column)
         except MisfitError as problem:
@@ -92,9 +110,10 @@ def load_cases(
             values[column.name] = assembly.gaps(column)
             continue
         values[column.name] = conformed.values
-        typed[column.name] = texts = assembly.typed(column.name)
-        for cells, complaint in reversed(conformed.faults):
-            faults[column.name][cells] = [f"{listed([t[:60]])} {complaint}" for t in texts[cells]]
+        typed[column.name] = as_pandas(texts := assembly.typed(column.name))
+        if found := conformed.faults:
+            explain = partial(_explained, found, texts)
+            faults[column.name] = as_pandas(texts_by_batch(explain, range(sheet.length)))
         # In a file without a header, an outcome that never fits shows another order of columns.
         if column.name in optional and not sheet.named and (faults[column.name] != "").all():
             problems.append(f"{listed([column.name])} is not in its place, and there is no header")
@@ -103,19 +122,55 @@ def load_cases(
         problems,
         "Correct the file, or give its column names and units in a mapping file (docs/data.md).",
     )
-    frame, fault_frame = pd.DataFrame(values, index), pd.DataFrame(faults, index)
-    beyond = {c.name: is_beyond_bounds(values[c.name], c) for c in schema.columns}
-    lines = sheet.lines if sheet.ragged and sheet.lines is not None else [None] * sheet.length
+    frame = pd.DataFrame(values, index, copy=False)
     return Cases(
-        table=table_of(assembly, schema, frame),
-        ids=np.array(id_cells.text.to_pylist(), dtype=object) if id_cells else None,
-        typed=pd.DataFrame(typed, index),
-        faults=fault_frame,
-        missing=frame.isna() & (fault_frame == ""),
-        beyond_bounds=pd.DataFrame(beyond, index),
-        row_faults=np.array([sheet.ragged.get(line, "") for line in lines], dtype=object),
+        # Only rows that a site stores need digests, which take a third of the time to read them.
+        table=table_of(assembly, schema, frame, np.zeros(sheet.length, np.uint64)),
+        ids=as_pandas(id_cells.text) if id_cells else None,
+        typed=pd.DataFrame(typed, index, copy=False),
+        row_faults=_row_faults(sheet.ragged, sheet.lines) if sheet.ragged else blank,
         id_column=id_cells.name if id_cells else None,
+        **_judged(frame, faults, schema.columns),
     )
+
+
+def _judged(
+    frame: pd.DataFrame, faults: dict[str, Texts], columns: Collection[Column]
+) -> dict[str, Any]:
+    """The fields of `Cases` that say what is wrong with each cell."""
+    missing, beyond, mostly = {}, {}, set()
+    for column in columns:
+        name, gaps = column.name, frame[column.name].isna().to_numpy()
+        missing[name] = kept(gaps & (faults[name] == ""))
+        beyond[name] = kept(is_beyond_bounds(frame[name], column))
+        present = np.count_nonzero(~gaps)
+        if present >= _ENOUGH_TO_JUDGE_A_COLUMN and 2 * np.count_nonzero(beyond[name]) > present:
+            mostly.add(name)
+    return {
+        "faults": pd.DataFrame(faults, frame.index, copy=False),
+        "missing": pd.DataFrame(missing, frame.index, copy=False),
+        "beyond_bounds": pd.DataFrame(beyond, frame.index, copy=False),
+        "mostly_beyond": frozenset(mostly),
+    }
+
+
+def _explained(faults: list[Fault], typed: pa.Array, rows: range) -> pa.Array:
+    """Each of these rows' first fault."""
+    part, texts = slice(rows.start, rows.stop), np.full(len(rows), "", object)
+    for cells, complaint in reversed(faults):
+        faulty = typed[part].filter(cells[part]).to_pylist()
+        texts[cells[part]] = [f"{listed([text[:60]])} {complaint}" for text in faulty]
+    return pa.array(texts, pa.large_string())
+
+
+def _row_faults(ragged: Ragged, lines: NDArray[Any] | None) -> Texts:
+    def complaints(part: NDArray[Any]) -> pa.Array:
+        places = ragged.rows.searchsorted(part).clip(max=len(ragged.rows) - 1)
+        found, texts = ragged.rows[places] == part, np.full(len(part), "", object)
+        texts[found] = list(map(ragged.complaint, ragged.fields[places[found]].tolist()))
+        return pa.array(texts, pa.large_string())
+
+    return as_pandas(texts_by_batch(complaints, lines))
 
 
 def _likely_id(sheet: Sheet, schema: Schema) -> str | None:

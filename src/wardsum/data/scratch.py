@@ -6,6 +6,7 @@ The files are gone when their last array is, or when the process ends, however i
 
 import math
 import mmap
+import os
 import tempfile
 import threading
 import weakref
@@ -51,6 +52,8 @@ def row_bytes(array: NDArray[Any]) -> int:
 
 def kept(array: NDArray[Any]) -> NDArray[Any]:
     """The array itself, or else a read-only copy on disk."""
+    if array.dtype.hasobject:  # such as a DataFrame's index
+        return array
     return array if _space.hold(array) else _space.written([array], array, len(array))
 
 
@@ -87,10 +90,12 @@ class _File:
         weakref.finalize(self, self.file.close)
         self.file.truncate(size)
         self.content = mmap.mmap(self.file.fileno(), size, access=mmap.ACCESS_READ)
-        self.folder, self.used = _folder.get(), 0
+        self.owner, self.used = (_folder.get(), os.getpid()), 0
 
     def fits(self, size: int) -> bool:
-        return self.folder == _folder.get() and self.used + size <= len(self.content)
+        """A forked process must not write where its parent will."""
+        is_ours = self.owner == (_folder.get(), os.getpid())
+        return is_ours and self.used + size <= len(self.content)
 
 
 class _Space:

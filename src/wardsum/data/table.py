@@ -218,15 +218,18 @@ def tables_of(assemblies: list[Assembly], keep: Collection[str]) -> list[Table]:
 
 
 def assembled(assembly: Assembly, schema: Schema, *, declared: bool) -> Table:
-    return table_of(assembly, schema, assembly.frame(schema, declared=declared))
+    frame = assembly.frame(schema, declared=declared)
+    return table_of(assembly, schema, frame, row_digests(assembly.sheet))
 
 
-def table_of(assembly: Assembly, schema: Schema, frame: pd.DataFrame) -> Table:
+def table_of(
+    assembly: Assembly, schema: Schema, frame: pd.DataFrame, digests: NDArray[np.uint64]
+) -> Table:
     sheet = assembly.sheet
     return Table(
         frame=frame,
         schema=assembly.marked(schema),
-        row_digests=row_digests(sheet),
+        row_digests=digests,
         images=sheet.images if schema.image else None,
         masks=sheet.masks if schema.mask else None,
         depths=sheet.depths if schema.image else None,
@@ -236,7 +239,7 @@ def table_of(assembly: Assembly, schema: Schema, frame: pd.DataFrame) -> Table:
         row_names=np.array(sheet.row_names, dtype=object) if sheet.row_names else None,
         notes=tuple(sheet.notes),
         lines=sheet.lines,
-        unlisted=pd.DataFrame(assembly.unlisted) if assembly.unlisted else None,
+        unlisted=pd.DataFrame(assembly.unlisted, copy=False) if assembly.unlisted else None,
     )
 
 

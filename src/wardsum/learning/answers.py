@@ -1,16 +1,22 @@
 """An answer for each patient, beside their id and line, or else the reason why there is none."""
 
-from collections.abc import Callable, Iterable
+import csv
+import io
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from wardsum.data.cases import Cases, load_cases
+from wardsum.data.readers.cells import matches
 from wardsum.data.readers.sources import Source
 from wardsum.data.rows.values import numbers
 from wardsum.data.schema import Column, Mapping, Schema, find_name, spelled
+from wardsum.data.scratch import row_bytes
 from wardsum.data.table import Table
 from wardsum.learning.encoding import passes_filter, with_derived
 from wardsum.learning.formulas.predictor import Predictor
@@ -20,7 +26,7 @@ from wardsum.text import counted, inert, visible
 
 Texts = NDArray[np.object_]
 
-_ENOUGH_TO_JUDGE_A_COLUMN = 20
+_BATCH_ROWS, _BATCH_VALUES = 1 << 17, 1 << 24
 BLANK_RANGE = 2  # of 255: what compression leaves in an image of one colour
 _FAULTS_A_ROW = 5
 
@@ -62,21 +68,31 @@ def described_range(column: Column) -> str:
     return f"{' to '.join(map(spelled, column.bounds or ()))} {visible(column.unit)}".rstrip()
 
 
-def answers(
-    task: Task,
-    source: Source | Table | Cases,
-    outputs: Callable[[Table], NDArray[Any]],
-    mapping: Mapping | None = None,
-    id_column: str | None = None,
-    predictor: Predictor | None = None,
-) -> pd.DataFrame:
+def answers_in_batches(
+    task: Task, cases: Cases, outputs: Callable[[Table], NDArray[Any]], predictor: Predictor | None
+) -> Iterator[pd.DataFrame]:
     """`outputs` sees only the rows that get an answer. `attrs["notes"]` are the reader's notes."""
-    frame = _answered(task, cases_of(task, source, mapping, id_column), outputs, predictor)
+    table = cases.table
+    width = sum(max(len(column.levels), 2) for column in task.needed_to_predict)
+    width += 0 if table.images is None else row_bytes(table.images) // table.images.itemsize
+    step = min(max(_BATCH_VALUES // max(width, 1), 1), _BATCH_ROWS)
+    for start in range(0, len(table) or 1, step):
+        rows = slice(start, min(start + step, len(table)))
+        yield _answered(task, cases.part(rows), start, outputs, predictor)
+
+
+def all_answers(batches: Iterable[pd.DataFrame], source: object) -> pd.DataFrame:
+    first, *rest = batches
+    frame = pd.concat([first, *rest]).infer_objects() if rest else first
     return _beside_frame(frame, source) if isinstance(source, pd.DataFrame) else frame
 
 
 def _answered(
-    task: Task, cases: Cases, outputs: Callable[[Table], NDArray[Any]], predictor: Predictor | None
+    task: Task,
+    cases: Cases,
+    start: int,
+    outputs: Callable[[Table], NDArray[Any]],
+    predictor: Predictor | None,
 ) -> pd.DataFrame:
     table, columns = cases.table, task.needed_to_predict
     reasons = reasons_for(task, cases, predictor)
@@ -84,7 +100,7 @@ def _answered(
     found, usual = outputs(table.take(chosen)), task.outcome.predictions
     predicted = predictor.predictions(found, usual) if predictor else usual(found)
     frame = pd.DataFrame(predicted, index=chosen).reindex(range(len(table)))
-    places = np.arange(1, len(table) + 1)
+    places = start + np.arange(1, len(table) + 1)
     frame.insert(0, "row", places if table.row_names is None else table.row_names)
     notes = _joined(len(table), (_beyond_bounds(column, cases) for column in columns))
     beside = {
@@ -97,7 +113,7 @@ def _answered(
     if id_name:
         id_name = "id" if id_name in (*frame, *beside) else id_name
         frame[id_name] = cases.ids
-    frame = frame.assign(**beside)
+    frame = frame.assign(**beside).set_axis(pd.RangeIndex(start, start + len(table)))
     frame.attrs = {"notes": list(table.notes), "id": id_name, "predicted": list(predicted)}
     return frame
 
@@ -118,22 +134,27 @@ def _beside_frame(answers: pd.DataFrame, source: pd.DataFrame) -> pd.DataFrame:
 def reasons_for(task: Task, cases: Cases, predictor: Predictor | None = None) -> Texts:
     """Each row's first kind of trouble, or ""."""
     table, columns = cases.table, task.needed_to_predict
-    faults = _joined(len(table), (faults_in(column, cases) for column in columns))
+    reasons = _joined(len(table), (faults_in(column, cases) for column in columns))
+    ragged = np.flatnonzero(cases.row_faults != "")
+    reasons[ragged] = [f"the row {fault}" for fault in cases.row_faults[ragged]]
+
+    def unless_refused(chosen: Flags, reason: str) -> None:
+        rows = np.flatnonzero(chosen)
+        reasons[rows[reasons[rows] == ""]] = reason
+
     if table.images is None:
-        empty = np.where(_says_nothing(columns, cases), "the row has no value to go by", "")
+        unless_refused(_says_nothing(columns, cases), "the row has no value to go by")
     else:
         sides = tuple(range(2, table.images.ndim))
         spread = table.images.max(sides).astype(float) - table.images.min(sides)
         blank = (spread <= (0 if task.pixels else BLANK_RANGE)).all(axis=1)
-        empty = np.where(blank, "the image is blank", "")
-    outside = np.where(passes_filter(task, table), "", f"the study covers {task.describe_rows()}")
-    ragged = np.where(cases.row_faults == "", "", "the row " + cases.row_faults)
-    kinds = [kind.astype(object) for kind in (ragged, faults, empty, outside)]
+        unless_refused(blank, "the image is blank")
+    unless_refused(~passes_filter(task, table), f"the study covers {task.describe_rows()}")
     if predictor:
         lacking = np.isnan(predictor.scores(with_derived(task, table).frame))
         reason = "the regression needs a value that is missing, undefined or none of its levels"
-        kinds.append(np.where(lacking, reason, "").astype(object))
-    return np.select([kind != "" for kind in kinds], kinds, "")
+        unless_refused(lacking, reason)
+    return reasons
 
 
 def _says_nothing(columns: Iterable[Column], cases: Cases) -> Flags:
@@ -150,17 +171,19 @@ def _says_nothing(columns: Iterable[Column], cases: Cases) -> Flags:
 
 def faults_in(column: Column, cases: Cases) -> dict[int, str]:
     """By row: why its value in this column cannot be used."""
-    name, unread = visible(column.name), cases.faults[column.name].to_numpy()
-    faults = {row: f"{name}: {unread[row]}" for row in np.flatnonzero(unread != "").tolist()}
+    name, unread = visible(column.name), cases.faults[column.name].array
+    rows = np.flatnonzero(unread != "")
+    faults = {
+        row: f"{name}: {fault}" for row, fault in zip(rows.tolist(), unread[rows], strict=True)
+    }
     if not column.bounds:
         return faults
     values = numbers(column, cases.table.frame)
     low, high = plausible_range(column)
     expected = described_range(column)
-    present, beyond = ~np.isnan(values), cases.beyond_bounds[column.name].to_numpy()
-    if present.sum() >= _ENOUGH_TO_JUDGE_A_COLUMN and 2 * beyond.sum() > present.sum():
+    if column.name in cases.mostly_beyond:
         doubt = f"most values of {name} lie outside {expected}; is it in another unit?"
-        faults |= dict.fromkeys(np.flatnonzero(present).tolist(), doubt)
+        faults |= dict.fromkeys(np.flatnonzero(~np.isnan(values)).tolist(), doubt)
     far = (values < low) | (values > high)
     return faults | _stated(name, values, far, f"far outside {expected}; is it in another unit?")
 
@@ -189,23 +212,54 @@ def _joined(length: int, by_column: Iterable[dict[int, str]]) -> Texts:
     return texts
 
 
+class Remarks:
+    """What a reader should know of all the answers that it has been shown."""
+
+    def __init__(self) -> None:
+        self._notes: list[str] = []
+        self._counts = Counter[str]()
+
+    def add(self, answers: pd.DataFrame) -> None:
+        answered, self._notes = answers["reason"] == "", answers.attrs["notes"]
+        found = {
+            "with no answer": ~answered,
+            "answered with values missing": answered & (answers["missing"] > 0),
+            "answered with a value beyond the bounds": answers["note"] != "",
+        }
+        self._counts.update({what: int(rows.sum()) for what, rows in found.items()})
+
+    def lines(self) -> list[str]:
+        counts = self._counts.items()
+        return [*self._notes, *(f"{counted(n, 'row')} {what}." for what, n in counts if n)]
+
+
 def remarks_on(answers: pd.DataFrame) -> list[str]:
-    """What a reader should know of them all."""
-    answered = answers["reason"] == ""
-    counts = {
-        "with no answer": (~answered).sum(),
-        "answered with values missing": (answered & (answers["missing"] > 0)).sum(),
-        "answered with a value beyond the bounds": (answers["note"] != "").sum(),
-    }
-    found = [f"{counted(count, 'row')} {what}." for what, count in counts.items() if count]
-    return [*answers.attrs["notes"], *found]
+    (remarks := Remarks()).add(answers)
+    return remarks.lines()
 
 
-def to_csv(answers: pd.DataFrame) -> str:
+def to_csv(answers: pd.DataFrame, header: bool = True) -> str:
     """No cell is a formula in a spreadsheet, or a command to a terminal."""
-    safe = answers.copy()
-    for name in answers.select_dtypes(exclude="number"):
-        places, cells = pd.factorize(answers[name], use_na_sentinel=False)
-        texts = [inert(cell) if isinstance(cell, str) else cell for cell in cells]
-        safe[name] = pd.Series(texts, dtype=object).take(places).array
-    return safe.rename(columns=inert).to_csv(index=False, float_format="%.6g")
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    if header:
+        writer.writerow(map(inert, answers.columns))
+    writer.writerows(zip(*(_cells(column) for _, column in answers.items()), strict=True))
+    return text.getvalue()
+
+
+def _cells(column: "pd.Series[Any]") -> list[Any]:
+    """pandas' own writer takes four times as long."""
+    if column.dtype.kind == "f":
+        cells = [f"{value:.6g}" for value in column.tolist()]
+    elif isinstance(column.dtype, pd.StringDtype):
+        cells = (texts := pa.array(column)).to_numpy(zero_copy_only=False).tolist()
+        for row in np.flatnonzero(matches(texts, r"^[ =+@-]|[^ -~]")).tolist():
+            cells[row] = inert(cells[row])
+    elif column.dtype.kind in "iub":
+        cells = column.tolist()
+    else:
+        cells = [inert(cell) if isinstance(cell, str) else cell for cell in column.tolist()]
+    for row in np.flatnonzero(column.isna()).tolist():
+        cells[row] = ""
+    return cells

@@ -1,6 +1,6 @@
 """A finished study's model, with all that it takes to use it on new rows."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -128,10 +128,26 @@ class TrainedModel:
             run: Where the study's code runs. By default that is in this process.
             id: The column of patients' ids. By default, one that is named like it, such as `mrn`.
         """
-        from wardsum.learning.answers import answers
+        from wardsum.learning.answers import all_answers
 
-        outputs = partial(self.outputs, run=run)
-        return answers(self.task, source, outputs, mapping, id, self.predictor)
+        return all_answers(self.predict_in_batches(source, mapping, run, id=id), source)
+
+    def predict_in_batches(
+        self,
+        source: "Source | Table | Cases",
+        mapping: "FileMapping | None" = None,
+        run: Run = _in_this_process,
+        *,
+        id: str | None = None,
+    ) -> "Iterator[pd.DataFrame]":
+        """`predict`'s answers, some rows at a time, for a source too large for memory.
+
+        It takes the same arguments. The batches' index counts the rows from 0.
+        """
+        from wardsum.learning.answers import answers_in_batches, cases_of
+
+        cases, outputs = cases_of(self.task, source, mapping, id), partial(self.outputs, run=run)
+        return answers_in_batches(self.task, cases, outputs, self.predictor)
 
     def export(self, onnx: Path | str, run: Run = _in_this_process) -> None:
         """Write an ONNX file that takes columns in their own units and gives `predict`'s answers.

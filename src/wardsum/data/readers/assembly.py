@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+import pyarrow as pa
 
 from wardsum.data.readers.cells import Cells
 from wardsum.data.readers.conform import (
@@ -18,9 +18,10 @@ from wardsum.data.readers.conform import (
 from wardsum.data.readers.dates import derived
 from wardsum.data.readers.mapped import mapped, without
 from wardsum.data.readers.sheet import Sheet
-from wardsum.data.rows.frames import typed
 from wardsum.data.schema import Column, Mapping, Schema, find_name, listed, name_finder
+from wardsum.data.rows.frames import remade, typed
 from wardsum.data.schema.identifiers import patient_ids
+from wardsum.data.scratch import kept
 from wardsum.errors import WardsumError, refuse_all
 
 MAX_PROBLEMS = 30
@@ -118,13 +119,13 @@ class Assembly:
             else schema
         )
 
-    def typed(self, name: str) -> NDArray[np.object_]:
+    def typed(self, name: str) -> pa.Array | pa.ChunkedArray:
         """A column's cells before the mapping."""
-        return np.array(self.columns[self._find(name) or name].text.to_pylist(), dtype=object)
+        return self.columns[self._find(name) or name].text
 
     def gaps(self, column: Column) -> Any:
         gap = -1 if column.levels else np.nan
-        return typed(column.levels or column.kind, np.full(self.sheet.length, gap))
+        return remade(typed(column.levels or column.kind, np.full(self.sheet.length, gap)), kept)
 
     def absent_images(self, schema: Schema) -> list[str]:
         if schema.image and self.sheet.images is None:
@@ -169,7 +170,7 @@ class Assembly:
         used = {cells.name for cells in self._mapped.values()} | self.withheld
         if declared and (unused := [name for name in sheet.columns if name not in used]):
             sheet.notes.append(f"Left out {listed(unused)}: not in the schema.")
-        return pd.DataFrame(columns, index=pd.RangeIndex(sheet.length))
+        return pd.DataFrame(columns, index=pd.RangeIndex(sheet.length), copy=False)
 
     def _values(self, column: Column, declared: bool) -> Any:
         conformed, cells = self.conformed(column), self._mapped[column.name]

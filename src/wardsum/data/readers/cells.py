@@ -1,4 +1,8 @@
-"""One column of a file as it was typed, and the numbers and words in it."""
+"""One column of a file as it was typed, and the numbers and words in it.
+
+A column may be larger than memory. So its texts are worked on in batches, and what outlasts the
+work on one column is `kept`.
+"""
 
 import re
 import unicodedata
@@ -13,7 +17,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from wardsum.data.rows.texts import contiguous, texts_by_batch
+from wardsum.data.rows.words import Words, words_of
 from wardsum.data.schema import listed
+from wardsum.data.scratch import by_batch, kept
 from wardsum.text import visible
 
 Mask = NDArray[np.bool_]
@@ -52,7 +59,20 @@ def matches(texts: pa.Array, pattern: str) -> Mask:
 
 
 def among(texts: pa.Array, words: Sequence[str]) -> Mask:
-    return _mask(pc.is_in(pc.utf8_lower(texts), pc.utf8_lower(pa.array(words, pa.string()))))
+    lowered = pc.utf8_lower(pa.array(words, pa.string()))
+    return by_batch(lambda part: _mask(pc.is_in(pc.utf8_lower(part), lowered)), texts)
+
+
+def substituted(texts: pa.Array, pattern: str, replacement: str) -> pa.ChunkedArray:
+    return texts_by_batch(
+        lambda part: pc.replace_substring_regex(part, pattern, replacement), texts
+    )
+
+
+def either(chosen: Mask, then: pa.Array | str | None, otherwise: pa.Array) -> pa.ChunkedArray:
+    if then is None or isinstance(then, str):
+        return texts_by_batch(lambda flags, rest: pc.if_else(flags, then, rest), chosen, otherwise)
+    return texts_by_batch(pc.if_else, chosen, then, otherwise)
 
 
 def folded(texts: pa.Array) -> pa.Array:
@@ -64,9 +84,14 @@ def folded(texts: pa.Array) -> pa.Array:
 def places_among(texts: pa.Array, levels: Sequence[str]) -> NDArray[np.intp]:
     """Each text's place among the levels, or -1. An exact spelling wins over one that is alike."""
     spelled = pa.array(map(tidy, levels), texts.type)
-    alike = [_without_point_zero(folded(each)) for each in (texts, spelled)]
-    places = pc.coalesce(pc.index_in(texts, spelled), pc.index_in(*alike))
-    return np.array(places.fill_null(-1).to_numpy(), dtype=np.intp)
+    alike = _without_point_zero(folded(spelled))
+
+    def places(part: pa.Array) -> NDArray[np.intp]:
+        loosely = pc.index_in(_without_point_zero(folded(part)), alike)
+        found = pc.coalesce(pc.index_in(part, spelled), loosely)
+        return np.array(found.fill_null(-1).to_numpy(), dtype=np.intp)
+
+    return by_batch(places, texts)
 
 
 def _without_point_zero(texts: pa.Array) -> pa.Array:
@@ -79,20 +104,19 @@ def _mask(flags: pa.Array) -> Mask:
 
 def _rewritten(texts: pa.Array, pattern: str, rewrite: Any) -> pa.Array:
     """Python sees only the few texts that match."""
-    chosen = pa.array(matches(texts, pattern))
-    changed = [rewrite(text) for text in texts.filter(chosen).to_pylist()]
-    return pc.replace_with_mask(texts, chosen, pa.array(changed, texts.type))
+
+    def rewritten(part: pa.Array, chosen: Mask) -> pa.Array:
+        changed = [rewrite(text) for text in part.filter(chosen).to_pylist()]
+        return pc.replace_with_mask(part, pa.array(chosen), pa.array(changed, part.type))
+
+    chosen = matches(texts, pattern)
+    return contiguous(texts_by_batch(rewritten, texts, chosen)) if chosen.any() else texts
 
 
 def decimal_marks(texts: pa.Array) -> set[str]:
     """The decimal marks that these texts prove: 1,5 proves a comma, and 1,500 nothing."""
     point, comma = (matches(texts, _NUMBER[mark]) for mark in ".,")
     return {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
-
-
-class Words(NamedTuple):
-    codes: NDArray[np.int32]  # for each row, its place in `texts`
-    texts: pa.Array
 
 
 class Numbers(NamedTuple):
@@ -104,7 +128,7 @@ class Numbers(NamedTuple):
 @dataclass
 class Cells:
     name: str
-    text: pa.Array  # trimmed, with "" for an empty cell
+    text: pa.Array | pa.ChunkedArray  # trimmed, with "" for an empty cell
     rows: NDArray[Any]  # each cell's line in its file, or its label in a DataFrame's index
     origin: str
     decimal: str | None = None  # what the rest of the file uses; DOUBTFUL if it may be either
@@ -117,7 +141,9 @@ class Cells:
         return len(self.text)
 
     def take(self, places: NDArray[np.intp]) -> "Cells":
-        return replace(self, text=self.text.take(places), rows=self.rows[places])
+        return replace(
+            self, text=texts_by_batch(contiguous(self.text).take, places), rows=self.rows[places]
+        )
 
     def first(self, chosen: Mask) -> str:
         """The first chosen cell, in words for the file's owner."""
@@ -129,31 +155,27 @@ class Cells:
 
     @cached_property
     def words(self) -> Words:
-        encoded = self.text.dictionary_encode()
-        texts = _rewritten(encoded.dictionary, r"[^ -~]|  |^'", tidy)
-        return Words(encoded.indices.to_numpy(), texts)
+        codes, texts = words_of(self.text)
+        return Words(codes, _rewritten(texts, r"[^ -~]|  |^'", tidy))
 
     @cached_property
     def numbers(self) -> Numbers:
         if self.decimal in (".", None):
             with suppress(pa.ArrowInvalid):
                 _plain_numbers(self.text[:200])  # Arrow is slow to fail on a whole column
-                values = _plain_numbers(self.text)
-                endless = np.isinf(values)
-                return Numbers(np.where(endless, np.nan, values), endless)
-        codes, texts = self.words
-        texts = _rewritten(texts, r"^[^a-zA-Z]*[^ -~][^a-zA-Z]*$", _in_ascii)
+                values = by_batch(_plain_numbers, self.text)
+                if (endless := kept(np.isinf(values))).any():
+                    values = kept(np.where(endless, np.nan, values))
+                return Numbers(values, endless)
+        texts = _rewritten(self.words.texts, r"^[^a-zA-Z]*[^ -~][^a-zA-Z]*$", _in_ascii)
         marks = decimal_marks(texts)
         mark = marks.pop() if len(marks) == 1 else self.decimal
-        valid = matches(texts, _NUMBER["," if mark == "," else "."])
-        digits = pc.if_else(valid, texts, None)
-        digits = pc.replace_substring_regex(digits, "[. ']" if mark == "," else "[, ']", "")
-        values = _plain_numbers(pc.replace_substring(digits, ",", "."))
-        valid &= np.isfinite(values)
+        values = by_batch(lambda part: _marked_numbers(part, mark), texts)
+        valid, spread = ~np.isnan(values), self.words.spread
         return Numbers(
-            np.where(valid, values, np.nan)[codes],
-            (~valid & ~among(texts, NO_NUMBER))[codes],
-            (valid & matches(texts, _UNCLEAR[mark]))[codes] if mark in _UNCLEAR else None,
+            spread(values),
+            spread(~valid & ~among(texts, NO_NUMBER)),
+            spread(valid & matches(texts, _UNCLEAR[mark])) if mark in _UNCLEAR else None,
         )
 
     @cached_property
@@ -161,26 +183,42 @@ class Cells:
         """The number that each of `words` spells, if any."""
         values = np.full(len(self.words.texts), np.nan)
         values[self.words.codes] = self.numbers.values
-        return values
+        return kept(values)
 
     @cached_property
     def word_is_date(self) -> Mask:
-        return matches(self.words.texts, _DATE)
+        return kept(matches(self.words.texts, _DATE))
 
     def levels(self) -> pa.Array:
         """Each of `words` as a level: null if missing, 1.0 as 1 and TRUE as true.
 
         A code is never read as a number, which would merge 250.1 with 250.10, and long codes.
         """
-        texts, numbers = self.words.texts, self.word_numbers
-        levels = _without_point_zero(texts)
-        if not (numbers % 1 > 0).any():
-            whole = pc.replace_substring_regex(texts, r"^(-?\d+)[.,]0(0|000+)?$", r"\1")
-            levels = pc.if_else(~np.isnan(numbers), whole, levels)
-        elif self.decimal == ",":
-            levels = pc.replace_substring_regex(levels, r"^(-?\d+),(\d+)$", r"\1.\2")
-        levels = pc.if_else(among(texts, ["true", "false"]), pc.utf8_lower(texts), levels)
-        return pc.if_else(among(texts, MISSING), None, levels)
+        fractional = is_fractional(self.word_numbers).any()
+
+        def levels_of(texts: pa.Array, numbers: Floats) -> pa.Array:
+            levels = _without_point_zero(texts)
+            if not fractional:
+                whole = pc.replace_substring_regex(texts, r"^(-?\d+)[.,]0(0|000+)?$", r"\1")
+                levels = pc.if_else(~np.isnan(numbers), whole, levels)
+            elif self.decimal == ",":
+                levels = pc.replace_substring_regex(levels, r"^(-?\d+),(\d+)$", r"\1.\2")
+            levels = pc.if_else(among(texts, ["true", "false"]), pc.utf8_lower(texts), levels)
+            return pc.if_else(among(texts, MISSING), None, levels)
+
+        return contiguous(texts_by_batch(levels_of, self.words.texts, self.word_numbers))
+
+
+def is_fractional(values: Floats) -> Mask:
+    return by_batch(lambda part: np.floor(part) < part, values)
+
+
+def _marked_numbers(texts: pa.Array, mark: str | None) -> Floats:
+    """NaN unless a text is a finite number with this decimal mark."""
+    digits = pc.if_else(matches(texts, _NUMBER["," if mark == "," else "."]), texts, None)
+    digits = pc.replace_substring_regex(digits, "[. ']" if mark == "," else "[, ']", "")
+    values = _plain_numbers(pc.replace_substring(digits, ",", "."))
+    return np.where(np.isfinite(values), values, np.nan)
 
 
 def _plain_numbers(texts: pa.Array) -> Floats:

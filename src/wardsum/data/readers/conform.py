@@ -9,11 +9,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from wardsum.data.readers.cells import MISSING, ROUNDED, Cells, Mask, among, matches, places_among
-from wardsum.data.rows.frames import typed
+from wardsum.data.readers.cells import (
+    MISSING,
+    ROUNDED,
+    Cells,
+    Mask,
+    among,
+    either,
+    is_fractional,
+    matches,
+    places_among,
+)
+from wardsum.data.rows.frames import remade, typed
 from wardsum.data.schema import MAX_NAME, Column, ColumnMapping, listed
 from wardsum.data.schema.kinds import CENSORED
 from wardsum.data.schema.names import exact_number
+from wardsum.data.scratch import kept
 from wardsum.text import visible
 
 _ENOUGH_TO_JUDGE_UNITS = 20
@@ -50,7 +61,7 @@ def conform(cells: Cells, column: Column, rule: ColumnMapping) -> Conformed:
         faults.append(Fault(ambiguous, f"may have a decimal or a thousands mark; {advice}"))
     if column.kind == "integer":
         values = values.round() if rule.converts else values
-        broken = (values % 1 > 0) | (np.abs(values) > 2**53)
+        broken = is_fractional(values) | (values > 2**53) | (values < -(2**53))
         faults.append(Fault(broken, 'is not a whole number; declare it a "number"'))
     if column.values:
         unlisted = ~np.isin(values, column.values) & ~np.isnan(values)
@@ -60,7 +71,9 @@ def conform(cells: Cells, column: Column, rule: ColumnMapping) -> Conformed:
     faults = [fault for fault in faults if fault.cells.any()]
     for fault in faults:
         values = np.where(fault.cells, np.nan, values)
-    return Conformed(typed(column.kind, values), faults)
+    column_values = typed(column.kind, values)
+    is_kept = column_values is cells.numbers.values
+    return Conformed(column_values if is_kept else remade(column_values, kept), faults)
 
 
 def _faults_of_strays(cells: Cells, strays: Mask) -> list[Fault]:
@@ -120,9 +133,9 @@ def check_fit(cells: Cells, column: Column, rule: ColumnMapping, conformed: Conf
                     f"{listed([cells.name])} has no value above 1, and the schema is in %; give "
                     'scale = 100 in a mapping file if they are fractions, or else unit = "%"'
                 )
-    elif conformed.unlisted is not None and len(column.levels) > 1:
-        known = pd.Series(conformed.values).dropna()
-        if (known == column.other).all():
+    elif conformed.unlisted is not None and column.other is not None and len(column.levels) > 1:
+        codes = conformed.values.codes
+        if (codes[codes >= 0] == column.levels.index(column.other)).all():
             raise MisfitError(
                 f"{cells.first(np.asarray(pd.notna(conformed.unlisted)))} and every other value "
                 f"would become {listed([column.other])}; say which are {listed(column.levels)} "
@@ -145,15 +158,15 @@ def _as_levels(cells: Cells, column: Column, faults: list[Fault]) -> Conformed:
     if column.other is None:
         faults.append(Fault(unknown[codes], f"is not one of {listed(column.levels)}"))
     elif unknown.any():
-        places[unknown] = column.levels.index(column.other)
+        places = np.where(unknown, column.levels.index(column.other), places)
         # One character more than any level has, so that a longer text can match none.
-        rare = pc.if_else(unknown, pc.utf8_slice_codeunits(spellings, 0, MAX_NAME + 1), None)
-        unlisted = pd.Categorical(rare.to_pandas()).take(codes)
+        rare = either(~unknown, None, pc.utf8_slice_codeunits(spellings, 0, MAX_NAME + 1))
+        unlisted = remade(pd.Categorical(rare.to_pandas()), cells.words.spread)
     faults = [fault for fault in faults if fault.cells.any()]
-    row_places = places[codes]
+    row_places = places.astype(np.int16)[codes]
     for fault in faults:
         row_places[fault.cells] = -1
-    return Conformed(typed(column.levels, row_places), faults, unlisted)
+    return Conformed(remade(typed(column.levels, row_places), kept), faults, unlisted)
 
 
 def _places_by_value(cells: Cells, spellings: pa.Array, column: Column) -> NDArray[np.intp]:

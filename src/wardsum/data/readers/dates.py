@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from datetime import date, datetime, timedelta
 
 import numpy as np
@@ -11,8 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from wardsum.data.readers.cells import NO_NUMBER, Cells, Mask, among
+from wardsum.data.readers.cells import NO_NUMBER, Cells, Mask, among, substituted
+from wardsum.data.rows.texts import texts_by_batch
+from wardsum.data.rows.words import words_of
 from wardsum.data.schema.mapping import ColumnMapping
+from wardsum.data.scratch import kept
 
 Days = NDArray[np.datetime64]
 
@@ -27,41 +29,47 @@ def derived(
     """A cell that is no date comes through as it was typed, so that it is refused by its row."""
     sources = [find(source) for source in rule.date_columns]
     read = {cells.name: _days(cells, form) for cells in sources}
+    names = {source: cells.name for source, cells in zip(rule.date_columns, sources, strict=True)}
 
-    def days_of(choice: str | date) -> Days:
-        if isinstance(choice, date):
-            return np.full(len(sources[0]), choice, dtype="datetime64[D]")
-        return read[find(choice).name][0]
+    def text_of(rows: range) -> pa.Array:
+        part = slice(rows.start, rows.stop)
 
-    def first_known(choices: tuple[str | date, ...]) -> Days:
-        days = days_of(choices[-1])
-        for earlier in map(days_of, reversed(choices[:-1])):
-            days = np.where(np.isnat(earlier), days, earlier)
-        return days
+        def days_of(choice: str | date) -> Days:
+            if isinstance(choice, date):
+                return np.full(len(rows), choice, dtype="datetime64[D]")
+            return read[names[choice]][0][part]
 
-    if span := rule.days or rule.years:
-        start, end = map(first_known, span.ends)
-        values = (end - start) / np.timedelta64(1, "D") if rule.days else _whole_years(start, end)
-        text = pa.array(values, from_pandas=True).cast(pa.int64()).cast(pa.large_string())
-    else:
-        known = ~np.isnat(first_known(rule.date_columns))
-        text = pa.array(np.where(known, "yes", "no"), pa.large_string())
-    unclear = np.zeros(len(text), dtype=bool)
-    for cells in sources:
-        unread = read[cells.name][1]
-        text, unclear = pc.if_else(unread, cells.text, text), unclear | unread
+        def first_known(choices: tuple[str | date, ...]) -> Days:
+            days = days_of(choices[-1])
+            for earlier in map(days_of, reversed(choices[:-1])):
+                days = np.where(np.isnat(earlier), days, earlier)
+            return days
+
+        if span := rule.days or rule.years:
+            start, end = map(first_known, span.ends)
+            count = (
+                (end - start) / np.timedelta64(1, "D") if rule.days else _whole_years(start, end)
+            )
+            text = pa.array(count, from_pandas=True).cast(pa.int64()).cast(pa.large_string())
+        else:
+            known = ~np.isnat(first_known(rule.date_columns))
+            text = pa.array(np.where(known, "yes", "no"), pa.large_string())
+        for cells in sources:
+            text = pc.if_else(read[cells.name][1][part], cells.text[part], text)
+        return text.fill_null("")
+
+    text = texts_by_batch(text_of, range(len(sources[0])))
+    unclear = kept(np.logical_or.reduce([unread for _, unread in read.values()]))
     unit = "days" if rule.days else "years" if rule.years else ""
-    blank = Cells(name, text.fill_null(""), sources[0].rows, sources[0].origin, ".", unit)
-    return replace(blank, unclear_dates=unclear)
+    return Cells(name, text, sources[0].rows, sources[0].origin, ".", unit, unclear_dates=unclear)
 
 
 def _days(cells: Cells, form: str | None) -> tuple[Days, Mask]:
     """Each cell's day as it is written, whatever its time zone; and which cells are no date."""
-    codes, texts = cells.words
-    words = pc.replace_substring_regex(texts, _TIME_OF_DAY, "").dictionary_encode()
-    days = np.array([_day(text, form) for text in words.dictionary.to_pylist()], "datetime64[D]")
-    days = days[words.indices.to_numpy()]
-    return days[codes], (np.isnat(days) & ~among(texts, NO_NUMBER))[codes]
+    texts, spread = cells.words.texts, cells.words.spread
+    dates = words_of(substituted(texts, _TIME_OF_DAY, ""))
+    days = dates.spread(np.array([_day(d, form) for d in dates.texts.to_pylist()], "datetime64[D]"))
+    return spread(days), spread(np.isnat(days) & ~among(texts, NO_NUMBER))
 
 
 def _day(text: str, form: str | None) -> date | None:

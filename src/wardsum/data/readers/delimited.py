@@ -4,32 +4,37 @@ import codecs
 import csv
 import io
 import re
+from array import array
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice, pairwise
 from pathlib import Path
+from typing import IO
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
-from wardsum.data.readers.cells import DOUBTFUL
+from wardsum.data.readers.cells import DOUBTFUL, matches
 from wardsum.data.readers.packed import check_packing, unpacked
 from wardsum.data.readers.sheet import (
     HEAD_ROWS,
     Heading,
+    Ragged,
     Sheet,
     build_sheet,
     columns_of,
     find_heading,
+    gathered_columns,
 )
 from wardsum.data.schema import Mapping, name_key
 from wardsum.data.schema.identifiers import identifying_name
 from wardsum.errors import WardsumError
-from wardsum.text import counted, visible
+from wardsum.text import visible
 
 _SEPARATORS = "\t;|,"  # on a tie the comma loses, since it is also a decimal mark
+_BLOCK_CHARACTERS = 16 << 20
 _SPACED_HEADER = re.compile(r'"[^"]*"( "[^"]*")+\s*')  # as R's write.table writes by default
 
 
@@ -51,11 +56,14 @@ def read_csv(path: Path, mapping: Mapping, expected: Collection[str], every_row:
             quoted = all(line.startswith('"') for line in first_lines)
             heading, width = _with_width(heading, head[heading.start :], quoted)
             if width and not any("\n" in cell for row in head[: heading.start] for cell in row):
-                texts = _read_regular(path, separator, heading.start, width, encoding)
+                file.seek(0)
+                with suppress(pa.ArrowInvalid, UnicodeError):
+                    blocks = _regular_blocks(file, separator, heading.start, width)
+                    texts = gathered_columns(blocks, origin)
             if texts is None:
                 file.seek(0)
                 records = islice(_records(file, separator, origin), heading.start, None)
-                texts, lines, ragged = _read_irregular(records, width)
+                texts, lines, ragged = _read_irregular(records, width, origin)
     except (UnicodeError, LookupError):
         raise WardsumError(
             f"{origin} is not text in the encoding {encoding.removesuffix('-sig')}.",
@@ -139,44 +147,43 @@ def _records(lines: Iterable[str], separator: str, origin: str) -> Iterator[tupl
         ) from None
 
 
-def _read_regular(
-    path: Path, separator: str, start: int, width: int, encoding: str
-) -> list[pa.Array] | None:
-    """Arrow reads a regular file many times faster; `csv` reads the rest, and explains faults."""
+def _regular_blocks(
+    file: IO[str], separator: str, start: int, width: int
+) -> Iterator[list[pa.ChunkedArray]]:
+    """Arrow reads a regular file many times faster; `csv` reads the rest, and explains faults.
+
+    Arrow's own streaming reader would hold 32 blocks ahead.
+    """
     names = [str(place) for place in range(width)]
-    try:
-        with unpacked(path) as file:
-            table = pyarrow.csv.read_csv(
-                file,
-                pyarrow.csv.ReadOptions(
-                    column_names=names,
-                    skip_rows=start,
-                    block_size=16 << 20,
-                    encoding=encoding.removesuffix("-sig"),
-                ),
-                pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
-            )
-    except pa.ArrowInvalid:
-        return None
-    for column in table.columns:
-        if pc.any(pc.match_substring_regex(column, r'[\r\n]|^ +"')).as_py():
-            return None
-    return list(table.columns)
+    for _ in range(start):
+        file.readline()
+    while block := file.read(_BLOCK_CHARACTERS) + file.readline():
+        columns = pyarrow.csv.read_csv(
+            pa.BufferReader(block.encode()),
+            pyarrow.csv.ReadOptions(
+                column_names=names, block_size=4 * _BLOCK_CHARACTERS, use_threads=False
+            ),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        ).columns
+        if '"' in block and any(matches(column, r'[\r\n]|^ +"').any() for column in columns):
+            raise pa.ArrowInvalid("A cell has several lines, or a space before its quote.")
+        yield columns
 
 
 def _read_irregular(
-    records: Iterable[tuple[int, list[str]]], width: int
-) -> tuple[list[pa.Array], list[int], dict[int, str]]:
+    records: Iterable[tuple[int, list[str]]], width: int, origin: str
+) -> tuple[list[pa.ChunkedArray], Sequence[int], Ragged]:
     """The columns, each row's line, and the rows that have too few or too many fields."""
-    lines: list[int] = []
-    ragged: dict[int, str] = {}
+    lines, places, fields = array("q"), array("i"), array("i")
 
     def rows() -> Iterator[list[str]]:
         for line, row in records:
             if len(row) != width and "".join(row[width:] if len(row) > width else row).strip():
-                ragged[len(lines)] = f"has {counted(len(row), 'field')} where the table has {width}"
+                places.append(len(lines))
+                fields.append(len(row))
             lines.append(line)
             yield row[:width]
 
-    return columns_of(rows(), width), lines, ragged
+    texts = columns_of(rows(), width, origin)
+    return texts, lines, Ragged(np.asarray(places), np.asarray(fields), width)

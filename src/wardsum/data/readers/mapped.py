@@ -2,15 +2,28 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from wardsum.data.readers.cells import MISSING, Cells, Floats, Numbers, among, matches, tidy
+from wardsum.data.readers.cells import (
+    MISSING,
+    Cells,
+    Floats,
+    Numbers,
+    among,
+    either,
+    matches,
+    substituted,
+    tidy,
+)
+from wardsum.data.rows.texts import texts_by_batch
 from wardsum.data.schema import Column, ColumnMapping, Mapping, listed
 from wardsum.data.schema.kinds import CENSORED, holds_numbers
 from wardsum.data.schema.names import exact_number
+from wardsum.data.scratch import kept
 from wardsum.text import counted
 
 _PERCENT = r"(\d) ?%$"
@@ -36,12 +49,13 @@ def mapped(
         if choice := rule.censored or mapping.censored:
             cells = _uncensored(cells, choice, notes)
     if rule.levels or rule.ranges:
-        cells = replace(cells, text=_respelled(cells, rule).take(cells.words.codes))
+        levels = texts_by_batch(partial(_respelled, rule), cells.words.texts, cells.word_numbers)
+        cells = replace(cells, text=cells.words.spelled(levels))
     if rule.converts:
         values, strays, ambiguous = cells.numbers
         cells = replace(cells)
         scale = 1 if rule.scale is None else rule.scale
-        cells.numbers = Numbers(values * scale + rule.offset, strays, ambiguous)
+        cells.numbers = Numbers(kept(values * scale + rule.offset), strays, ambiguous)
     return cells
 
 
@@ -50,8 +64,8 @@ def without(cells: Cells, codes: list[str]) -> Cells:
         return cells
     gaps = among(cells.text, codes)
     if numeric := _numbers_among(codes):
-        gaps |= np.isin(cells.numbers.values, numeric)
-    return replace(cells, text=pc.if_else(gaps, "", cells.text)) if gaps.any() else cells
+        gaps = gaps | np.isin(cells.numbers.values, numeric)
+    return replace(cells, text=either(gaps, "", cells.text)) if gaps.any() else cells
 
 
 def _numbers_among(spellings: list[str] | tuple[str, ...]) -> list[float]:
@@ -68,7 +82,7 @@ def _labelled(
     """A category gets its labels, unless the schema or the mapping speaks of the codes."""
     ignored = [text.lower() for text in (*mapping.missing, *rule.missing)]
     cells = without(cells, [c for c, label in cells.labels.items() if label.lower() in ignored])
-    codes, texts = cells.words
+    texts = cells.words.texts
     words = texts.to_pylist()
     gaps = [code for code, label in cells.labels.items() if _MEANS_MISSING.match(label)]
     if column:
@@ -89,7 +103,7 @@ def _labelled(
         return word if word.lower() in known and label.lower() not in known else label
 
     labelled = pa.array(list(map(spelling, words)), texts.type)
-    return replace(cells, text=labelled.take(codes))
+    return replace(cells, text=cells.words.spelled(labelled))
 
 
 def _codes_off_the_scale(cells: Cells, column: Column | None) -> list[str]:
@@ -113,10 +127,10 @@ def _without_percent_signs(cells: Cells) -> Cells:
     """Beside 40%, a plain 0.4 may be 40% too, so a mixed column stays as it is and is refused."""
     if not cells.numbers.strays.any() or (~np.isnan(cells.numbers.values)).any():
         return cells
-    codes, texts = cells.words
+    texts = cells.words.texts
     if not matches(texts, _PERCENT).any():
         return cells
-    bare = replace(cells, text=pc.replace_substring_regex(texts, _PERCENT, r"\1").take(codes))
+    bare = replace(cells, text=cells.words.spelled(substituted(texts, _PERCENT, r"\1")))
     return replace(bare, unit="%") if (~np.isnan(bare.numbers.values)).any() else cells
 
 
@@ -124,7 +138,7 @@ def _uncensored(cells: Cells, choice: str, notes: list[str]) -> Cells:
     if not cells.numbers.strays.any():
         return cells
     codes, texts = cells.words
-    limits = replace(cells, text=pc.replace_substring_regex(texts, CENSORED, "").take(codes))
+    limits = replace(cells, text=cells.words.spelled(substituted(texts, CENSORED, "")))
     values, _, ambiguous = limits.numbers
     censored = matches(texts, CENSORED)[codes] & ~np.isnan(values)
     if ambiguous is not None and ambiguous.any():
@@ -136,8 +150,8 @@ def _uncensored(cells: Cells, choice: str, notes: list[str]) -> Cells:
     if not censored.any():
         return cells
     read = censored | ~np.isnan(cells.numbers.values)
-    text = pc.if_else(read, _written(values), cells.text)
-    text = pc.if_else(censored, "", text) if choice == "missing" else text
+    text = either(read, texts_by_batch(_written, values), cells.text)
+    text = either(censored, "", text) if choice == "missing" else text
     notes.append(
         f"In {listed([cells.name])}, {counted(int(censored.sum()), 'value')} beyond a "
         f'laboratory\'s limit followed censored = "{choice}".'
@@ -149,9 +163,8 @@ def _written(values: Floats) -> pa.Array:
     return pa.array(values).cast(pa.large_string())
 
 
-def _respelled(cells: Cells, rule: ColumnMapping) -> pa.Array:
-    texts = result = cells.words.texts
-    numbers = cells.word_numbers
+def _respelled(rule: ColumnMapping, texts: pa.Array, numbers: Floats) -> pa.Array:
+    result = texts
     for level, ranges in rule.ranges.items():
         for low, high in ranges:
             result = pc.if_else((low <= numbers) & (numbers < high), level, result)

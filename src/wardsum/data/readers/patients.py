@@ -4,12 +4,13 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from wardsum.data.readers.assembly import Assembly
 from wardsum.data.readers.cells import Cells
 from wardsum.data.readers.sheet import Sheet
+from wardsum.data.rows.texts import as_arrow
+from wardsum.data.rows.words import words_of
 from wardsum.data.schema import Schema, listed
 from wardsum.data.schema.draft import Patients
 from wardsum.data.schema.identifiers import (
@@ -19,6 +20,7 @@ from wardsum.data.schema.identifiers import (
     repeats,
 )
 from wardsum.data.schema.kinds import COMMON
+from wardsum.data.scratch import gathered
 from wardsum.errors import WardsumError
 
 
@@ -57,20 +59,18 @@ def _repeating_ids(sheet: Sheet) -> list[Cells]:
 
 def likely_patients(assemblies: list[Assembly]) -> Patients:
     """Also where nobody named the id, so that one patient's many rows make no value common."""
-    parts: list[NDArray[Any] | None] = []
+    numbers: list[NDArray[Any] | None] = []
     for assembly in assemblies:
-        sheet = assembly.sheet
-        likely = (c.words for c in _repeating_ids(sheet) if len(c.words.texts) >= COMMON)
         if assembly.patient_ids is not None:
-            parts.append(assembly.patient_ids)
-        elif ids := next(likely, None):
-            parts.append(ids.texts.to_numpy(zero_copy_only=False)[ids.codes])
-        else:
-            parts.append(None)
-    if all(part is None for part in parts):
+            numbers.append(words_of(as_arrow(assembly.patient_ids)).codes)
+            continue
+        likely = (c.words for c in _repeating_ids(assembly.sheet) if len(c.words.texts) >= COMMON)
+        ids = next(likely, None)
+        numbers.append(ids.spread(words_of(ids.texts).codes) if ids else None)
+    if all(own is None for own in numbers):
         return None
-    numbers = [
-        np.arange(assembly.sheet.length) if part is None else pd.factorize(part)[0]
-        for assembly, part in zip(assemblies, parts, strict=True)
-    ]
-    return np.concatenate([own * len(numbers) + place for place, own in enumerate(numbers)])
+    parts, patients = [], 0
+    for assembly, own in zip(assemblies, numbers, strict=True):
+        parts.append(np.intp(patients) + (np.arange(assembly.sheet.length) if own is None else own))
+        patients = parts[-1].max() + 1
+    return gathered(parts, sum(map(len, parts)))

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from wardsum.data.readers.cells import MISSING, Cells, Mask, among
+from wardsum.data.readers.cells import MISSING, Cells, Mask, among, either
 from wardsum.data.readers.sheet import Sheet
 from wardsum.data.schema import Mapping, find_name, listed
+from wardsum.data.scratch import kept
 from wardsum.errors import WardsumError
 
 Places = NDArray[np.intp]
@@ -144,5 +144,5 @@ def _spread(cells: Cells, records: Places, order: Places, rows: Places) -> Cells
     places = np.full(records.max() + 1, -1)
     places[holders] = filled[firsts]
     chosen = places[records[rows]]
-    text = cells.text.take(pa.array(chosen, mask=chosen < 0)).fill_null("")
-    return replace(cells, text=text, rows=cells.rows[rows])
+    text = either(chosen < 0, "", cells.take(np.maximum(chosen, 0)).text)
+    return replace(cells, text=text, rows=kept(cells.rows[rows]))

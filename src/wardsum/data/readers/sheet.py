@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from wardsum.data.readers.cells import NO_NUMBER, Cells, decimal_marks, tidy
+from wardsum.data.rows.texts import joined, kept_texts, texts_by_batch
 from wardsum.data.schema import (
     MAX_COLUMNS,
     MAX_NAME,
@@ -25,6 +26,7 @@ from wardsum.data.schema import (
     name_key,
     repeated,
 )
+from wardsum.data.scratch import kept
 from wardsum.errors import WardsumError
 from wardsum.text import counted
 
@@ -32,11 +34,24 @@ if TYPE_CHECKING:
     from wardsum.data.readers.image_rows import Scans
 
 HEAD_ROWS = 60
-_BATCH_ROWS = 2_000
+# SQLite holds a billion bytes in a cell, and a study's footprint takes 24 for each row.
+MAX_ROWS = 40_000_000
+_BATCH_CELLS, _LEAST_BATCH_ROWS = 200_000, 200
 _MAX_FOOTNOTES = 10
 _TALLY = re.compile(r"\(\d+ rows?( affected)?\)|Completion time: .*")  # of SQL Server and psql
 _NUMERIC = re.compile(r"[-+\u2212]?[.,]?\d[\d.,\s]*([eE][-+]?\d+)?")
 _SUMMARY = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|mean|average):?")
+
+
+class Ragged(NamedTuple):
+    """The rows that have too few or too many fields, in order."""
+
+    rows: NDArray[Any]
+    fields: NDArray[Any]
+    width: int
+
+    def complaint(self, fields: int) -> str:
+        return f"has {counted(fields, 'field')} where the table has {self.width}"
 
 
 @dataclass
@@ -58,7 +73,7 @@ class Sheet:
     patient_id: str | None = None  # the column that a recipe knows to be the patient
     declared: dict[str, Column] = field(default_factory=dict)  # by a recipe, for the draft
     bookkeeping: frozenset[str] = frozenset()  # REDCap's own columns, which a draft leaves out
-    ragged: dict[Any, str] = field(default_factory=dict)  # by line, where every row is wanted
+    ragged: Ragged | None = None  # by line, where every row is wanted
 
     @property
     def lines(self) -> NDArray[Any] | None:
@@ -95,24 +110,45 @@ def text_of(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def columns_of(rows: Iterator[Sequence[str]], width: int) -> list[pa.Array]:
-    batches = []
-    while batch := list(islice(rows, _BATCH_ROWS)):
-        columns = zip_longest([""] * width, *batch, fillvalue="")
-        batches.append([pa.array(column[1:], pa.large_string()) for column in columns])
-    return [pa.chunked_array(chunks) for chunks in zip(*batches, strict=True)]
+def trimmed(texts: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """A batch of a column's cells, as `build_sheet` takes them."""
+    bare = pc.utf8_trim_whitespace(texts.cast(pa.large_string()).fill_null(""))
+    return kept_texts(joined([bare]).combine_chunks())
+
+
+def gathered_columns(batches: Iterable[Sequence[pa.Array]], origin: str) -> list[pa.ChunkedArray]:
+    """Each batch has every column's texts for some rows."""
+    chunks, length = [], 0
+    for batch in batches:
+        check_length(length := length + (len(batch[0]) if batch else 0), origin)
+        chunks.append(list(map(trimmed, batch)))
+    return [joined(column) for column in zip(*chunks, strict=True)]
+
+
+def columns_of(rows: Iterator[Sequence[str]], width: int, origin: str) -> list[pa.ChunkedArray]:
+    def batches() -> Iterator[list[pa.Array]]:
+        while batch := list(islice(rows, max(_BATCH_CELLS // (width or 1), _LEAST_BATCH_ROWS))):
+            columns = zip_longest([""] * width, *batch, fillvalue="")
+            yield [pa.array(column[1:], pa.large_string()) for column in columns]
+
+    return gathered_columns(batches(), origin)
 
 
 def from_rows(
     origin: str, names: Sequence[str], rows: Iterable[Sequence[object]], mapping: Mapping
 ) -> Sheet:
-    texts = columns_of(([text_of(value) for value in row] for row in rows), len(names))
+    texts = columns_of(([text_of(value) for value in row] for row in rows), len(names), origin)
     return build_sheet(origin, Heading([tidy(name) for name in names], 0, []), texts, mapping)
 
 
 def check_width(columns: int, origin: str) -> None:
     if columns > MAX_COLUMNS:
         raise WardsumError(f"{origin} has over {MAX_COLUMNS:,} columns.", "Export fewer.")
+
+
+def check_length(rows: int, origin: str) -> None:
+    if rows > MAX_ROWS:
+        raise WardsumError(f"{origin} has over {MAX_ROWS:,} rows.", "Export fewer.")
 
 
 def find_heading(
@@ -189,16 +225,16 @@ def _is_header(row: list[str], body: list[list[str]]) -> bool:
 def build_sheet(
     origin: str,
     heading: Heading,
-    texts: list[pa.Array],
+    texts: list[pa.ChunkedArray],
     mapping: Mapping,
     *,
     lines: ArrayLike | None = None,
-    ragged: dict[int, str] | None = None,
+    ragged: Ragged | None = None,
     every_row: bool = False,
 ) -> Sheet:
     """Name the columns, and leave out unnamed empty columns and rows that hold no record.
 
-    `ragged` says, by place, what is wrong with each row that has too few or too many fields.
+    The `texts` are `trimmed`. `ragged` gives its rows by their places.
     `every_row` keeps those, and the empty rows between records.
     """
     check_width(len(texts), origin)
@@ -206,10 +242,8 @@ def build_sheet(
     fills = np.zeros(len(texts[0]) if texts else 0, dtype=np.int32)  # each row's filled cells
     columns = []
     for name, text in zip_longest(heading.names or (), texts):
-        text = pa.repeat("", len(fills)) if text is None else text
-        text = pc.utf8_trim_whitespace(text.cast(pa.large_string()).fill_null(""))
-        text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
-        filled = pc.binary_length(text).to_numpy() > 0
+        text = joined([trimmed(pa.repeat("", len(fills)))]) if text is None else text
+        filled = pc.not_equal(text, "").to_numpy()
         fills += filled
         columns.append((name or "", text, bool(filled.any())))
     if heading.names is None:  # places matter, so only a trailing separator's column goes
@@ -218,8 +252,9 @@ def build_sheet(
     else:
         columns = [column for column in columns if column[0] or column[2]]
     numbers = np.arange(len(fills)) + heading.start + 1 if lines is None else np.asarray(lines)
-    used, ragged = fills > 0, ragged or {}
-    used[list(ragged)] = True
+    used = fills > 0
+    if ragged:
+        used[ragged.rows] = True
     if every_row and heading.typed:
         used[:] = True
     else:
@@ -229,24 +264,32 @@ def build_sheet(
         if every_row and used.any():
             used[: used.nonzero()[0][-1]] = True
             used[list(trimmings)] = False
-    complaints = {numbers[row]: complaint for row, complaint in ragged.items() if used[row]}
-    if complaints and not every_row:
-        line = min(complaints)
+    if ragged and (left := used[ragged.rows]).any():
+        ragged = ragged._replace(rows=numbers[ragged.rows[left]], fields=ragged.fields[left])
+    else:
+        ragged = None
+    if ragged and not every_row:
         raise WardsumError(
-            f"{origin}, row {line}, {complaints[line]}.",
+            f"{origin}, row {ragged.rows[0]}, {ragged.complaint(ragged.fields[0])}.",
             "Put quotes around a value that holds the separator, and remove notes or cut-off rows.",
         )
     if not used.any():
         raise WardsumError(f"{origin} has no rows of data.", "Export the table again.")
 
     names = _names(origin, [name for name, _, _ in columns], heading.names is not None, mapping)
-    kept = [text if used.all() else text.filter(used) for _, text, _ in columns]
-    marks = decimal_marks(pa.concat_arrays([text[: 1 + 50_000 // len(kept)] for text in kept]))
+    texts = [_used_rows(text, used) for _, text, _ in columns]
+    marks = decimal_marks(joined(text[: 1 + 50_000 // len(texts)] for text in texts))
     decimal = mapping.decimal or (marks.pop() if len(marks) == 1 else heading.decimal)
-    rows = numbers[used]
-    cells = {n: Cells(n, text, rows, origin, decimal) for n, text in zip(names, kept, strict=True)}
+    rows = kept(numbers[used])
+    cells = {n: Cells(n, text, rows, origin, decimal) for n, text in zip(names, texts, strict=True)}
     named = bool(heading.names or mapping.header)
-    return Sheet(origin, cells, len(rows), notes, named=named, ragged=complaints)
+    return Sheet(origin, cells, len(rows), notes, named=named, ragged=ragged)
+
+
+def _used_rows(text: pa.ChunkedArray, used: NDArray[np.bool_]) -> pa.ChunkedArray:
+    """Most files lose at most some rows at their end, which takes no copy."""
+    count = np.count_nonzero(used)
+    return text[:count] if used[:count].all() else texts_by_batch(pc.filter, text, used)
 
 
 def _trimmings(texts: list[pa.Array], fills: NDArray[np.int32]) -> Iterator[tuple[int, str]]:

@@ -1,6 +1,7 @@
 """Sources whose columns have types: Parquet files and pandas DataFrames."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from wardsum.data.readers.cells import tidy
-from wardsum.data.readers.sheet import Heading, Sheet, build_sheet, check_width, text_of
+from wardsum.data.readers.sheet import (
+    Heading,
+    Sheet,
+    build_sheet,
+    check_length,
+    check_width,
+    text_of,
+    trimmed,
+)
+from wardsum.data.rows.texts import TEXT_BYTES, joined
 from wardsum.data.schema import Mapping, listed
+from wardsum.data.scratch import batches
 from wardsum.errors import WardsumError
 from wardsum.text import visible
 
@@ -20,15 +31,37 @@ def read_parquet(path: Path, mapping: Mapping, every_row: bool) -> Sheet:
     from pyarrow.parquet import ParquetFile
 
     origin = visible(path.name)
+
+    def pieces(name: str, place: int) -> Iterator[pa.Array]:
+        """Columns are chosen by name, and several may have one."""
+        unread = parquet.metadata.num_rows
+        with _readable(origin):
+            for batch in parquet.iter_batches(columns=[name], use_threads=False):
+                batch.validate(full=True)
+                unread -= len(batch)
+                yield batch[batch.schema.get_all_field_indices(name)[place]]
+            if unread:
+                raise pa.ArrowInvalid("Its columns differ in length.")
+
+    with path.open("rb") as file:
+        with _readable(origin):
+            parquet = ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            schema = parquet.schema_arrow
+            names = schema.names
+        check_width(len(names), origin)
+        check_length(parquet.metadata.num_rows, origin)
+        places = [schema.get_all_field_indices(n).index(at) for at, n in enumerate(names)]
+        return _from_pieces(origin, names, map(pieces, names, places), mapping, None, every_row)
+
+
+@contextmanager
+def _readable(origin: str) -> Iterator[None]:
     try:
-        with path.open("rb") as file:
-            table = ParquetFile(file).read()
-        table.validate(full=True)
+        yield
     except (pa.ArrowException, UnicodeError) as error:
         raise WardsumError(
             f"{origin} is not a readable Parquet file: {visible(str(error))}", "Export it again."
         ) from None
-    return _from_arrays(origin, table.column_names, table.columns, mapping, None, every_row)
 
 
 def read_frame(
@@ -36,6 +69,7 @@ def read_frame(
 ) -> Sheet:
     """The index stands for the lines. A named index is a column as well."""
     check_width(frame.shape[1], origin)
+    check_length(len(frame), origin)
     columns: list[tuple[Any, Any]] = [
         (name, frame.index.get_level_values(level))
         for level, name in enumerate(frame.index.names)
@@ -44,8 +78,9 @@ def read_frame(
     numbered = not columns and frame.columns.equals(pd.RangeIndex(frame.shape[1]))
     columns += frame.items()
     names = None if numbered else [str(name) for name, _ in columns]
-    arrays = [_array(values) for _, values in columns]
-    return _from_arrays(origin, names, arrays, mapping, frame.index.to_numpy(), every_row)
+    arrays = (_array(values) for _, values in columns)
+    pieces = ([array[rows] for rows in batches(len(array), TEXT_BYTES)] for array in arrays)
+    return _from_pieces(origin, names, pieces, mapping, frame.index.to_numpy(), every_row)
 
 
 def _array(values: "pd.Series[Any]") -> pa.Array:
@@ -56,26 +91,28 @@ def _array(values: "pd.Series[Any]") -> pa.Array:
         return pa.array([text_of(value) for value in values], pa.large_string(), mask=gaps)
 
 
-def _from_arrays(
+def _from_pieces(
     origin: str,
     names: Sequence[str] | None,
-    arrays: Sequence[pa.Array],
+    columns: Iterable[Iterable[pa.Array]],
     mapping: Mapping,
     lines: Any,
     every_row: bool,
 ) -> Sheet:
     texts, kept, notes, fractional = [], [], [], []
-    for place, array in enumerate(arrays):
+    for place, pieces in enumerate(columns):
         name = tidy(names[place]) if names else f"column_{place + 1}"
+        chunks, kind = [], pa.null()
         try:
-            if pa.types.is_dictionary(array.type):
-                array = array.cast(array.type.value_type)
-            texts.append(_as_text(array))
+            for piece in pieces:
+                kind = piece.type.value_type if pa.types.is_dictionary(piece.type) else piece.type
+                chunks.append(trimmed(_as_text(piece if kind == piece.type else piece.cast(kind))))
         except pa.ArrowException:
             notes.append(f"Dropped {listed([name])}: it holds nested or binary values.")
             continue
+        texts.append(joined(chunks))
         kept.append(name)
-        if pa.types.is_floating(array.type) or pa.types.is_decimal(array.type):
+        if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
             fractional.append(
                 mapping.header[place] if not names and mapping.header[place:] else name
             )

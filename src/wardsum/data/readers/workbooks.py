@@ -65,7 +65,7 @@ def read_workbook(
     if skipped:
         heading.notes.append(f"Skipped {counted(len(skipped), 'hidden row')}.")
     shown = [row for row in range(heading.start, len(rows)) if row not in skipped]
-    texts = columns_of((rows[row] for row in shown), width)
+    texts = columns_of((rows[row] for row in shown), width, origin)
     lines = [row + 1 for row in shown]
     return build_sheet(origin, heading, texts, mapping, lines=lines, every_row=every_row)
 

@@ -8,6 +8,7 @@ import hashlib
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
@@ -15,6 +16,7 @@ from wardsum.data.readers.cells import Cells
 from wardsum.data.readers.sheet import Sheet
 from wardsum.data.schema import name_key
 from wardsum.data.schema.identifiers import counts_rows, is_left_out_of_digests
+from wardsum.data.scratch import batches, by_batch, kept
 
 Digests = NDArray[np.uint64]
 
@@ -31,18 +33,28 @@ def row_digests(sheet: Sheet) -> Digests:
     for name, cells in sheet.columns.items():
         if not is_left_out_of_digests(name) and not counts_rows(cells):
             total += cell_digests(cells)
-    return total
+    return kept(total)
 
 
 def cell_digests(cells: Cells) -> Digests:
     values, strays, _ = cells.numbers
-    present = ~np.isnan(values)
-    with np.errstate(over="ignore"):  # float32 outlasts a spreadsheet's rounding to 15 digits
-        content = (values.astype(np.float32) + np.float32(0)).view(np.uint32).astype(np.uint64)
+    name = digest_of(name_key(cells.name).encode())
     if strays.any():
-        codes, texts = cells.words
-        lowered = pc.utf8_lower(texts).to_numpy(zero_copy_only=False)
-        content = np.where(strays, pd.util.hash_array(lowered, categorize=False)[codes], content)
-        present |= strays & ~cells.word_is_date[codes]  # each export spells dates its own way
-    mixed: Digests = pd.util.hash_array(content ^ digest_of(name_key(cells.name).encode()))
-    return mixed * present
+        codes, by_word = cells.words.codes, by_batch(_word_digests, cells.words.texts)
+
+    def of_batch(rows: slice) -> Digests:
+        present, own = ~np.isnan(values[rows]), strays[rows]
+        with np.errstate(over="ignore"):  # float32 outlasts a spreadsheet's rounding to 15 digits
+            rounded = values[rows].astype(np.float32) + np.float32(0)
+        content = rounded.view(np.uint32).astype(np.uint64)
+        if own.any():
+            content = np.where(own, by_word[codes[rows]], content)
+            present |= own & ~cells.word_is_date[codes[rows]]  # exports spell dates their own way
+        mixed: Digests = pd.util.hash_array(content ^ name)
+        return mixed * present
+
+    return np.concatenate(list(map(of_batch, batches(len(cells)))))
+
+
+def _word_digests(texts: pa.Array) -> Digests:
+    return pd.util.hash_array(pc.utf8_lower(texts).to_numpy(zero_copy_only=False), categorize=False)

@@ -72,6 +72,15 @@ def typed(kind: str | list[str] | tuple[str, ...], values: NDArray[Any]) -> Any:
     return values
 
 
+def remade(values: Any, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Any:
+    """A frame's column with `change` applied to each array that it is made of."""
+    if isinstance(values, pd.Categorical):
+        return pd.Categorical.from_codes(change(values.codes), dtype=values.dtype)
+    if isinstance(values, IntegerArray):
+        return IntegerArray(change(values.to_numpy(np.int64, na_value=0)), change(values.isna()))
+    return change(np.asarray(values))
+
+
 def frame_to_bytes(frame: pd.DataFrame) -> bytes:
     return safetensors.numpy.save(frame_to_arrays(frame))
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from wardsum.data.scratch import batches, gathered, kept
 
 Texts = NDArray[np.object_] | pd.api.extensions.ExtensionArray
-TEXT_BYTES = 32  # about what a text takes, to size a batch by
+TEXT_BYTES = 32  # about what a short text takes, to size a batch by
 
 
 def as_arrow(texts: Texts) -> pa.ChunkedArray:
@@ -23,6 +23,11 @@ def as_arrow(texts: Texts) -> pa.ChunkedArray:
 def as_pandas(texts: pa.Array | pa.ChunkedArray) -> Texts:
     wrapped: Texts = pd.array(texts, dtype=pd.StringDtype("pyarrow", np.nan), copy=False)
     return wrapped
+
+
+def blank_texts(length: int) -> Texts:
+    """Zeros that are never written take no memory."""
+    return as_pandas(texts_from_arrays(np.zeros(length + 1, np.int64), np.zeros(0, np.uint8)))
 
 
 def joined(pieces: Iterable[pa.Array | pa.ChunkedArray]) -> pa.ChunkedArray:
@@ -40,6 +45,11 @@ def kept_texts(texts: pa.Array) -> pa.Array:
     return pa.Array.from_buffers(texts.type, len(texts), buffers, texts.null_count, texts.offset)
 
 
+def text_batches(texts: pa.Array | pa.ChunkedArray) -> list[pa.ChunkedArray]:
+    size = max(texts.nbytes // max(len(texts), 1), TEXT_BYTES)
+    return [joined([texts[rows]]) for rows in batches(len(texts), size)]
+
+
 def texts_by_batch(function: Callable[..., Any], *arrays: Any) -> pa.ChunkedArray:
     """`function(*arrays)`, where each text of the result depends on that row alone."""
     rows = batches(len(arrays[0]), TEXT_BYTES)
@@ -47,9 +57,18 @@ def texts_by_batch(function: Callable[..., Any], *arrays: Any) -> pa.ChunkedArra
     return joined(kept_texts(piece.combine_chunks()) for piece in pieces)
 
 
+def contiguous(texts: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Arrow can pick rows only from one chunk, and would first join them all in memory."""
+    whole = joined([texts])
+    if whole.num_chunks == 1:
+        return whole.chunk(0)
+    valid = pc.is_valid(whole).combine_chunks().buffers()[1] if whole.null_count else None
+    return texts_from_arrays(*texts_to_arrays(whole), valid)
+
+
 def texts_to_arrays(texts: pa.Array | pa.ChunkedArray) -> tuple[NDArray[Any], NDArray[Any]]:
     """Where each text starts and the last one ends, and all their bytes. Null becomes ""."""
-    pieces = [joined([texts[rows]]) for rows in batches(len(texts), TEXT_BYTES)]
+    pieces = text_batches(texts)
     sizes = [pc.sum(pc.binary_length(piece)).as_py() or 0 for piece in pieces]
     starts = np.cumsum([0, *sizes])
 
@@ -64,6 +83,8 @@ def texts_to_arrays(texts: pa.Array | pa.ChunkedArray) -> tuple[NDArray[Any], ND
     return gathered(offsets, len(texts) + 1), gathered(map(content, pieces, sizes), sum(sizes))
 
 
-def texts_from_arrays(offsets: NDArray[Any], content: NDArray[Any]) -> pa.Array:
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(content)]
+def texts_from_arrays(
+    offsets: NDArray[Any], content: NDArray[Any], valid: pa.Buffer | None = None
+) -> pa.Array:
+    buffers = [valid, pa.py_buffer(offsets), pa.py_buffer(content)]
     return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)

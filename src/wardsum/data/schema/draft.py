@@ -5,12 +5,14 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from wardsum.data.readers.cells import Cells, Floats, folded
+from wardsum.data.distinct import count_distinct, distinct
+from wardsum.data.readers.cells import Cells, Floats, folded, is_fractional
+from wardsum.data.rows.texts import contiguous, joined, texts_by_batch
+from wardsum.data.rows.words import words_of
 from wardsum.data.schema import MAX_LEVELS, MAX_NAME, Column, as_number, listed
 from wardsum.data.schema.identifiers import (
     identifying_name,
@@ -21,6 +23,7 @@ from wardsum.data.schema.identifiers import (
     says_who,
 )
 from wardsum.data.schema.kinds import COMMON, FEW_VALUES, holds_codes, holds_numbers
+from wardsum.data.scratch import by_batch, chosen_rows, gathered, kept
 from wardsum.errors import WardsumError
 from wardsum.text import counted
 
@@ -41,7 +44,7 @@ _PAIRS = (
     ("0", "1"),
 )
 
-Patients = NDArray[np.intp] | None  # for each row, its patient's number
+Patients = NDArray[np.intp] | None  # for each row, its patient's number, from 0
 
 
 def draft_column(
@@ -59,11 +62,15 @@ def draft_column(
         notes.append(f"Dropped {listed([name])}: it looks like {reason}.")
         return None
     if numeric and not holds_codes(name, parts):
-        values = np.concatenate([part.numbers.values for part in parts])
+        values = _in_turn([part.numbers.values for part in parts])
         if (known := ~np.isnan(values)).any():
-            owners = None if patients is None else patients[known]
-            return _quantity(name, values[known], owners, keep)
+            owners = None if patients is None else chosen_rows(patients, known)
+            return _quantity(name, chosen_rows(values, known), owners, keep)
     return _category(name, parts, patients, keep, notes)
+
+
+def _in_turn(arrays: list[NDArray[Any]]) -> NDArray[Any]:
+    return arrays[0] if len(arrays) == 1 else gathered(arrays, sum(map(len, arrays)))
 
 
 def _reason_to_drop(name: str, parts: list[Cells], numeric: bool) -> str | None:
@@ -85,16 +92,15 @@ def _reason_to_drop(name: str, parts: list[Cells], numeric: bool) -> str | None:
 
 
 def _quantity(name: str, values: Floats, patients: Patients, keep: bool) -> Column:
-    whole = bool((values == values.round()).all()) and np.abs(values).max() < 2**53
+    whole = not is_fractional(values).any() and np.abs(values).max() < 2**53
     if whole and np.ptp(values) <= FEW_VALUES and (coded := _coded(name, values, patients, keep)):
         return coded
     lowest: NDArray[Any] = values
     highest: NDArray[Any] = values
     if patients is not None:
-        grouped = pd.Series(values).groupby(patients, sort=False)
-        lowest, highest = grouped.min().to_numpy(), grouped.max().to_numpy()
+        lowest, highest = (_of_each(extreme, values, patients) for extreme in (np.fmin, np.fmax))
     rank = min(EXTREME - 1, (len(lowest) - 1) // 2)
-    low, high = np.partition(lowest, rank)[rank], -np.partition(-highest, rank)[rank]
+    low, high = np.partition(lowest, rank)[rank], np.partition(highest, -1 - rank)[-1 - rank]
     low, high = np.clip([low, high], -1e29, 1e29)
     step = _round_step((high - low) / 2 if high > low and len(lowest) >= COMMON else 10 * abs(high))
     step = max(step, 1 if whole else 0, _round_step(abs(high) / 100) if high else 0)
@@ -116,14 +122,21 @@ def _quantity(name: str, values: Floats, patients: Patients, keep: bool) -> Colu
     )
 
 
+def _of_each(extreme: np.ufunc, values: Floats, patients: NDArray[np.intp]) -> Floats:
+    """Each patient's lowest or highest value."""
+    found = np.full(patients.max() + 1, np.nan)
+    extreme.at(found, patients, values)
+    return chosen_rows(found, ~np.isnan(found))
+
+
 def _coded(name: str, values: Floats, patients: Patients, keep: bool) -> Column | None:
     """0 and 1, of which anyone can guess the rarer; or common codes with gaps, such as 2 and 4."""
-    codes = np.unique(values).astype(int).tolist()
+    codes = distinct(values).astype(int).tolist()
     if {*codes} <= {0, 1}:
         return Column(name=name, kind="integer", bounds=(0, 1))
     owners = np.arange(len(values)) if patients is None else patients
     if codes[-1] - codes[0] < len(codes) or not (
-        keep or all(len(pd.unique(owners[values == code])) >= COMMON for code in codes)
+        keep or all(count_distinct(owners[values == code]) >= COMMON for code in codes)
     ):
         return None
     return Column(name=name, kind="integer", bounds=(codes[0], codes[-1]), values=tuple(codes))
@@ -140,19 +153,18 @@ def _round_step(size: float) -> float:
 def _category(
     name: str, parts: list[Cells], patients: Patients, keep: bool, notes: list[str]
 ) -> Column | None:
-    written = pa.concat_arrays([part.levels() for part in parts])
-    starts = np.cumsum([0, *(len(part.words.texts) for part in parts)])
-    words = np.concatenate([p.words.codes + at for p, at in zip(parts, starts, strict=False)])
-    groups = folded(written).dictionary_encode()
-    group_of_word = groups.indices.fill_null(-1).to_numpy()
-    held = group_of_word[words].astype(np.int64)
+    written = contiguous(joined(part.levels() for part in parts))
+    starts = np.cumsum([0, *(len(part.words.texts) for part in parts)], dtype=np.int32)
+    words = _in_turn([kept(p.words.codes + at) for p, at in zip(parts, starts, strict=False)])
+    group_of_word, groups = words_of(texts_by_batch(folded, written))
+    held = by_batch(group_of_word.take, words)
     known = held >= 0
-    rows = holders = np.bincount(held[known], minlength=len(groups.dictionary))
+    rows = holders = kept(np.bincount(held[known], minlength=len(groups)))
     if patients is not None and len(rows):
-        pairs = pd.unique(patients[known] * len(rows) + held[known])
-        holders = np.bincount(pairs % len(rows), minlength=len(rows))
+        pairs = by_batch(lambda patient, group: patient * len(rows) + group, patients, held)
+        holders = kept(np.bincount(distinct(pairs[known]) % len(rows), minlength=len(rows)))
 
-    lengths = pc.utf8_length(groups.dictionary).to_numpy()
+    lengths = pc.utf8_length(groups).to_numpy()
     if keep and (len(rows) > MAX_LEVELS or lengths.max(initial=0) > MAX_NAME):
         raise WardsumError(
             f"{listed([name])} has too many or too long values to be a category.",
@@ -167,7 +179,7 @@ def _category(
         chosen = chosen[np.argsort(-holders[chosen], kind="stable")[:_MAX_DRAFT_LEVELS]]
     # At a small site every level is rare, though few of them recur among its patients.
     recurring = 0 < len(rows) <= min(FEW_VALUES, holders.sum() / 3) and not is_date.any()
-    pair = _pair_of(groups.dictionary)
+    pair = _pair_of(groups)
     if 2 * rows[chosen].sum() <= rows.sum() and not recurring and not (pair and len(rows) > 1):
         why = "its values are rare, like identifiers, free text or numbers mixed with text"
         notes.append(f"Dropped {listed([name])}: {why if len(rows) else 'it is empty'}.")

@@ -3,12 +3,23 @@
 import re
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from wardsum.data.readers.cells import MISSING, ROUNDED, Cells, Floats, Mask, among, matches, tidy
+from wardsum.data.distinct import count_distinct
+from wardsum.data.readers.cells import (
+    MISSING,
+    ROUNDED,
+    Cells,
+    Floats,
+    Mask,
+    among,
+    is_fractional,
+    matches,
+    tidy,
+)
+from wardsum.data.rows.texts import Texts, as_pandas, contiguous, joined, texts_by_batch
+from wardsum.data.rows.words import words_of
 from wardsum.errors import WardsumError
 
 _PERSON = r"(patient|pat|pt|subject|subj|person|participant|member|record|case|encounter|nhs)"
@@ -125,12 +136,12 @@ def labels_individuals(cells: Cells) -> bool:
     named = bool(re.search(r"\b(id|uid|identifier)$", words))
     if not named and not cells.numbers.strays.any():
         return False
-    codes, texts = cells.words
+    texts = cells.words.texts
     known = ~among(texts, MISSING)
-    rows = np.bincount(codes, minlength=len(texts))[known]
+    rows = cells.words.counts()[known]
     if len(rows) < _MANY_IDS or 4 * rows.max() > rows.sum():
         return False
-    sample = texts.filter(known)[:1000]
+    sample = texts.take(np.flatnonzero(known)[:1000])
     if named or matches(sample, _PERSON_PREFIX).mean() > 0.9 or matches(sample, _HASH).mean() > 0.9:
         return True
     if cells.word_is_date.any():
@@ -144,9 +155,10 @@ def labels_individuals(cells: Cells) -> bool:
 def repeats(cells: Cells) -> bool:
     """Whether two rows have one id. Empty cells are no id."""
     codes, texts = cells.words
-    ids = _normalised(texts).dictionary_encode().indices.to_numpy()[codes]
-    ids = ids[~among(texts, MISSING)[codes]]
-    return len(pd.unique(ids)) < len(ids)
+    ids = words_of(texts_by_batch(normalised_ids, texts)).codes[
+        codes[~among(texts, MISSING)[codes]]
+    ]
+    return count_distinct(ids) < len(ids)
 
 
 def names_codes(name: str) -> bool:
@@ -157,8 +169,10 @@ def names_codes(name: str) -> bool:
 
 
 def _whole(values: Floats) -> Floats | None:
+    if is_fractional(values).any():
+        return None
     values = values[~np.isnan(values)]
-    return values if len(values) >= _ENOUGH_TO_TELL and (values == values.round()).all() else None
+    return values if len(values) >= _ENOUGH_TO_TELL else None
 
 
 def counts_rows(cells: Cells) -> bool:
@@ -170,8 +184,8 @@ def counts_rows(cells: Cells) -> bool:
         return False
     if np.ptp(values) < 0.9 * len(values):
         return False
-    dense = np.ptp(values) < 1.25 * len(values) and len(pd.unique(values)) >= 0.98 * len(values)
-    return bool(dense or (np.diff(values) > 0).all())
+    dense = np.ptp(values) < 1.25 * len(values) and count_distinct(values) >= 0.98 * len(values)
+    return bool(dense or (values[1:] > values[:-1]).all())
 
 
 def identifying_numbers(cells: Cells, name: str) -> str | None:
@@ -188,22 +202,25 @@ def identifying_numbers(cells: Cells, name: str) -> str | None:
     if low >= 1900_01_01 and high <= 2100_12_31 and (values % 10_000 <= 12_31).all():
         return "a date"
     long = (low >= 1e6 and high < 10 * low) or (high >= 1e9 and high < 5 * np.median(values))
-    if long and len(pd.unique(values)) >= 0.98 * len(values):
+    if long and count_distinct(values) >= 0.98 * len(values):
         return "an identifier"
     return None
 
 
 def normalise_patient_ids(ids: list[str]) -> list[str]:
     """Spelled as in `Table.patient_ids`, for comparing a list such as the opt-outs."""
-    return list(_normalised(pa.array(map(tidy, ids), pa.string())).to_pylist())
+    return list(normalised_ids(pa.array(map(tidy, ids), pa.string())).to_pylist())
 
 
-def _normalised(texts: pa.Array) -> pa.Array:
+def normalised_ids(texts: pa.Array) -> pa.Array:
     # A spreadsheet turns 007 into 7, and pandas into 7.0: all three are one patient.
-    return pc.replace_substring_regex(pc.utf8_lower(texts), r"^0*(\d+?)(\.0*)?$", r"\1")
+    lowered = pc.utf8_lower(texts)
+    if not matches(lowered, r"^0|\.0*$").any():  # Looking is much quicker than replacing.
+        return lowered
+    return pc.replace_substring_regex(lowered, r"^0*(\d+?)(\.0*)?$", r"\1")
 
 
-def patient_ids(cells: Cells) -> NDArray[np.object_]:
+def patient_ids(cells: Cells) -> Texts:
     codes, texts = cells.words
     if (blank := among(texts, MISSING)[codes]).any():
         raise WardsumError(
@@ -218,8 +235,9 @@ def patient_ids(cells: Cells) -> NDArray[np.object_]:
     grouped = matches(texts, r"^[1-9]\d{0,2}([,'\x{2019} ]\d{3})+$")
     # Some countries write their ids as 123 456 789. Beside 123456789, it is a spreadsheet's doing.
     if (in_threes := matches(texts, r"^\d{3}( \d{3}){2,}$")).any():
-        twice = pc.is_in(pc.replace_substring(texts, " ", ""), texts)
-        grouped &= ~in_threes | twice.to_numpy(zero_copy_only=False)
+        ungrouped = texts_by_batch(lambda part: pc.replace_substring(part, " ", ""), texts)
+        both = words_of(joined([texts, ungrouped])).codes
+        grouped &= ~in_threes | (both[len(texts) :] <= both[: len(texts)].max())
     if matches(texts, r"^[1-9]\d{0,2}\.(\d\d[1-9]|\d[1-9]0|[1-9]00)$").any():
         grouped |= matches(texts, r"^\d+\.000$")  # beside 4.001, 4.000 is not patient 4
     if grouped.any():
@@ -227,4 +245,4 @@ def patient_ids(cells: Cells) -> NDArray[np.object_]:
             f"A spreadsheet has put a thousands mark in the id in {cells.first(grouped[codes])}.",
             "Export the table again with that column formatted as text.",
         )
-    return np.asarray(_normalised(texts).to_numpy(zero_copy_only=False), dtype=object)[codes]
+    return as_pandas(contiguous(cells.words.spelled(texts_by_batch(normalised_ids, texts))))
