@@ -115,7 +115,7 @@ def load_cases(
             explain = partial(_explained, found, texts)
             faults[column.name] = as_pandas(texts_by_batch(explain, range(sheet.length)))
         # In a file without a header, an outcome that never fits shows another order of columns.
-        if column.name in optional and not sheet.named and (faults[column.name] != "").all():
+        if column.name in optional and not sheet.named and np.all(faults[column.name] != ""):
             problems.append(f"{listed([column.name])} is not in its place, and there is no header")
     refuse_all(
         f"{sheet.origin} does not fit the model:",

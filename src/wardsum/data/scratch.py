@@ -63,7 +63,7 @@ def gathered(pieces: Iterable[NDArray[Any]], length: int) -> NDArray[Any]:
     first = next(rest)
     if len(first) == length:
         return kept(first)
-    if _space.has_room(length * row_bytes(first)):
+    if first.dtype.hasobject or _space.has_room(length * row_bytes(first)):
         return kept(np.concatenate([first, *rest]))
     return _space.written(chain([first], rest), first, length)
 

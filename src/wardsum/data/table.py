@@ -4,8 +4,9 @@ import json
 import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypedDict, Unpack, cast
 
 import numpy as np
 import pandas as pd
@@ -20,11 +21,19 @@ from wardsum.data.readers.sources import Source, read_source
 from wardsum.data.recipes.cohort import Cohort
 from wardsum.data.rows.array_files import mapped_arrays, write_arrays
 from wardsum.data.rows.digests import row_digests
-from wardsum.data.rows.frames import frame_from_arrays, frame_to_arrays, json_array
+from wardsum.data.rows.frames import frame_from_arrays, frame_to_arrays, json_array, remade
 from wardsum.data.rows.levels import relevelled
-from wardsum.data.rows.texts import Texts, as_arrow, as_pandas, texts_from_arrays, texts_to_arrays
+from wardsum.data.rows.texts import (
+    Texts,
+    as_arrow,
+    as_pandas,
+    chosen_texts,
+    texts_from_arrays,
+    texts_to_arrays,
+)
+from wardsum.data.rows.words import words_of
 from wardsum.data.schema import Column, Mapping, Schema
-from wardsum.data.scratch import kept
+from wardsum.data.scratch import chosen_rows, kept
 from wardsum.errors import WardsumError
 from wardsum.files import replacing
 
@@ -76,6 +85,28 @@ class Table:
             arrays["unlisted"] = self.unlisted.take(rows).reset_index(drop=True)
         return replace(self, frame=self.frame.take(rows).reset_index(drop=True), **arrays)
 
+    def subset(self, chosen: NDArray[np.bool_]) -> "Table":
+        """As `take`, for more rows than memory may hold."""
+        rows, count = partial(chosen_rows, chosen=chosen), int(chosen.sum())
+
+        def of_frame(frame: pd.DataFrame) -> pd.DataFrame:
+            columns = {name: remade(column.array, rows) for name, column in frame.items()}
+            return pd.DataFrame(columns, pd.RangeIndex(count), copy=False)
+
+        arrays: dict[str, Any] = {
+            name: rows(array) if isinstance(array, np.ndarray) else chosen_texts(array, chosen)
+            for name in _ROW_ARRAYS
+            if (array := getattr(self, name)) is not None
+        }
+        if self.unlisted is not None:
+            arrays["unlisted"] = of_frame(self.unlisted)
+        return replace(self, frame=of_frame(self.frame), **arrays)
+
+    def rows_of_each_patient(self) -> NDArray[np.intp]:
+        if self.patient_ids is None:
+            return np.ones(len(self), np.intp)
+        return words_of(as_arrow(self.patient_ids)).counts()
+
     def with_levels(self, columns: Iterable[Column]) -> "Table":
         """The same rows under a study's lists of levels, where `other` takes only the rest."""
         declared, changed = self.schema.by_name(), {}
@@ -112,90 +143,47 @@ def concatenated(tables: Sequence[Table]) -> Table:
     return replace(tables[0], frame=frame, **arrays)
 
 
-def load_table(
-    source: Source,
-    *,
-    schema: Schema | None = None,
-    mapping: Mapping | None = None,
-    patient_id: str | None = None,
-    independent_rows: bool = False,
-    drop: Collection[str] = (),
-    keep: Collection[str] = (),
-    labels: Path | None = None,
-    query: str | None = None,
-    recipe: str | None = None,
-    cohort: Cohort | None = None,
-    outcome: str | None = None,
-) -> Table:
-    """Read a file, a folder, a database or a DataFrame. Without a schema, draft one.
+class Options(TypedDict, total=False):
+    """How to read a source. Most are `add-dataset`'s options of the same names."""
 
-    `keep` names columns (or labels such as "num > 0") that the draft must keep with every level.
-    `outcome` is a label before which a recipe without a `cohort` ends its features.
-    `independent_rows` says that each row is a patient of its own, though an id seems to repeat.
-    """
-    return load_tables(
-        [source],
-        schema=schema,
-        mapping=mapping,
-        patient_id=patient_id,
-        independent_rows=independent_rows,
-        drop=drop,
-        keep=keep,
-        labels=labels,
-        query=query,
-        recipe=recipe,
-        cohort=cohort,
-        outcome=outcome,
-    )[0]
+    schema: Schema | None
+    mapping: Mapping | None
+    patient_id: str | None
+    independent_rows: bool  # each row is a patient of its own, though an id seems to repeat
+    drop: Collection[str]
+    keep: Collection[str]  # columns, or labels such as "num > 0", that a draft keeps whole
+    labels: Path | None
+    query: str | None
+    recipe: str | None
+    cohort: Cohort | None
+    outcome: str | None  # a label before which a recipe without a `cohort` ends its features
 
 
-def load_tables(
-    sources: Sequence[Source],
-    *,
-    schema: Schema | None = None,
-    mapping: Mapping | None = None,
-    patient_id: str | None = None,
-    independent_rows: bool = False,
-    drop: Collection[str] = (),
-    keep: Collection[str] = (),
-    labels: Path | None = None,
-    query: str | None = None,
-    recipe: str | None = None,
-    cohort: Cohort | None = None,
-    outcome: str | None = None,
-) -> list[Table]:
+def load_table(source: Source, **options: Unpack[Options]) -> Table:
+    """Read a file, a folder, a database or a DataFrame. Without a schema, draft one."""
+    return load_tables([source], **options)[0]
+
+
+def load_tables(sources: Sequence[Source], **options: Unpack[Options]) -> list[Table]:
     """One table for each source, all with the same schema."""
-    assemblies = read_assemblies(
-        sources,
-        schema=schema,
-        mapping=mapping or Mapping(),
-        patient_id=patient_id,
-        independent_rows=independent_rows,
-        drop=drop,
-        keep=keep,
-        labels=labels,
-        query=query,
-        recipe=recipe,
-        cohort=cohort,
-        outcome=outcome,
-    )
-    return tables_of(assemblies, keep)
+    return tables_of(read_assemblies(sources, **options), options.get("keep", ()))
 
 
 def read_assemblies(
     sources: Sequence[Source],
     *,
-    schema: Schema | None,
-    mapping: Mapping,
-    patient_id: str | None,
-    independent_rows: bool,
-    drop: Collection[str],
-    keep: Collection[str],
+    schema: Schema | None = None,
+    mapping: Mapping | None = None,
+    patient_id: str | None = None,
+    independent_rows: bool = False,
+    drop: Collection[str] = (),
+    keep: Collection[str] = (),
     **reading: Any,
 ) -> list[Assembly]:
     """`reading` holds further arguments of `read_source`."""
     if not sources:
         raise WardsumError("No data was given.", "Name at least one file or folder.")
+    mapping = mapping or Mapping()
     expected = [*expected_names(schema, mapping), *drop, *keep, *filter(None, [patient_id])]
     if schema:
         schema, drop = narrowed(schema, mapping, drop)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Self
 
 from wardsum.data.recipes.cohort import Cohort
 from wardsum.data.schema import Mapping, Schema
+from wardsum.data.scratch import scratch_in
 from wardsum.datasite.agent.turns import serving
 from wardsum.datasite.approval.review import Review, review
 from wardsum.datasite.core import Datasite
@@ -132,7 +133,8 @@ class Site(Datasite):
             cohort=Cohort.load(cohort) if cohort else None,
             outcome=outcome,
         )
-        table = reading.load(source, Schema.load(schema) if schema else None, _path(labels))
+        with scratch_in(self.records.scratch):
+            table = reading.load(source, Schema.load(schema) if schema else None, _path(labels))
         return self.datasets.add(name, table, reading, self.actor, summary, same_patients_as)
 
     def update_dataset(
@@ -180,7 +182,8 @@ class Site(Datasite):
                 update={"cohort": Cohort.load(cohort), "query": None, "outcome": None}
             )
         columns = earlier.columns if reading.cohort == earlier.reading.cohort else None
-        table = reading.load(source, Schema.load(schema) if schema else columns, _path(labels))
+        with scratch_in(self.records.scratch):
+            table = reading.load(source, Schema.load(schema) if schema else columns, _path(labels))
         self._keep_layouts()
         return self.datasets.update(name, table, reading, self.actor, confirm)
 
@@ -448,7 +451,7 @@ class Site(Datasite):
         from wardsum.sandbox.predicting import confined
 
         mapping = self.layout(study).mapping if mapped else None
-        with self.sandbox() as sandbox:
+        with self.sandbox() as sandbox, scratch_in(self.records.scratch):
             return self.model(study).predict(source, mapping, confined(sandbox), id=id)
 
     def sandbox(self) -> "AbstractContextManager[Sandbox]":

@@ -18,8 +18,8 @@ from wardsum.data.readers.conform import (
 from wardsum.data.readers.dates import derived
 from wardsum.data.readers.mapped import mapped, without
 from wardsum.data.readers.sheet import Sheet
-from wardsum.data.schema import Column, Mapping, Schema, find_name, listed, name_finder
 from wardsum.data.rows.frames import remade, typed
+from wardsum.data.schema import Column, Mapping, Schema, find_name, listed, name_finder
 from wardsum.data.schema.identifiers import patient_ids
 from wardsum.data.scratch import kept
 from wardsum.errors import WardsumError, refuse_all

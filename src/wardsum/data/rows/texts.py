@@ -66,6 +66,10 @@ def contiguous(texts: pa.Array | pa.ChunkedArray) -> pa.Array:
     return texts_from_arrays(*texts_to_arrays(whole), valid)
 
 
+def chosen_texts(texts: Texts, chosen: NDArray[np.bool_]) -> Texts:
+    return as_pandas(contiguous(texts_by_batch(pc.filter, as_arrow(texts), chosen)))
+
+
 def texts_to_arrays(texts: pa.Array | pa.ChunkedArray) -> tuple[NDArray[Any], NDArray[Any]]:
     """Where each text starts and the last one ends, and all their bytes. Null becomes ""."""
     pieces = text_batches(texts)

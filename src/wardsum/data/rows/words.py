@@ -79,4 +79,4 @@ def _hashes(texts: pa.ChunkedArray) -> NDArray[np.uint32]:
     offsets, content = texts_to_arrays(texts)
     sums = np.zeros(len(content) + 1, np.uint32)
     np.cumsum(_BYTE_HASHES[content], dtype=np.uint32, out=sums[1:])
-    return np.diff(sums[offsets])
+    return np.asarray(np.diff(sums[offsets]))

@@ -1,8 +1,8 @@
 """What an owner reads before deciding. All text in it is safe to show as it is."""
 
-from collections import Counter
 from collections.abc import Mapping
 
+from wardsum.data.scratch import scratch_in
 from wardsum.datasite.approval.changes import changes, code_diff
 from wardsum.datasite.approval.inbox import Inbox
 from wardsum.datasite.datasets.registry import Datasets
@@ -185,16 +185,18 @@ def _rows_past_cap(
         return []
     cap = request.terms.members[records.email].row_cap
     try:
-        ids = datasets.table(dataset.name).patient_ids
+        with scratch_in(records.scratch):
+            rows = datasets.table(dataset.name).rows_of_each_patient()
     except WardsumError as error:
         return [visible(error.cause)]
-    extra = [rows - cap for rows in Counter(() if ids is None else ids).values() if rows > cap]
-    if not extra:
+    extra = rows[rows > cap] - cap
+    if not len(extra):
         return []
     return [
-        f"Up to {counted(sum(extra), 'row')} of {counted(len(extra), 'patient')} will be left out, "
-        f"since the study uses at most {cap:,} of each. To keep them, raise max_rows_per_patient "
-        "in the policy and have the study submitted again. The researcher knows only the limit."
+        f"Up to {counted(int(extra.sum()), 'row')} of {counted(len(extra), 'patient')} will be "
+        f"left out, since the study uses at most {cap:,} of each. To keep them, raise "
+        "max_rows_per_patient in the policy and have the study submitted again. "
+        "The researcher knows only the limit."
     ]
 
 

@@ -1,9 +1,10 @@
 """Adding, updating and withdrawing a dataset, and opting its patients out."""
 
 import hashlib
+from typing import Any
 
 from wardsum.datasite.console.datasets import dataset_of, require_shown
-from wardsum.datasite.console.received import received
+from wardsum.datasite.console.received import Received, received
 from wardsum.datasite.datasets.dataset import Dataset
 from wardsum.datasite.site import Site
 from wardsum.errors import WardsumError
@@ -34,12 +35,7 @@ def add(site: Site, visit: Visit) -> Reply:
             added = site.add_dataset(
                 visit.text("name").strip(),
                 files.required("source"),
-                schema=files.optional("schema"),
-                mapping=files.optional("mapping"),
-                labels=files.optional("labels"),
-                cohort=files.optional("cohort"),
-                patient_id=visit.text("patient_id").strip() or None,
-                independent_rows=bool(visit.text("independent_rows")),
+                **_reading(visit, files),
                 drop=_names(visit.text("drop")),
                 keep=_names(visit.text("keep")),
                 recipe=visit.text("recipe") or None,
@@ -107,12 +103,7 @@ def update(site: Site, visit: Visit, name: str) -> Reply:
             site.update_dataset(
                 name,
                 files.required("source"),
-                schema=files.optional("schema"),
-                mapping=files.optional("mapping"),
-                labels=files.optional("labels"),
-                cohort=files.optional("cohort"),
-                patient_id=visit.text("patient_id").strip() or None,
-                independent_rows=bool(visit.text("independent_rows")),
+                **_reading(visit, files),
                 confirm=confirm,
             )
     except WardsumError as error:
@@ -130,6 +121,15 @@ def withdraw(site: Site, visit: Visit, name: str) -> Reply:
     except WardsumError as error:
         return changing(site, visit, name, error)
     return Redirect("/datasets", f"You have withdrawn {name}, and its rows are deleted.")
+
+
+def _reading(visit: Visit, files: Received) -> dict[str, Any]:
+    """The fields that the forms for adding and for updating share."""
+    return {
+        **{name: files.optional(name) for name in ("schema", "mapping", "labels", "cohort")},
+        "patient_id": visit.text("patient_id").strip() or None,
+        "independent_rows": bool(visit.text("independent_rows")),
+    }
 
 
 def _open_requests(site: Site, name: str) -> int:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from starlette.datastructures import UploadFile
 
 from wardsum.data.schema import Mapping, repeated
+from wardsum.data.scratch import scratch_in
 from wardsum.datasite.site import Site
 from wardsum.datasite.store.records import UPLOADS
 from wardsum.errors import WardsumError
@@ -44,7 +45,8 @@ def uploaded_cases(
 
         try:
             source = _scans(Path(scratch)) if task.image else Path(scratch, *names)
-            cases = cases_of(task, source, mapping, usual_id=usual_id)
+            with scratch_in(site.records.scratch):
+                cases = cases_of(task, source, mapping, usual_id=usual_id)
         except WardsumError as error:
             raise WardsumError(as_known(error.cause), as_known(error.remedy)) from None
     table = replace(cases.table, notes=tuple(map(as_known, cases.table.notes)))

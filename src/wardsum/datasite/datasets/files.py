@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,11 +19,13 @@ if TYPE_CHECKING:
     from wardsum.data.table import Table
 
 _ROWS = "rows-*.safetensors"
+_CLOCK_STEP_SECONDS = 2  # A second change within one step would leave a file's times as they are.
 
 
 class DatasetFiles:
     def __init__(self, records: Records) -> None:
         self._records = records
+        self._verified: dict[str, tuple[object, ...]] = {}  # by dataset
 
     def read(self, dataset: Dataset) -> "Table":
         from wardsum.data.table import read_clean
@@ -34,14 +37,28 @@ class DatasetFiles:
     def read_bundle(self, dataset: Dataset) -> dict[str, bytes]:
         return unbundled(self.checked_path(dataset).read_bytes())
 
-    def checked_path(self, dataset: Dataset) -> Path:
+    def checked_path(self, dataset: Dataset, *, afresh: bool = False) -> Path:
         path = self._records.syft_datasets.folders(dataset.name)[1] / dataset.file
-        if not path.is_file() or _sha256(path) != dataset.sha256:
+        if afresh:
+            self._verified.pop(dataset.name, None)
+        if not (path.is_file() and self._is_intact(dataset, path)):
             raise WardsumError(
                 f"The private file of {dataset.name} is missing or was changed outside Wardsum.",
                 "Run `update-dataset` with the source file.",
             )
         return path
+
+    def _is_intact(self, dataset: Dataset, path: Path) -> bool:
+        """A large file takes seconds to hash, so that is done again only if it may have changed."""
+        started, about = time.time(), path.stat()
+        state = dataset.sha256, about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns
+        if self._verified.get(dataset.name) == state:
+            return True
+        if _sha256(path) != dataset.sha256:
+            return False
+        if about.st_ctime < started - _CLOCK_STEP_SECONDS:
+            self._verified[dataset.name] = state
+        return True
 
     @contextmanager
     def writing(

@@ -7,15 +7,20 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from wardsum.data.readers.cells import tidy
 from wardsum.data.readers.workbooks import WORKBOOKS, read_workbook
+from wardsum.data.rows.texts import Texts, as_arrow, text_batches
 from wardsum.data.schema import Mapping, find_name, name_key
-from wardsum.data.schema.identifiers import normalise_patient_ids
+from wardsum.data.schema.identifiers import normalise_patient_ids, normalised_ids
 from wardsum.errors import WardsumError
 from wardsum.text import counted
 
 _AS_CSV = 'Save the ids as "CSV UTF-8", one a line.'
 _ROUNDED = re.compile(r"\d([.,]\d+)?e\+\d+", re.IGNORECASE)
-_GROUPING = re.compile(r"[\s,'\u2019-]")
+_GROUPING = "[ ,'\u2019-]"
 _DOTTED = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")
 
 
@@ -67,11 +72,11 @@ def _from_workbook(path: Path, id_column: str | None) -> list[str]:
     return ids
 
 
-def match(listed: Iterable[str], held: Iterable[str], allow_absent: bool) -> Matches:
+def match(listed: Iterable[str], held: Texts, allow_absent: bool) -> Matches:
     """An id may be grouped differently from the dataset's, as 999 000 0011 or 999-000-0011."""
-    given, exact = list(map(str, listed)), set(held)
-    if not given:
+    if not (given := list(map(str, listed))):
         raise WardsumError("The list names no patient.", "Give one id a line.")
+    exact = _candidates(as_arrow(held), given)
     if rounded := [text for text in given if _ROUNDED.fullmatch(text.strip())]:
         raise WardsumError(
             f"A spreadsheet has rounded ids in the list, such as {rounded[0]}.",
@@ -110,5 +115,19 @@ def match(listed: Iterable[str], held: Iterable[str], allow_absent: bool) -> Mat
     return Matches(spellings, named, len(found))
 
 
+def _candidates(held: pa.ChunkedArray, given: list[str]) -> set[str]:
+    """The few of the dataset's ids that the list may mean."""
+    wanted = pa.array([*normalise_patient_ids(given), *_ungrouped(given)], held.type)
+    found = set[str]()
+    for ids in text_batches(held):
+        alike = pc.or_(pc.is_in(ids, wanted), pc.is_in(_without_grouping(ids), wanted))
+        found.update(ids.filter(alike).to_pylist())
+    return found
+
+
 def _ungrouped(ids: Iterable[str]) -> list[str]:
-    return normalise_patient_ids([_GROUPING.sub("", patient) for patient in ids])
+    return list(_without_grouping(pa.array(map(tidy, ids), pa.string())).to_pylist())
+
+
+def _without_grouping(ids: pa.Array) -> pa.Array:
+    return normalised_ids(pc.replace_substring_regex(ids, _GROUPING, ""))

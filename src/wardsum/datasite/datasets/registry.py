@@ -4,11 +4,14 @@ import logging
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from wardsum.data.bundles import bundled_files, table_of_files
+from wardsum.data.distinct import distinct, is_among
+from wardsum.data.scratch import chosen_rows, scratch_in
 from wardsum.data.sizes import DRIFT
 from wardsum.datasite.datasets.dataset import Dataset, Reading
 from wardsum.datasite.datasets.files import DatasetFiles
@@ -181,7 +184,7 @@ class Datasets:
 
     def check(self, dataset: Dataset) -> None:
         """Raise if its files are damaged."""
-        self._files.checked_path(dataset)
+        self._files.checked_path(dataset, afresh=True)
         readers = ["anyone@example.org" if to == "*" else to for to in dataset.published_to]
         if readers and not self._records.syft_datasets.readers(dataset.name, readers):
             raise WardsumError(
@@ -230,10 +233,11 @@ class Datasets:
                 f"{name} has no patient ids.",
                 "Delete their rows from the file and run `update-dataset`.",
             )
-        found = match(patients, ids, allow_absent)
+        with scratch_in(self._records.scratch):
+            found = match(patients, ids, allow_absent)
         pseudonyms = id_pseudonyms(found.spellings, self._records.key("patients"))
         make_room(self._records.home)
-        with self._noticing_opt_outs(actor):
+        with scratch_in(self._records.scratch), self._noticing_opt_outs(actor):
             self._populations.opt_out(name, pseudonyms.tolist())
             self._records.audit.add(
                 actor, "patients opted out", dataset=name, patients=found.named, found=found.held
@@ -249,10 +253,11 @@ class Datasets:
         from wardsum.data.rows.pseudonyms import patient_pseudonyms
 
         table = self._files.read(self.get(name))
-        out = list(self._populations.opted_out(name))
-        if not out:
+        if not (out := np.array(sorted(self._populations.opted_out(name)), np.int64)).size:
             return table
-        return table.take(~np.isin(patient_pseudonyms(table, self._records.key("patients")), out))
+        with scratch_in(self._records.scratch):
+            gone = is_among(patient_pseudonyms(table, self._records.key("patients")), out)
+            return table.subset(~gone) if gone.any() else table
 
     def for_script(self, name: str) -> "Table | dict[str, bytes]":
         dataset = self.get(name)
@@ -272,8 +277,8 @@ class Datasets:
         self, name: str, table: "Table", reading: Reading, summary: str, earlier: Dataset | None
     ) -> Dataset:
         """All but its file."""
-        ids = table.patient_ids
-        patients = len(table) if ids is None else len(set(ids))
+        with scratch_in(self._records.scratch):
+            patients = len(table.rows_of_each_patient())
         return Dataset(
             name=name,
             summary=summary,
@@ -282,7 +287,7 @@ class Datasets:
             rows=_declared(len(table), earlier.rows if earlier else 0),
             columns=table.schema,
             reading=reading,
-            has_ids=ids is not None,
+            has_ids=table.patient_ids is not None,
             own_split=table.held_out is not None,
             file="",
             sha256="",
@@ -303,8 +308,11 @@ class Datasets:
         from wardsum.data.rows.pseudonyms import patient_pseudonyms, row_pseudonyms
 
         records, name, key = self._records, dataset.name, self._records.key("patients")
-        pseudonyms = np.append(patient_pseudonyms(table, key), row_pseudonyms(table, key))
+        with scratch_in(records.scratch):
+            by_id = [] if table.patient_ids is None else [patient_pseudonyms(table, key)]
+            pseudonyms = distinct(row_pseudonyms(table, key), *by_id)
         with (
+            scratch_in(records.scratch),
             self._files.writing(
                 name, table, dataset.summary, replacing=replacing, bundle=bundle
             ) as (
@@ -323,9 +331,9 @@ class Datasets:
                 self._database.set(f"mock/{name}", "")  # It was checked against the earlier rows.
                 self._changed(Change(name, "the dataset was updated", actor, replaced=True))
                 ever_held = self._populations.all()
-                dropped = np.setdiff1d(ever_held.pop(name), pseudonyms)
+                dropped = chosen_rows(own := ever_held.pop(name), ~is_among(own, pseudonyms))
                 for other, held in ever_held.items():
-                    if np.isin(dropped, held).any():
+                    if is_among(dropped, held).any():
                         reason = "a dataset with the same patients was updated"
                         self._changed(Change(other, reason, actor, replaced=False))
         return dataset
@@ -336,9 +344,10 @@ class Datasets:
         with self._database.transaction():
             before = {each.name: self._populations.opted_out(each.name) for each in self.all()}
             yield
-            ever_held = self._populations.all()
+            ever_held = cache(self._populations.all)
             for name, earlier in before.items():
-                if np.isin([*self._populations.opted_out(name) - earlier], ever_held[name]).any():
+                fresh = np.array(sorted(self._populations.opted_out(name) - earlier), np.int64)
+                if fresh.size and is_among(fresh, ever_held()[name]).any():
                     self._changed(Change(name, "its patients have changed", actor, replaced=False))
 
     def _save(self, dataset: Dataset) -> None:

@@ -17,6 +17,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
+from wardsum.data.scratch import scratch_in
 from wardsum.datasite.agent.anchor import Spending, treat_as_restored
 from wardsum.datasite.site import Site
 from wardsum.datasite.store.audit import Audit
@@ -112,7 +113,7 @@ def restore(file: Path | str, home: Path | str, actor: str | None = None) -> Res
         label = _extract(Path(file).expanduser(), staged)
         aside = home.with_name(f"{home.name}.replaced-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}")
         site = Site(staged, actor)
-        with closing(site.records.database):
+        with closing(site.records.database), scratch_in(staged):
             restored = _prepare(site, label, home if replaces else None, aside)
         os.sync()
         if replaces:

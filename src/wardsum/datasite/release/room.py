@@ -16,7 +16,7 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def scratch_folder(records: Records) -> Path:
-    return records.folder("scratch")
+    return records.scratch
 
 
 def shortfalls(records: Records, manifest: Manifest) -> list[str]:

@@ -2,11 +2,15 @@
 
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from wardsum.data.scratch import batches, bytes_of, gathered
 from wardsum.errors import WardsumError
 
 # Only the module that owns a table runs SQL on it; this one owns `settings`.
@@ -60,6 +64,13 @@ _MIGRATIONS = [
 ]
 
 
+_MAX_BLOB_BYTES = 999_000_000  # SQLite's limit on a row is a billion
+
+
+def integer_bytes(arrays: Sequence[NDArray[Any]]) -> Iterator[memoryview]:
+    return (bytes_of(own[rows].astype("<i8")) for own in arrays for rows in batches(len(own)))
+
+
 class Database:
     def __init__(self, path: Path | None) -> None:
         """Without a path it lives in memory, for the simulator."""
@@ -110,13 +121,28 @@ class Database:
         rows = self.execute(statement, *values)
         return rows[0][0] if rows else None
 
-    @contextmanager
-    def blob(
-        self, table: str, column: str, row: int, *, readonly: bool = False
-    ) -> Iterator[sqlite3.Blob]:
-        """One cell as a file, for a value that is too large to hold."""
-        with self._lock, self._connection.blobopen(table, column, row, readonly=readonly) as blob:
-            yield blob
+    def integers(self, table: str, column: str, row: int) -> NDArray[np.int64]:
+        """A blob of them, which may be too large to hold. `row` is its rowid."""
+        with self._lock, self._connection.blobopen(table, column, row, readonly=True) as blob:
+            pieces = (blob.read(8 * (rows.stop - rows.start)) for rows in batches(len(blob) // 8))
+            return gathered((np.frombuffer(piece, "<i8") for piece in pieces), len(blob) // 8)
+
+    def insert_integers(
+        self, table: str, column: str, arrays: Sequence[NDArray[Any]], *values: object
+    ) -> None:
+        """A row of `values`, whose last `column` is the arrays in turn, as one blob."""
+        if (size := 8 * sum(map(len, arrays))) > _MAX_BLOB_BYTES:
+            raise WardsumError(
+                "This dataset has had more rows than the site's database can record.",
+                "Add it under a new name, or with fewer rows.",
+            )
+        statement = f"INSERT INTO {table} VALUES ({'?, ' * len(values)}zeroblob(?))"
+        with self.transaction():
+            self.execute(statement, *values, size)
+            row = self.value("SELECT last_insert_rowid()")
+            with self._connection.blobopen(table, column, row) as blob:
+                for piece in integer_bytes(arrays):
+                    blob.write(piece)
 
     def setting(self, name: str) -> str:
         return str(self.value("SELECT value FROM settings WHERE name = ?", name) or "")

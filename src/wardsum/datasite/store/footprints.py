@@ -1,18 +1,17 @@
 """Whom each request without noise rested on. Owns `footprints` and `footprint_users`."""
 
 import hashlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wardsum.data.scratch import batches, by_batch, chosen_rows, gathered, kept
-from wardsum.datasite.store.database import Database
+from wardsum.data.distinct import count_distinct, is_among
+from wardsum.data.scratch import by_batch, chosen_rows, kept
+from wardsum.datasite.store.database import Database, integer_bytes
 from wardsum.datasite.store.populations import Pseudonyms
-from wardsum.learning.numbering import count_distinct
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,25 +56,20 @@ class Footprint:
         by_record = count_distinct(np.concatenate(changed))
         return min(by_presence or by_record, by_record)
 
-    def pieces(self) -> Iterator[bytes]:
-        """As it is stored: each column in turn, in words of eight bytes."""
-        for column in (self.rows, self.patients, self.used):
-            yield from (column[rows].astype("<i8").tobytes() for rows in batches(len(column)))
+    @property
+    def columns(self) -> list[NDArray[Any]]:
+        return [self.rows, self.patients, self.used]
 
     @cached_property
     def digest(self) -> bytes:
         digest = hashlib.sha256()
-        for piece in self.pieces():
+        for piece in integer_bytes(self.columns):
             digest.update(piece)
         return digest.digest()
 
 
 def _absent(values: Pseudonyms, among: Pseudonyms) -> NDArray[np.bool_]:
-    """`~np.isin`, which would take several copies of both."""
-    if not len(among):
-        return np.ones(len(values), bool)
-    ordered = np.sort(among)
-    return by_batch(lambda own: ordered.take(ordered.searchsorted(own), mode="clip") != own, values)
+    return ~is_among(values, np.sort(among))
 
 
 class Footprints:
@@ -85,15 +79,9 @@ class Footprints:
         self._database = database
 
     def keep(self, study: str, footprint: Footprint) -> None:
-        digest, size = footprint.digest, 3 * 8 * len(footprint.rows)
         with self._database.transaction():
-            if not self._row_of(digest):
-                self._database.execute(
-                    "INSERT INTO footprints VALUES (?, zeroblob(?))", digest, size
-                )
-                with self._database.blob("footprints", "content", self._row_of(digest)) as content:
-                    for piece in footprint.pieces():
-                        content.write(piece)
+            if not self._row_of(digest := footprint.digest):
+                self._database.insert_integers("footprints", "content", footprint.columns, digest)
             self._database.execute("REPLACE INTO footprint_users VALUES (?, ?)", study, digest)
 
     def digests(self) -> dict[str, bytes]:
@@ -106,11 +94,7 @@ class Footprints:
         return 0 if footprint.digest == digest else footprint.distance(self.read(digest))
 
     def read(self, digest: bytes) -> Footprint:
-        row = self._row_of(digest)
-        with self._database.blob("footprints", "content", row, readonly=True) as content:
-            words = len(content) // 8
-            pieces = (content.read(8 * (rows.stop - rows.start)) for rows in batches(words))
-            whole = gathered((np.frombuffer(piece, "<i8") for piece in pieces), words)
+        whole = self._database.integers("footprints", "content", self._row_of(digest))
         rows, patients, used = whole.reshape(3, -1)
         return Footprint(rows, patients, used.astype(bool))
 

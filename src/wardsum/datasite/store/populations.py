@@ -5,12 +5,14 @@ the tables keep in the columns `marks` and `mark`.
 """
 
 import secrets
+import sqlite3
 from collections import defaultdict
 from collections.abc import Collection
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wardsum.data.distinct import distinct, is_among
 from wardsum.datasite.store.database import Database
 
 Pseudonyms = NDArray[np.int64]
@@ -24,11 +26,11 @@ class Populations:
 
     def link(self, name: str, pseudonyms: Pseudonyms, same_as: str | None) -> tuple[str, set[str]]:
         """Returns the dataset's account, and those merged into it. Call `Ledger.link`."""
-        pseudonyms = np.unique(pseudonyms)
+        pseudonyms, stored = distinct(pseudonyms), self._stored()
         accounts = {
             row["account"]
-            for row in self._database.execute("SELECT * FROM populations")
-            if row["name"] in (name, same_as) or np.isin(pseudonyms, _decoded(row["marks"])).any()
+            for row in stored
+            if row["name"] in (name, same_as) or is_among(pseudonyms, self._marks(row)).any()
         }
         account = min(accounts, default=secrets.token_hex(8))
         merged = accounts - {account}
@@ -36,11 +38,10 @@ class Populations:
             for old in merged:
                 statement = f"UPDATE {table} SET account = ? WHERE account = ?"
                 self._database.execute(statement, account, old)
-        earlier = self._database.value("SELECT marks FROM populations WHERE name = ?", name)
-        everyone = np.union1d(pseudonyms, _decoded(earlier or b""))
+        if earlier := [self._marks(row) for row in stored if row["name"] == name]:
+            pseudonyms = distinct(pseudonyms, *earlier)
         self._database.execute("DELETE FROM populations WHERE name = ?", name)
-        row = account, name, everyone.astype("<i8").tobytes()
-        self._database.execute("INSERT INTO populations VALUES (?, ?, ?)", *row)
+        self._database.insert_integers("populations", "marks", [pseudonyms], account, name)
         return account, merged
 
     def account(self, dataset: str) -> str | None:
@@ -56,9 +57,8 @@ class Populations:
         return tuple(map(tuple, names.values()))
 
     def all(self) -> dict[str, Pseudonyms]:
-        """Whatever each dataset has ever held."""
-        rows = self._database.execute("SELECT name, marks FROM populations")
-        return {name: _decoded(stored) for name, stored in rows}
+        """Whatever each dataset has ever held, in rising order."""
+        return {row["name"]: self._marks(row) for row in self._stored()}
 
     def opt_out(self, dataset: str, patients: Collection[int]) -> int:
         """Returns how many of them had not opted out before."""
@@ -76,6 +76,8 @@ class Populations:
         query = "SELECT count(*) FROM opt_outs WHERE account = ?"
         return int(self._database.value(query, self.account(dataset)))
 
+    def _stored(self) -> list[sqlite3.Row]:
+        return self._database.execute("SELECT rowid, account, name FROM populations")
 
-def _decoded(stored: bytes) -> Pseudonyms:
-    return np.frombuffer(stored, "<i8")
+    def _marks(self, row: sqlite3.Row) -> Pseudonyms:
+        return self._database.integers("populations", "marks", row["rowid"])

@@ -48,6 +48,11 @@ class Records:
         """Unlike the identity, these never change, so neither do the patients' splits."""
         return hashlib.blake2b(purpose.encode(), digest_size=32, key=self._secret).digest()
 
+    @property
+    def scratch(self) -> Path:
+        """For the nameless files of what is too large to hold."""
+        return self.folder("scratch")
+
     def folder(self, name: str) -> Path:
         return private_folder(self.home / name)
 
