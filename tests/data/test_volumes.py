@@ -2,6 +2,7 @@ import itertools
 import shutil
 import tracemalloc
 
+import imagecodecs
 import nibabel
 import numpy as np
 import pydicom
@@ -213,6 +214,17 @@ def test_a_draft_keeps_a_common_size_and_depth(kind, side, stored, tmp_path):
     assert table.schema.pixels == (Pixels(range=(0, 4096), type="int16") if kind == "u2" else None)
     if side == stored:
         np.testing.assert_array_equal(table.images[:, 0], [pixels] * 2)
+
+
+def test_deep_colour_and_a_mixture_of_depths_become_8_bits_with_a_note(tmp_path):
+    (tmp_path / "ill").mkdir()
+    deep = (CT[:3].T + 1024).astype(np.uint16, order="C")
+    (tmp_path / "ill/a.png").write_bytes(imagecodecs.png_encode(deep))
+    Image.fromarray(deep[..., 0]).save(tmp_path / "ill/b.png")
+    table = drafted(tmp_path)
+    assert (table.schema.image, table.schema.pixels) == ((3, 8, 6), None)
+    assert "16 bits for each colour" in str(table.notes)
+    assert "as a screen shows them" in str(table.notes)
 
 
 def test_a_draft_gives_no_patients_own_size_range_or_spacing(tmp_path):

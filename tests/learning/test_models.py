@@ -40,6 +40,17 @@ def test_it_learns_and_its_graph_agrees(build):
     torch.testing.assert_close(traced, logits, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("size", [None, 8])
+def test_the_cnn_takes_volumes_each_by_itself_and_its_graph_agrees(size):
+    shape = (2, 3, 12, 16)
+    model, x = models.CNN(shape, 2, width=4, size=size).eval(), torch.rand(4, *shape)
+    torch.testing.assert_close(model(x[1:2]), model(x)[1:2], atol=1e-5, rtol=0)
+    traced = predict(trace(model, shape, 2), model.state_dict(), x)
+    torch.testing.assert_close(traced, model(x), atol=1e-4, rtol=1e-4)
+    moved = model.augment(x[:, :, :1].expand_as(x))
+    torch.testing.assert_close(moved[:, :, 0], moved[:, :, 2])
+
+
 def test_pooled_logistic_sees_64_means():
     model, x = models.PooledLogistic((3, 64, 64), 64), torch.rand(2, 3, 64, 64)
     torch.nn.init.eye_(model.weight)
@@ -89,6 +100,8 @@ def test_the_vaes_features_are_bounded_and_of_one_image_each(options):
     [
         (models.CNN, 5, {}, "needs images"),
         (models.CNN, (1, 4, 9), {}, "8 pixels"),
+        (models.CNN, (1, 9, 9), {"size": 4}, "8 pixels"),
+        (models.PooledLogistic, (1, 4, 9, 9), {}, "holds volumes"),
         (models.PooledLogistic, 5, {}, "needs images"),
         (models.VAEForest, (1, 28, 28), {"size": 30}, "size 30"),
         (models.ResNet50, (2, 28, 28), {}, "2 channels"),

@@ -1,5 +1,6 @@
 """Image files as bare pixels, with no header tag but their geometry."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -120,6 +121,8 @@ def _picture(path: Path) -> Scan:
     caveats, white_is_zero = [], False
     with Image.open(path, formats=_FORMATS) as stored:
         check_size(*stored.size)
+        if stored.mode.startswith("RGB") and re.search(r"(RGB[AX]?|LA);16", str(stored.tile)):
+            caveats.append("Pictures with 16 bits for each colour are read in 8.")
         if isinstance(stored, TiffImagePlugin.TiffImageFile):
             white_is_zero = stored.tag_v2.get(_TIFF_PHOTOMETRIC) == _WHITE_IS_ZERO
             if stored.is_animated:
