@@ -100,9 +100,11 @@ class Rows:
     def mapped(self, name: str, function: Callable[[Any], Any]) -> Any:
         """For `changed`: a function of a field, which treats each row alone."""
         values = self.by_batch(name)
-        if not self.space:
-            return function(values)
-        return Deferred(self.space, len(self), lambda places: function(rows_at(values, places)))
+        return self.deferred(lambda places: function(rows_at(values, places)))
+
+    def deferred(self, read: Callable[[Places], Any]) -> Any:
+        """For `changed`: a field, from a function that gives it for any of the rows."""
+        return Deferred(self.space, len(self), read) if self.space else read(slice(None))
 
     def computed(self, read: Callable[[slice], NDArray[Any]], work: int = 0) -> NDArray[Any]:
         """A value for each row, from a function that gives them for any batch."""

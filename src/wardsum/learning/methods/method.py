@@ -157,6 +157,8 @@ class Method(Setting, ABC):
         Fields of `Rows` do not count, and nor does work on one batch at a time. The default for an
         analysis allows a few copies of every input.
         """
+        if self.judges:
+            return self.task.outcome.scoring_bytes
         return 128 + 32 * math.prod(self.task.input_shape) if self.is_analysis else 0
 
     def reads_outputs(self) -> bool:

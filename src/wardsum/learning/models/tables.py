@@ -123,10 +123,14 @@ class RDBN(nn.Module):
     def pretrain(self, step: int, x: Tensor) -> None:
         *below, layer = list(self.hidden)[: step + 1]
         assert isinstance(layer, nn.Linear)
-        x = x.flatten(1)
-        for trained in below:
-            x = trained(x).sigmoid()
-        contrastive_divergence(layer, self.visible_bias[step], x, gaussian=step == 0)
+
+        def inputs(rows: Tensor) -> Tensor:
+            for trained in below:
+                rows = trained(rows).sigmoid()
+            return rows
+
+        bias = self.visible_bias[step]
+        contrastive_divergence(layer, bias, x.flatten(1), gaussian=step == 0, below=inputs)
 
 
 class Autoencoder(nn.Module):

@@ -14,6 +14,7 @@ from wardsum.learning.outcomes.knots import ERRORS, VALUES
 from wardsum.learning.outcomes.scorer import (
     ROUNDING,
     Scorer,
+    in_batches,
     three_digits,
     weighty_share,
     weighty_share_of_spread,
@@ -58,6 +59,7 @@ class Errors(Scorer):
     def sensitivity(self, norm: int) -> float:
         return math.inf
 
+    @in_batches
     def count(self, outputs: NDArray[Any], y: NDArray[Any], weights: Integers) -> Integers:
         true, predicted = self._scaled(y), self._scaled(outputs[:, 0])
         errors = np.abs(predicted - true)
@@ -119,6 +121,7 @@ class BoundedErrors(Scorer):
     def sensitivity(self, norm: int) -> float:
         return float(2 ** (1 / norm))
 
+    @in_batches
     def count(self, outputs: NDArray[Any], y: NDArray[Any], weights: Integers) -> Integers:
         true, predicted = self._scaled(y), self._scaled(outputs[:, 0])
         errors = ERRORS.count(np.abs(predicted - true), weights)

@@ -29,6 +29,8 @@ class Outcome(Record, ABC):
     """It owns its encoding, the model's outputs, the default loss, evaluation and prediction."""
 
     metrics_type: ClassVar[type[Metrics]]
+    # The memory that scoring takes for each row, beside the model's outputs.
+    scoring_bytes: ClassVar[int] = 64
 
     kind: str
     column: Column

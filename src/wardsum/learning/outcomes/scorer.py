@@ -2,17 +2,34 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from wardsum.learning.findings import Metrics
+from wardsum.learning.methods.limits import blocks
 from wardsum.learning.tensors import Flags, Floats, Integers
 
 # Of a sum of powers, the share that rounding may leave when the mean's part is taken off.
 ROUNDING = 1e-13
 _STEPS = (1, 2, 2.5, 5, 10)
+
+S = TypeVar("S")
+Count = Callable[[S, NDArray[Any], NDArray[Any], Integers], Integers]
+
+
+def in_batches(count: Count[S]) -> Count[S]:
+    """For a `count` to which each row adds alone, so that its memory does not follow the rows."""
+
+    @wraps(count)
+    def summed(self: S, outputs: NDArray[Any], y: NDArray[Any], weights: Integers) -> Integers:
+        each = blocks(len(y) or 1, math.prod(outputs.shape[1:]))
+        return np.asarray(sum(count(self, outputs[rows], y[rows], weights[rows]) for rows in each))
+
+    return summed
 
 
 class Scorer(ABC):

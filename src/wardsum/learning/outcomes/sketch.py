@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from wardsum.learning.findings import listed_figures
 from wardsum.learning.outcomes import histograms as scores
 from wardsum.learning.outcomes.histograms import expit, merged, merging
+from wardsum.learning.outcomes.scorer import in_batches
 from wardsum.learning.outcomes.tally import CURVE_BINS, ClassMetrics, ClassScorer, rates
 from wardsum.learning.tensors import Floats, Integers
 
@@ -68,6 +69,7 @@ class Sketch(ClassScorer):
         own = len(self.scored) * (np.abs(self._vectors) ** norm).sum(axis=0).max()
         return float((own + (2 if self._counts else 0)) ** (1 / norm))
 
+    @in_batches
     def count(self, outputs: NDArray[Any], y: NDArray[Any], weights: Integers) -> Integers:
         parts, bins = [], 2 * self.half
         if self._counts:

@@ -15,7 +15,7 @@ from wardsum.learning.outcomes.confusion import Confusion
 from wardsum.learning.outcomes.histograms import area, expit, merged, merging
 from wardsum.learning.outcomes.histograms import probabilities as probabilities
 from wardsum.learning.outcomes.outcome import FINE_BINS
-from wardsum.learning.outcomes.scorer import Scorer, enough, rounded, three_digits
+from wardsum.learning.outcomes.scorer import Scorer, enough, in_batches, rounded, three_digits
 from wardsum.learning.tensors import Floats, Integers
 
 # The most bins in a curve that leaves.
@@ -153,6 +153,7 @@ class Tally(ClassScorer):
     def sensitivity(self, norm: int) -> float:
         return float((1 + len(self.scored) + (4 if self._is_exact else 0)) ** (1 / norm))
 
+    @in_batches
     def count(self, outputs: NDArray[Any], y: NDArray[Any], weights: Integers) -> Integers:
         edges, bins = self._edges, 2 * self.half
         log_odds = self.log_odds(outputs).clip(edges[0], edges[-1])

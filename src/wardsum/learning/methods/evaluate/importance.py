@@ -1,11 +1,11 @@
 """How much worse the model does on held-out patients when one feature is shuffled."""
 
-from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wardsum.learning.findings import Findings, TextTable, listed_figures, text_table
 from wardsum.learning.methods.evaluate.counting import Counting
@@ -17,6 +17,7 @@ from wardsum.learning.tensors import Integers, Tensors
 
 if TYPE_CHECKING:
     from wardsum.learning.rows import Rows
+    from wardsum.learning.workspace import Places
 
 _SHUFFLES = 3
 
@@ -64,6 +65,9 @@ class Importance(Method):
             "between shuffles could learn that patient's outcome from two of them."
         ]
 
+    def working_bytes(self) -> int:
+        return _SHUFFLES * (self.task.outcome.scoring_bytes + 16 * self.task.outcome.outputs)
+
     def release(self) -> RowSums:
         return RowSums((1 + len(self.task.features)) * self._counting.size, reach=_SHUFFLES)
 
@@ -71,19 +75,16 @@ class Importance(Method):
         random = np.random.default_rng(self.setup.seed)
         orders = [random.permutation(len(rows)) for _ in range(_SHUFFLES)]
         # However often a patient is scored, the rules count that patient once.
-        repeated = replace(
-            rows,
-            y=np.concatenate([rows.y] * _SHUFFLES),
-            patients=np.tile(rows.patients, _SHUFFLES),
+        repeated = rows.changed(
+            y=np.concatenate([rows.y] * _SHUFFLES), patients=np.tile(rows.patients, _SHUFFLES)
         )
         sums = [self._counting.count(runner.outputs(rows), rows)]
         widths = (1 if self.setup.built_in else input_width(c) for c in self.task.features)
         for start, end in pairwise(accumulate(widths, initial=0)):
             outputs = []
             for order in orders:
-                x = rows.x.copy()
-                x[:, start:end] = x[order, start:end]
-                outputs.append(runner.outputs(replace(rows, x=x)))
+                x = rows.deferred(partial(_shuffled, rows.x, slice(start, end), order))
+                outputs.append(runner.outputs(rows.changed(x=x)))
             sums.append(self._counting.count(np.concatenate(outputs), repeated))
         return np.concatenate(sums)
 
@@ -113,3 +114,9 @@ class Importance(Method):
             "A feature's importance is the fall in performance when its values were shuffled among "
             f"each site's held-out patients, pooled over {_SHUFFLES} shuffles."
         )
+
+
+def _shuffled(x: NDArray[Any], inputs: slice, order: Integers, places: "Places") -> NDArray[Any]:
+    shuffled = np.array(x[places])
+    shuffled[:, inputs] = x[order[places], inputs]
+    return shuffled

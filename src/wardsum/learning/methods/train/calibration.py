@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from wardsum.learning.methods.limits import blocks
 from wardsum.learning.methods.method import Method, Runner, State
 from wardsum.learning.methods.releases import RowSums, Total, in_cells
 from wardsum.learning.tensors import Floats, Integers, Tensors
@@ -52,15 +53,20 @@ class Calibration(Method):
     def describe(self) -> str:
         return "counts of training patients by outcome and by predicted score, for calibration"
 
+    def reads_outputs(self) -> bool:
+        return True
+
     def release(self) -> RowSums:
         return RowSums(len(self._scored) * 2 * len(_CENTRES), in_cells(len(self._scored)))
 
     def measure(self, rows: "Rows", state: State, runner: Runner) -> Integers:
-        scores = _log_odds(runner.outputs(rows))
+        outputs = runner.outputs(rows)
         counts = np.zeros((len(self._scored), 2, len(_CENTRES)), np.int64)
-        for own, place in zip(counts, self._scored, strict=True):
-            cells = (rows.y == place).astype(np.int64), np.searchsorted(_EDGES, scores[:, place])
-            np.add.at(own, cells, rows.weights)
+        for block in blocks(len(rows), len(self.task.classes)):
+            scores, y = _log_odds(outputs[block]), rows.y[block]
+            for own, place in zip(counts, self._scored, strict=True):
+                cells = (y == place).astype(np.int64), np.searchsorted(_EDGES, scores[:, place])
+                np.add.at(own, cells, rows.weights[block])
         return counts.ravel()
 
     def start(self) -> Tensors:
