@@ -9,13 +9,13 @@ import json
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from Crypto.Cipher import AES
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDFExpand
 from numpy.typing import NDArray
 
 from wardsum.crypto.fixed_point import Words
 from wardsum.crypto.masks import add_streams
+from wardsum.crypto.streams import Stream
 
 Integers = NDArray[np.int64]
 
@@ -60,13 +60,21 @@ def tag_from_limbs(limbs: Sequence[int], bits: int) -> int:
 
 def _inner_product(values: Integers, key: bytes) -> int:
     """Exactly, with one 64-bit number of the key's stream for each value."""
-    cipher, total = AES.new(key, AES.MODE_CTR, nonce=b""), 0
+    limbs, stream = _limbs(values), Stream(key)
+    numbers = np.empty((_PIECE, _LIMBS), "<u2")
+    # A piece adds less than 2^45 to each, so these hold 2^31 values.
+    sums = np.zeros((len(limbs), _LIMBS), np.int64)
     for start in range(0, len(values), _PIECE):
-        piece = np.ascontiguousarray(values[start : start + _PIECE], "<i8")
-        factors = np.frombuffer(cipher.encrypt(bytes(piece.nbytes)), "<u2").reshape(-1, _LIMBS)
-        limbs = piece.view("<u2").reshape(-1, _LIMBS).astype(np.float64)
-        limbs[:, -1] = piece.view("<i2")[_LIMBS - 1 :: _LIMBS]  # the one with the sign
-        products = (factors.astype(np.float64).T @ limbs).tolist()
-        for i, row in enumerate(products):
-            total += sum(int(product) << _LIMB_BITS * (i + j) for j, product in enumerate(row))
-    return total
+        factors = numbers[: len(values) - start]
+        stream.fill(factors)
+        piece = np.array([limb[start : start + _PIECE] for limb in limbs], np.float64)
+        sums += (piece @ factors.astype(np.float64)).astype(np.int64)
+    return sum(int(sums[i, j]) << _LIMB_BITS * (i + j) for i, j in np.ndindex(sums.shape))
+
+
+def _limbs(values: Integers) -> list[NDArray[np.integer]]:
+    """Only as many as the largest value needs. The last has the sign."""
+    reach = max(int(values.max(initial=0)), ~int(values.min(initial=0)))
+    *low, top = range(reach.bit_length() // _LIMB_BITS + 1)
+    unsigned = np.ascontiguousarray(values, "<i8").view("<u2").reshape(-1, _LIMBS)
+    return [*(unsigned[:, place] for place in low), unsigned[:, top].view("<i2")]

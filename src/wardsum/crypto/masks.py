@@ -3,28 +3,24 @@
 from collections.abc import Iterable
 
 import numpy as np
-from Crypto.Cipher import AES
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from wardsum.crypto.fixed_point import Words
+from wardsum.crypto.streams import PIECE_BYTES, Stream
 from wardsum.errors import WardsumError
-
-# A piece of the vector and of the stream fit in the processor's cache together.
-_PIECE_BYTES = 1 << 18
-_ZEROS = memoryview(bytes(_PIECE_BYTES))
 
 
 def add_streams(words: Words, streams: Iterable[tuple[np.ufunc, bytes]]) -> None:
     """Add or subtract, in place, the stream of each AES key."""
-    ciphers = [(apply, AES.new(key, AES.MODE_CTR, nonce=b"")) for apply, key in streams]
-    buffer = np.empty(_PIECE_BYTES // words.itemsize, words.dtype)
+    ciphers = [(apply, Stream(key)) for apply, key in streams]
+    buffer = np.empty(PIECE_BYTES // words.itemsize, words.dtype)
     for start in range(0, len(words), len(buffer)):
         piece = words[start : start + len(buffer)]
         stream = buffer[: len(piece)]
         for apply, cipher in ciphers:
-            cipher.encrypt(_ZEROS[: stream.nbytes], output=stream.data.cast("B"))
+            cipher.fill(stream)
             apply(piece, stream, out=piece)
 
 

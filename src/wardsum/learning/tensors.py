@@ -84,6 +84,20 @@ def digest_of(tensors: Mapping[str, NDArray[Any]]) -> bytes:
     return hashlib.sha256(pack(dict(sorted(tensors.items())))).digest()
 
 
+class LatestDigest:
+    """`digest_of`, for tensors that are never changed in place and are often the same again."""
+
+    def __init__(self) -> None:
+        self._tensors: Tensors = {}
+        self._digest = digest_of({})
+
+    def of(self, tensors: Tensors) -> bytes:
+        latest = self._tensors
+        if len(tensors) != len(latest) or any(latest.get(k) is not v for k, v in tensors.items()):
+            self._tensors, self._digest = tensors, digest_of(tensors)
+        return self._digest
+
+
 def prefixed(prefix: str, tensors: Mapping[str, Any]) -> dict[str, Any]:
     return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
 

@@ -1,6 +1,7 @@
-"""Runs untrusted code, each time in a fresh confined child of a warmed fork server.
+"""Runs untrusted code, in a fresh confined child of a warmed fork server.
 
-In the site's agent: `client` (the API), `launcher` (the server's process), `supervisor` (one run).
+In the site's agent: `client` (the API), `launcher` (the server's process), `supervisor` (one run),
+and `residents` (the children that stay for another).
 Without `fork`, for the user's own code: `spawned`.
 In the server and its children: `server`, `child`, `confinement`, `syscalls`, `files`, `memory`
 and `libraries`.

@@ -12,7 +12,7 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from wardsum.sandbox import libraries
 from wardsum.sandbox.wire import Job, Kind, message, unpack
@@ -20,7 +20,7 @@ from wardsum.sandbox.wire import Job, Kind, message, unpack
 if TYPE_CHECKING:
     from wardsum.sandbox.confinement import Confinement
 
-Work = Callable[[Mapping[str, memoryview]], bytes]
+Parts = Mapping[str, memoryview]
 
 _CHANNEL = 3
 _MAX_DESCRIPTOR = 1024  # Above any that the server or a child opens.
@@ -28,14 +28,20 @@ _MAX_DESCRIPTOR = 1024  # Above any that the server or a child opens.
 _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
 
 
-def live(channel: int, log: int, work: Work, confinement: "Confinement | None") -> NoReturn:
+class Worker(NamedTuple):
+    work: Callable[[Parts], bytes]
+    # Called before a series' first run. It gives the test of whether the child may take another.
+    watch: Callable[[Parts], Callable[[], bool]] | None
+
+
+def live(channel: int, log: int, worker: Worker, confinement: "Confinement | None") -> NoReturn:
     try:
         os.dup2(log, 1)
         os.dup2(log, 2)
         os.dup2(channel, _CHANNEL)
         _close_other_files()
         agent = socket.socket(fileno=_CHANNEL)  # Held here, or an error would close it.
-        _serve(agent, work, confinement)
+        _serve(agent, worker, confinement)
     except BaseException as error:
         with contextlib.suppress(BaseException):
             traceback.print_exc()
@@ -46,7 +52,7 @@ def live(channel: int, log: int, work: Work, confinement: "Confinement | None") 
         os._exit(0)
 
 
-def _serve(agent: socket.socket, work: Work, confinement: "Confinement | None") -> None:
+def _serve(agent: socket.socket, worker: Worker, confinement: "Confinement | None") -> None:
     _say(Kind.STARTED, os.getpid())
     faulthandler.enable(all_threads=False)
     _reseed()
@@ -73,15 +79,28 @@ def _serve(agent: socket.socket, work: Work, confinement: "Confinement | None") 
     _say(Kind.READY)
 
     _, (input_file, output_file, *files), _, _ = socket.recv_fds(agent, 1, 2 + len(job.mapped))
-    parts = unpack(_mapped(input_file, job.input_bytes))
-    parts |= zip(job.mapped, map(_mapped, files, job.mapped.values()), strict=True)
-    output = memoryview(work(parts)).cast("B")
+
+    def parts() -> Parts:
+        mapped = zip(job.mapped, map(_mapped, files, job.mapped.values()), strict=True)
+        return unpack(_mapped(input_file, job.input_bytes)) | dict(mapped)
+
+    is_fit = worker.watch(parts()) if job.may_stay and worker.watch else None
+    while True:
+        written = _write(worker.work(parts()), output_file, job)
+        stays = bool(is_fit and is_fit())
+        _say(Kind.STAYING if stays else Kind.DONE, written)
+        if not (stays and os.read(_CHANNEL, 1)):
+            return
+
+
+def _write(answer: bytes, output_file: int, job: Job) -> int:
+    output = memoryview(answer).cast("B")
     if len(output) > job.output_bytes:
         raise OSError(errno.EFBIG, f"The output has {len(output)} bytes, over {job.output_bytes}")
     written = 0
     while written < len(output):
         written += os.pwrite(output_file, output[written:], written)
-    _say(Kind.DONE, written)
+    return written
 
 
 def _mapped(file: int, size: int) -> memoryview:

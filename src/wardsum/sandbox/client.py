@@ -3,7 +3,7 @@
 import copy
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -82,12 +82,16 @@ class Sandbox:
         limits: Limits,
         *,
         sealed_after: Sequence[str] | None = None,
+        series: Hashable = None,
     ) -> Outcome:
         """Run the worker on `parts` in a fresh child. A fault of the sandbox itself raises.
 
         With `sealed_after` the child imports those modules, gives up files and system-wide
         counters, and only then receives `parts`. It still has a clock, so start such runs at
         times that do not depend on how long earlier ones took.
+
+        Runs of one `series` may share a child, and so see what the earlier ones left in it. That
+        takes a worker with `watch`, and confinement without sealing, files or a GPU.
         """
         if limits.gpu and not self.files:
             raise WardsumError(
@@ -98,7 +102,7 @@ class Sandbox:
         with servers.in_use() as server:
             try:
                 server.wait_until_warm(sealed=sealed_after is not None)
-                return supervise(server, parts, limits, sealed_after, self._stop)
+                return supervise(server, parts, limits, sealed_after, series, self._stop)
             except (OSError, ValueError) as error:  # The latter for a socket that `close` took.
                 raise server.fault(f"The sandbox failed: {error}") from error
 

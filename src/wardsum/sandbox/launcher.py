@@ -15,8 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wardsum.sandbox import paths, scratch
+from wardsum.sandbox.kernel import own_bytes
 from wardsum.sandbox.limits import SandboxFault
 from wardsum.sandbox.page_cache import PageCache
+from wardsum.sandbox.residents import Residents
 from wardsum.sandbox.wire import MESSAGE, Kind, Settings, message
 from wardsum.text import visible
 
@@ -42,6 +44,8 @@ _BOOTSTRAP = (
     "from wardsum.sandbox.server import main; main()"
 )
 _FORK_SECONDS = 60
+# The server's pages that a run writes to, and so has copies of.
+_COPIED_BYTES = 12 * 2**20
 
 
 @dataclass
@@ -59,6 +63,7 @@ class ForkServer:
     ) -> None:
         self.confined, self.files = confined, files
         self.folder = scratch.create_parent()
+        self.residents = Residents()
         self._lock = threading.RLock()
         self._warming = threading.Lock()
         self._pid: int | None = None
@@ -101,6 +106,11 @@ class ForkServer:
         if self.confined:
             self._page_cache.load_files_of(pid)
 
+    def added_bytes(self, child: Child) -> int:
+        """About how much memory the child holds beyond the server's."""
+        assert self._pid
+        return _COPIED_BYTES + max(own_bytes(child.pid) - own_bytes(self._pid), 0)
+
     def alive(self) -> bool:
         try:
             return bool(self._control.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT))
@@ -129,14 +139,14 @@ class ForkServer:
                 end.close()
         return child
 
-    def kill(self, child: Child) -> None:
+    def send_signal(self, child: Child, number: signal.Signals) -> None:
         # The pid cannot have been reused: a live server reaps a child only once it is released.
         if child.pid and self.alive():
             with contextlib.suppress(ProcessLookupError):
-                os.kill(child.pid, signal.SIGKILL)
+                os.kill(child.pid, number)
 
     def release(self, child: Child) -> None:
-        self.kill(child)
+        self.send_signal(child, signal.SIGKILL)
         for end in (child.channel, child.log, *child.far_ends):
             end.close()
         if child.pid:
@@ -164,6 +174,7 @@ class ForkServer:
             self._spare = None
             self._control.close()
             self._errors.close()
+        self.residents.clear()
         scratch.remove(self.folder)  # The keeper has, unless it was killed.
 
     def _fork(self) -> Child:

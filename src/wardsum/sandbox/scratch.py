@@ -32,11 +32,16 @@ def create(parent: Path) -> Path:
     return folder
 
 
+def untouched(folder: Path) -> bool:
+    """Whether nothing was ever made in it. The child cannot set times."""
+    return folder.stat().st_mtime == 0
+
+
 def overfull(folder: Path, pid: int, limit: int) -> bool:
     """Whether the child holds over `limit` bytes there, or has made that impossible to tell."""
     try:
-        if folder.stat().st_mtime == 0:
-            return False  # Nothing was ever made in it, and the child cannot set times.
+        if untouched(folder):
+            return False
         sizes = _listed_sizes(folder)
         # A deleted file keeps its space while it is open or mapped.
         mapped = _deleted_but_mapped(folder, pid)

@@ -45,7 +45,8 @@ def _serve(settings: Settings) -> None:
         libraries.load_for_gpu()
     else:
         worker.warm_up()
-    work = worker.work  # Here, so that its absence stops the start.
+    # Here, so that the absence of `work` stops the start.
+    work = child.Worker(worker.work, getattr(worker, "watch", None))
     libraries.prepare(settings.files)
     confinement = None
     if settings.confined:

@@ -14,7 +14,7 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -57,6 +57,7 @@ class SpawnedSandbox(Sandbox):
         limits: Limits,
         *,
         sealed_after: Sequence[str] | None = None,
+        series: Hashable = None,
     ) -> Outcome:
         copied = {name: _content(part) for name, part in parts.items()}
         with self._process.turn:

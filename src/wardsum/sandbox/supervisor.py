@@ -4,22 +4,26 @@ import contextlib
 import json
 import os
 import selectors
+import signal
 import socket
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, NoReturn
 
 from wardsum.sandbox import kernel, scratch
-from wardsum.sandbox.launcher import Child, ForkServer
+from wardsum.sandbox.launcher import ForkServer
 from wardsum.sandbox.limits import Failure, Limits, Outcome, Stopped, machine_threads
 from wardsum.sandbox.log import Log
+from wardsum.sandbox.residents import STAY_SECONDS, Lodging
 from wardsum.sandbox.wire import MESSAGE, Job, Kind, Parts, pack
 
 _CHECK_SECONDS = 0.025
 _LOG_CHUNK_BYTES = 2**20
+# The inputs of a series differ a little in size.
+_SPARE_INPUT_BYTES = 2**14
 # Each library keeps a pool of its own, and a GPU's driver has some more.
 _POOLS, _SPARE_THREADS = 6, 32
 _NO_FILES = (
@@ -39,12 +43,41 @@ def supervise(
     parts: Parts,
     limits: Limits,
     sealed_after: Sequence[str] | None,
+    series: Hashable,
     stop: threading.Event,
 ) -> Outcome:
     raise_if_set(stop)
     deadline = time.monotonic() + limits.seconds
     pieces = pack({name: part for name, part in parts.items() if isinstance(part, bytes)})
     files = {name: part for name, part in parts.items() if not isinstance(part, bytes)}
+    size = sum(map(len, pieces))
+    is_light = sealed_after is None and not (limits.gpu or files)
+    may_stay = series is not None and server.confined and is_light
+    lodging = server.residents.take(series, limits, size) if may_stay else None
+    lodging = lodging or _lodge(server, size, files, limits, sealed_after, deadline, may_stay)
+    with contextlib.ExitStack() as leaving, selectors.DefaultSelector() as selector:
+        leaving.push(lodging.cleanup)
+        lodging.input_file.seek(0)
+        lodging.input_file.writelines(pieces)
+        lodging.input_file.flush()
+        run = _Run(server, lodging, deadline, selector, stop)
+        outcome = run.outcome()
+        if run.stays and server.residents.keep(series, lodging, stop):
+            leaving.pop_all()
+        return outcome
+
+
+def _lodge(
+    server: ForkServer,
+    input_bytes: int,
+    files: Mapping[str, IO[bytes]],
+    limits: Limits,
+    sealed_after: Sequence[str] | None,
+    deadline: float,
+    may_stay: bool,
+) -> Lodging:
+    """A fresh child, which is told its job."""
+    stay, spare_bytes = (STAY_SECONDS, _SPARE_INPUT_BYTES) if may_stay else (0, 0)
     with contextlib.ExitStack() as cleanup:
         folder = scratch.create(server.folder)
         cleanup.callback(scratch.remove, folder)
@@ -52,28 +85,28 @@ def supervise(
         cleanup.callback(server.release, child)
         job = Job(
             scratch=str(folder),
-            deadline=deadline,
+            deadline=deadline + stay,
             memory_bytes=limits.memory_bytes,
             file_bytes=max(limits.scratch_bytes, limits.output_bytes),
             output_bytes=limits.output_bytes,
             gpu=limits.gpu and sealed_after is None,
             threads=(limits.threads or machine_threads()) if sealed_after is None else 1,
-            input_bytes=sum(map(len, pieces)),
+            input_bytes=input_bytes + spare_bytes,
             sealed_after=None if sealed_after is None else list(sealed_after),
             mapped={name: os.fstat(file.fileno()).st_size for name, file in files.items()},
+            may_stay=may_stay,
         )
         child.channel.sendall(json.dumps(vars(job)).encode() + b"\n")
-        input_file = cleanup.enter_context(
-            _anonymous_file(server.confined, pieces, job.input_bytes)
-        )
-        output_file = cleanup.enter_context(_anonymous_file(server.confined, [], job.output_bytes))
-        selector = cleanup.enter_context(selectors.DefaultSelector())
+        input_file = cleanup.enter_context(_anonymous_file(server.confined, job.input_bytes))
+        output_file = cleanup.enter_context(_anonymous_file(server.confined, job.output_bytes))
         mapped = [
             cleanup.enter_context(kernel.read_only(file)) if server.confined else file
             for file in files.values()
         ]
-        run = _Run(server, child, job, limits, selector, stop)
-        return run.outcome(input_file, output_file, mapped)
+        leaves_at = job.deadline - limits.seconds
+        return Lodging(
+            child, job, limits, input_file, output_file, mapped, cleanup.pop_all(), leaves_at
+        )
 
 
 def raise_if_set(stop: threading.Event) -> None:
@@ -81,11 +114,9 @@ def raise_if_set(stop: threading.Event) -> None:
         raise Stopped("The run was stopped.", "Start another if it is still wanted.")
 
 
-def _anonymous_file(confined: bool, pieces: list[bytes], size: int) -> IO[bytes]:
+def _anonymous_file(confined: bool, size: int) -> IO[bytes]:
     """A file with no name. For a confined child it lies in memory and cannot change its size."""
     file = kernel.memory_file() if confined else tempfile.TemporaryFile()  # noqa: SIM115
-    file.writelines(pieces)
-    file.flush()
     file.truncate(size)
     if confined:
         kernel.fix_size(file)
@@ -96,42 +127,39 @@ class _Run:
     def __init__(
         self,
         server: ForkServer,
-        child: Child,
-        job: Job,
-        limits: Limits,
+        lodging: Lodging,
+        deadline: float,
         selector: selectors.BaseSelector,
         stop: threading.Event,
     ) -> None:
         self._server = server
-        self._child = child
-        self._job = job
-        self._limits = limits
+        self._lodging = lodging
+        self._child = child = lodging.child
+        self._job = lodging.job
+        self._limits = lodging.limits
+        self._deadline = deadline
         self._selector = selector
         self._stop = stop
         self._log = Log()
         self._most_own_bytes: int | None = None
+        self.stays = False
         self._next_check = time.monotonic() + _CHECK_SECONDS
         for stream in (child.channel, child.log):
             stream.setblocking(False)
             selector.register(stream, selectors.EVENT_READ)
 
-    def outcome(
-        self, input_file: IO[bytes], output_file: IO[bytes], mapped: list[IO[bytes]]
-    ) -> Outcome:
-        started = False
+    def outcome(self) -> Outcome:
+        lodging = self._lodging
+        lodging.runs += 1
+        started = lodging.runs > 1
         try:
-            self._expect(Kind.CONFINED)
-            started = True
-            self._expect(Kind.READY)
-            if self._job.sealed_after is not None:
-                self._server.cache_libraries(self._child.pid)
-            if mapped and self._server.confined and not self._job.gpu:
-                given = kernel.own_bytes(self._child.pid) + self._job.input_bytes
-                self._most_own_bytes = given + self._limits.memory_bytes
-            with contextlib.suppress(ConnectionError):
-                descriptors = [file.fileno() for file in (input_file, output_file, *mapped)]
-                socket.send_fds(self._child.channel, [b"\0"], descriptors)
-            size = self._expect(Kind.DONE)
+            if started:
+                self._wake()
+            else:
+                self._expect(Kind.CONFINED)
+                started = True
+                self._hand_over_files()
+            kind, size = self._expect(Kind.DONE, Kind.STAYING)
             if size > self._limits.output_bytes:
                 raise _RunFailedError("over-limit", "The output is over its limit.")
             self._check_use()
@@ -146,23 +174,53 @@ class _Run:
             if failed.failure == "crashed" and not self._server.files:
                 self._log.note(_NO_FILES)
             return Outcome(None, failed.failure, self._log.text())
-        # The child is killed first and the output is a copy, so nobody need wait for the exit.
-        self._kill()
-        output_file.seek(0)
-        return Outcome(output_file.read(size), None, self._log.text())
+        # The child is halted first and the output is a copy, so nobody need wait for the exit.
+        self.stays = kind == Kind.STAYING and self._job.may_stay and self._pause()
+        if not self.stays:
+            self._kill()
+        # Through a reader of its own, since a buffer might hold an earlier run's bytes.
+        with open(lodging.output_file.fileno(), "rb", closefd=False) as output:
+            output.seek(0)
+            return Outcome(output.read(size), None, self._log.text())
+
+    def _hand_over_files(self) -> None:
+        self._expect(Kind.READY)
+        if self._job.sealed_after is not None:
+            self._server.cache_libraries(self._child.pid)
+        lodging = self._lodging
+        if lodging.mapped and self._server.confined and not self._job.gpu:
+            given = kernel.own_bytes(self._child.pid) + self._job.input_bytes
+            self._most_own_bytes = given + self._limits.memory_bytes
+        with contextlib.suppress(ConnectionError):
+            files = lodging.input_file, lodging.output_file, *lodging.mapped
+            descriptors = [file.fileno() for file in files]
+            socket.send_fds(self._child.channel, [b"\0"], descriptors)
+
+    def _wake(self) -> None:
+        with contextlib.suppress(ConnectionError, BlockingIOError):
+            self._child.channel.send(b"\0")
+        self._server.send_signal(self._child, signal.SIGCONT)
+
+    def _pause(self) -> bool:
+        """Stop the child, so that it does nothing between runs, and say whether it may stay."""
+        self._server.send_signal(self._child, signal.SIGSTOP)
+        self._read_log()
+        files = self._job.input_bytes + 512 * os.fstat(self._lodging.output_file.fileno()).st_blocks
+        self._lodging.held_bytes = self._server.added_bytes(self._child) + files
+        return scratch.untouched(Path(self._job.scratch))
 
     def _kill(self) -> None:
-        self._server.kill(self._child)
+        self._server.send_signal(self._child, signal.SIGKILL)
         self._read_log()
 
-    def _expect(self, expected: Kind) -> int:
+    def _expect(self, *expected: Kind) -> tuple[int, int]:
         received = self._receive()
         if len(received) != MESSAGE.size:
             self._ended_early()
         kind, number = MESSAGE.unpack(received)
-        if kind != expected:
+        if kind not in expected:
             raise _RunFailedError("over-limit" if kind == Kind.OVER_LIMIT else "crashed")
-        return int(number)
+        return kind, number
 
     def _ended_early(self) -> NoReturn:
         self._check_time()  # The kernel's timer may have come before ours.
@@ -171,7 +229,7 @@ class _Run:
     def _receive(self) -> bytes:
         while True:
             raise_if_set(self._stop)
-            wait = min(self._job.deadline, self._next_check) - time.monotonic()
+            wait = min(self._deadline, self._next_check) - time.monotonic()
             ready = [key.fileobj for key, _ in self._selector.select(wait)]
             if self._child.log in ready and not self._read_log():
                 self._selector.unregister(self._child.log)
@@ -197,7 +255,7 @@ class _Run:
         return bool(chunk)
 
     def _check_time(self) -> None:
-        if time.monotonic() >= self._job.deadline:
+        if time.monotonic() >= self._deadline:
             raise _RunFailedError("timed-out", f"Stopped after {self._limits.seconds:g} seconds.")
 
     def _check_use(self) -> None:

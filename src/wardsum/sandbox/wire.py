@@ -6,6 +6,9 @@ speaks with the child directly, so the server learns nothing that a later child 
     child: STARTED (its pid)    agent: the job
     child: CONFINED, READY      agent: descriptors of the input, the output and files to map
     child: DONE (the output's size), CRASHED or OVER_LIMIT
+
+A child that may stay can answer STAYING in place of DONE. The agent then stops it, and may later
+rewrite the input file, wake it and send one byte, to which it answers in the same way.
 """
 
 import enum
@@ -33,6 +36,7 @@ class Kind(enum.IntEnum):
     DONE = enum.auto()
     CRASHED = enum.auto()
     OVER_LIMIT = enum.auto()
+    STAYING = enum.auto()
 
 
 def message(kind: Kind, number: int = 0) -> bytes:
@@ -66,6 +70,7 @@ class Job:
     threads: int
     sealed_after: list[str] | None
     mapped: dict[str, int] = field(default_factory=dict)  # the size of each part that is a file
+    may_stay: bool = False
 
 
 def pack(parts: Mapping[str, bytes]) -> list[bytes]:

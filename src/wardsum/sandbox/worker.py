@@ -1,5 +1,7 @@
 """What the sandbox's server loads, and what each of its children runs."""
 
+from collections.abc import Callable
+
 import pandas as pd
 import torch
 
@@ -9,10 +11,17 @@ from wardsum.learning.outcomes.classes import Classes
 from wardsum.learning.outcomes.registry import OUTCOMES
 from wardsum.learning.training import Data, Round, fit
 from wardsum.privacy import gradients
-from wardsum.study.code.execution import work
+from wardsum.study.code.execution import Parts, work
 from wardsum.study.code.job import Job
+from wardsum.study.code.traces import Surroundings
 
-__all__ = ["warm_up", "work"]
+__all__ = ["warm_up", "watch", "work"]
+
+
+def watch(parts: Parts) -> Callable[[], bool]:
+    code = Job.model_validate_json(bytes(parts["job"])).code
+    assert code
+    return Surroundings(code).are_unchanged
 
 
 def warm_up() -> None:

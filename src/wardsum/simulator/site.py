@@ -20,6 +20,7 @@ from wardsum.learning.rows import Rows
 from wardsum.learning.workspace import Workspace
 from wardsum.protocol.identity import Card, Identity, Signed
 from wardsum.sandbox import Sandbox
+from wardsum.sandbox.limits import machine_threads
 from wardsum.simulator.population import Population
 from wardsum.study.acceptance import accept
 from wardsum.study.needs import Needs
@@ -68,6 +69,9 @@ class SimulatedSite:
         rows = Rows.of(manifest.task, own.table, manifest.seed.to_bytes(4), own.split_points, space)
         if manifest.privacy:
             rows = rows.capped(member.row_cap)
+        # The sites work side by side, so threads beyond twice the cores would only contend.
+        share = min(machine_threads(), -(-2 * machine_threads() // len(manifest.cohort)))
+        policy = policy.model_copy(update={"threads": policy.threads or share})
         runs = Runs(manifest, member, sandbox, lambda: policy, self._log.append)
         self._gate = Gate(
             member=Membership(request, identity, key, cards),

@@ -14,7 +14,7 @@ from wardsum.learning.methods.chain import MODEL
 from wardsum.learning.methods.method import Method
 from wardsum.learning.numbering import count_distinct
 from wardsum.learning.rows import Rows
-from wardsum.learning.tensors import Tensors, digest_of
+from wardsum.learning.tensors import LatestDigest, Tensors
 from wardsum.study.messages import ReleaseId
 from wardsum.study.stages import Stage
 
@@ -27,6 +27,7 @@ class Measurer:
         self._manifest, self._site, self._loaded = runs.manifest, runs.member.email, rows
         # The latest rows of each kind that a method read, and what they were prepared from.
         self._prepared: dict[str, tuple[object, Rows]] = {}
+        self._digest = LatestDigest()
         self._own_flags: Tensors | None = None
         # For the owner alone: how many shards gave nothing.
         self.failed_shards = 0
@@ -45,7 +46,9 @@ class Measurer:
         chain, method, least = self._manifest.chain, stage.method, self._site_min_cell()
         own = {k: state[k] for k in chain.specs if not k.startswith(f"{MODEL}/")}
         earlier = tuple(f"{other.name}/" for other in chain.before(method))
-        prepared_by = digest_of({k: tensor for k, tensor in own.items() if k.startswith(earlier)})
+        prepared_by = self._digest.of(
+            {k: tensor for k, tensor in own.items() if k.startswith(earlier)}
+        )
         key = release.fit, method.name, least, prepared_by
         if self._prepared.get(method.reads, [None])[0] != key:
             # Screening comes first and once, so what it read is not needed again either.

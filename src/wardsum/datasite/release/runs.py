@@ -62,6 +62,8 @@ class Runs:
     # On blank rows the site times its own work, so submitted code does not run.
     blank: bool = False
 
+    # With a fit and a stage, it names the runs that may share a process.
+    token: object = field(default_factory=object)
     reused: dict[object, NDArray[Any]] = field(default_factory=dict)
     # For the owner alone: the latest evaluation of each fit, with its round and attempt.
     own_sums: dict[int, tuple[ReleaseId, Floats]] = field(default_factory=dict)
@@ -205,11 +207,13 @@ class RoundRunner:
         most = byte_limit(expected) + job.state_bytes
         threads = 1 if privacy else policy.threads
         limits = Limits(seconds, policy.run_memory_mb << 20, most, gpu=job.gpu, threads=threads)
+        repeats = job.code and job.tensors and self.stage.rounds > 1 and not privacy
+        series = (runs.token, self.release.fit, self.release.stage) if repeats else None
         if job.code and runs.blank:
             outcome = Outcome(_any_answer(expected), None, "")
         else:
             with runs.pacer.lending(seconds) if job.code else nullcontext():
-                outcome = runs.sandbox.run(parts, limits, sealed_after=modules)
+                outcome = runs.sandbox.run(parts, limits, sealed_after=modules, series=series)
         title = f"[{self.stage.method.name}]"
         if outcome.log or outcome.failure:
             runs.log(f"{title} {outcome.failure or 'output'}\n{outcome.log}")

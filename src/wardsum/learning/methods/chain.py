@@ -1,7 +1,7 @@
 """A study's methods in order, over one flat state in which each sees its own part."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,14 @@ MODEL, CLASS_WEIGHTS, SCREENING = "model", "class_weights", "screening"
 
 def _is_shared(name: str) -> bool:
     return name == CLASS_WEIGHTS or name.startswith(f"{MODEL}/")
+
+
+@lru_cache(256)
+def _seen_by(method: str, names: tuple[str, ...]) -> dict[str, str]:
+    """The whole name of each tensor in a method's view. A wide table has thousands to search."""
+    whole = {name: name for name in names}
+    shared = {name: name for name in names if _is_shared(name)}
+    return shared | prefixed("small", under(f"{SCREENING}/{method}", whole)) | under(method, whole)
 
 
 @dataclass(frozen=True)
@@ -47,9 +55,7 @@ class Chain:
         return {name: state[name] for name in self.specs}
 
     def view(self, method: Method, state: State) -> Tensors:
-        shared = {name: tensor for name, tensor in state.items() if _is_shared(name)}
-        small = prefixed("small", under(f"{SCREENING}/{method.name}", state))
-        return shared | small | under(method.name, state)
+        return {own: state[whole] for own, whole in _seen_by(method.name, tuple(state)).items()}
 
     def placed(self, method: Method, own: State) -> Tensors:
         """A method's tensors under their names in the whole state."""

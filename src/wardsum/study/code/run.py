@@ -191,7 +191,10 @@ def seed_everything(seed: int | None) -> None:
     if seed is not None:
         random.seed(seed)
         np.random.seed(seed)
-        torch.manual_seed(seed)
+        # torch.manual_seed spends a millisecond on noting the seed for devices that are absent.
+        torch.default_generator.manual_seed(seed)
+        if torch.backends.cuda.is_built():  # type: ignore[no-untyped-call]
+            torch.cuda.manual_seed_all(seed)
 
 
 def differing(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:
