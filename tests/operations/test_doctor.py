@@ -2,6 +2,7 @@ import shutil
 import socket
 import time
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 
@@ -114,3 +115,14 @@ def test_a_machine_without_landlock_passes_and_is_told_what_it_lacks(member):
     }
     assert all(found.ok for found in findings.values())
     assert "scripts are refused" in findings["sandbox"].detail
+
+
+def test_a_gpu_is_tried_only_where_a_policy_uses_one(member, monkeypatch):
+    def sandbox():
+        return next(found for found in doctor.examine(member.home) if found.check == "sandbox")
+
+    monkeypatch.setattr(doctor, "site_sandbox", MagicMock())
+    monkeypatch.setattr(doctor, "working_gpu", lambda: "Model 9")
+    assert "Model 9" not in sandbox().detail
+    member.set_policy(member.policy().changed(use_gpu=True))
+    assert "trained on the GPU, Model 9" in sandbox().detail

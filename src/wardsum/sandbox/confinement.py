@@ -18,7 +18,7 @@ _SECCOMP_MODE_FILTER = 2
 _BPF_INSTRUCTION_BYTES = 8
 _SIGEV_SIGNAL = 0
 _TIMER_ABSTIME = 1
-_MAX_OPEN_FILES = 64
+_MAX_OPEN_FILES, _MAX_OPEN_FILES_WITH_GPU = 64, 1024
 _STACKS_AND_BUFFERS_OF_A_THREAD = 32 * 2**20
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -36,6 +36,7 @@ class Confinement:
 
     def __init__(self, settings: Settings) -> None:
         memory.refuse_shared()
+        self._open_files = _MAX_OPEN_FILES_WITH_GPU if settings.gpu else _MAX_OPEN_FILES
         # seccomp cannot read a path. Without Landlock to judge them, no call may take one.
         self._file_rules: FileRules | None = None
         calls, ignored = syscalls.WITHOUT_FILES, []
@@ -59,7 +60,7 @@ class Confinement:
         """The steps that need no job, which a child takes while it waits for one."""
         kernel.check(_prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0))
         kernel.check(_prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
-        _limit(resource.RLIMIT_NOFILE, _MAX_OPEN_FILES)
+        _limit(resource.RLIMIT_NOFILE, self._open_files)
         if self._file_rules:
             self._file_rules.prepare()
 

@@ -2,12 +2,14 @@
 
 import ctypes
 import os
+import re
 from pathlib import Path
 
 from landlock import FSAccess, Ruleset
 
 from wardsum.sandbox.wire import Job
 
+_GPU_DEVICES = ("nvidia[0-9]*", "nvidiactl", "nvidia-uvm")
 _GPU_DETAILS = (
     *("/proc/self", "/proc/devices", "/proc/driver/nvidia", "/proc/sys/vm/mmap_min_addr"),
     *("/sys/bus/pci", "/sys/devices", "/sys/module/nvidia"),
@@ -48,11 +50,22 @@ class FileRules:
         self._ruleset.apply()
 
     def _allow_gpu(self) -> None:
-        devices = [path for path in Path("/dev").glob("nvidia*") if not path.is_dir()]
+        devices = [path for pattern in _GPU_DEVICES for path in Path("/dev").glob(pattern)]
         details = [path for path in map(Path, _GPU_DETAILS) if path.exists()]
+        details += _driver_libraries()
+        _clear_errno()
         self._ruleset.allow(*devices, rules=self._handled & (_WRITING | FSAccess.IOCTL_DEV))
+        # CUDA does not start unless it can name its threads.
+        self._ruleset.allow("/proc/self/task", rules=self._handled & (_WRITING | FSAccess.TRUNCATE))
         for path in details:
             self._ruleset.allow(path, rules=_READING if path.is_dir() else FSAccess.READ_FILE)
+
+
+def _driver_libraries() -> list[Path]:
+    """CUDA loads more from beside itself, and a container may mount it anywhere."""
+    mapped = re.findall(r" (/.*)/libcuda\.so", Path("/proc/self/maps").read_text())
+    found = [path for folder in set(mapped) for path in Path(folder).glob("libnvidia-*.so*")]
+    return [path for path in found if path.is_file()]
 
 
 def _clear_errno() -> None:

@@ -189,7 +189,9 @@ class ForkServer:
 
 def _environment(gpu: bool) -> dict[str, str]:
     if gpu:
-        return _ENVIRONMENT | {name: os.environ[name] for name in _FOR_GPUS if name in os.environ}
+        chosen = {name: os.environ[name] for name in _FOR_GPUS if name in os.environ}
+        # The cache needs file locks, and would go with the scratch folder anyway.
+        return _ENVIRONMENT | chosen | {"CUDA_CACHE_DISABLE": "1"}
     # If torch saw a GPU while it warmed up, it would refuse to differentiate after a fork.
     return _ENVIRONMENT | {"CUDA_VISIBLE_DEVICES": ""}
 

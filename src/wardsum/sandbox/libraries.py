@@ -1,6 +1,7 @@
 """Readies the server's libraries for a child that starts no process and may have no files."""
 
 import contextlib
+import ctypes
 import functools
 import importlib
 import inspect
@@ -64,6 +65,8 @@ def prepare(files: bool) -> None:
 
 def load_for_gpu() -> None:
     """In place of a warm-up, which would start CUDA. That does not survive a fork."""
+    with contextlib.suppress(OSError):  # The run will say that there is no driver.
+        ctypes.CDLL("libcuda.so.1")
     if "torch" in sys.modules:
         importlib.import_module("torch._dynamo")  # Every optimiser imports it.
 

@@ -103,7 +103,7 @@ THREADS: list[Rule] = [
 # What NVIDIA's driver needs besides: its devices, and a Unix socket that it listens on
 # but that can neither connect, accept nor send.
 GPU: list[Rule] = [
-    *_always("ioctl madvise sysinfo get_mempolicy"),
+    *_always("ioctl madvise sysinfo get_mempolicy sched_getaffinity"),
     *_always("eventfd2 pipe2 epoll_create1 epoll_ctl epoll_wait epoll_pwait"),
     *_always("sched_get_priority_min sched_get_priority_max futex"),
     *_only("fcntl", 1, fcntl.F_SETFL),

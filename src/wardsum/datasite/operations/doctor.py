@@ -4,7 +4,7 @@ import shutil
 import sqlite3
 import tempfile
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from wardsum.protocol.party import Party
 from wardsum.protocol.wire import CLOCK_SKEW
 from wardsum.record import Record
 from wardsum.sandbox.choosing import site_sandbox
+from wardsum.sandbox.gpu_probe import working_gpu
 from wardsum.sandbox.kernel import why_no_landlock
 from wardsum.text import counted
 
@@ -105,12 +106,20 @@ class _Doctor:
         with site_sandbox(self._home) as sandbox:
             sandbox.ready()
         sound = "It starts, and a trial run could neither read a file nor open a socket."
+        if self._uses_gpu():
+            return f"{sound} Another trained on the GPU, {working_gpu()}."
         if not (why := why_no_landlock()):
             return sound
         return (
             f"{sound} It has seccomp alone, so scripts are refused, and code has no files, no GPU "
             f"and a fixed list of modules: {why}."
         )
+
+    def _uses_gpu(self) -> bool:
+        with suppress(WardsumError, OSError, sqlite3.Error):  # Other checks report these.
+            names = [None, *(dataset.name for dataset in self._site.datasets.all())]
+            return any(self._site.policy(name).use_gpu for name in names)
+        return False
 
     def disk(self) -> str:
         if (kind := _file_system(self._home.resolve())) in _NETWORK_FILE_SYSTEMS:
