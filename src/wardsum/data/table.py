@@ -33,7 +33,7 @@ from wardsum.data.rows.texts import (
 )
 from wardsum.data.rows.words import words_of
 from wardsum.data.schema import Column, Mapping, Schema
-from wardsum.data.scratch import chosen_rows, kept
+from wardsum.data.scratch import batches, chosen_rows, gathered, kept, row_bytes
 from wardsum.errors import WardsumError
 from wardsum.files import replacing
 
@@ -132,15 +132,26 @@ class Table:
 
 def concatenated(tables: Sequence[Table]) -> Table:
     """The rows of tables that have one schema, in turn."""
+    if len(tables) == 1:
+        return tables[0]
     arrays: dict[str, Any] = {}
     for name in _ROW_ARRAYS:
         parts = [getattr(table, name) for table in tables]
-        arrays[name] = None if any(part is None for part in parts) else np.concatenate(parts)
+        join = _joined if name in _SCAN_ARRAYS else np.concatenate
+        arrays[name] = None if any(part is None for part in parts) else join(parts)
     if any(table.unlisted is not None for table in tables):
         parts = [t.frame[[]] if t.unlisted is None else t.unlisted.astype(object) for t in tables]
         arrays["unlisted"] = pd.concat(parts, ignore_index=True).astype("category")
     frame = pd.concat([table.frame for table in tables], ignore_index=True)
     return replace(tables[0], frame=frame, **arrays)
+
+
+def _joined(parts: list[NDArray[Any]]) -> NDArray[Any]:
+    dtype = np.result_type(*parts)
+    pieces = (
+        part[rows].astype(dtype) for part in parts for rows in batches(len(part), row_bytes(part))
+    )
+    return gathered(pieces, sum(map(len, parts)))
 
 
 class Options(TypedDict, total=False):

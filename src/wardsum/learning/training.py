@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SAMPLED, _ROWS_AT_ONCE = 0.8, 2048
+_VALUES_AT_ONCE = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,11 @@ class Data:
         for start, end in pairwise([*starts, len(self)]):
             rows = order[start:end]
             yield self.x[rows], self.y[rows]
+
+
+def rows_at_once(x: Tensor, most: int) -> int:
+    """How many to give a model together. Its activations are many times as large as its input."""
+    return min(max(_VALUES_AT_ONCE // max(math.prod(x.shape[1:]), 1), 1), most)
 
 
 def default_epochs(rows: int, batch_size: int) -> int:
@@ -154,8 +160,9 @@ def summed_gradient(model: nn.Module, data: Data, names: Sequence[str]) -> Tenso
     parameters, augment = [model.get_parameter(name) for name in names], Hooks.of(model).augment
     totals = [torch.zeros_like(parameter, dtype=torch.float32) for parameter in parameters]
     sample = torch.nonzero(torch.rand(len(data)) < _SAMPLED).flatten()
-    for start in range(0, len(sample), _ROWS_AT_ONCE):
-        rows = sample[start : start + _ROWS_AT_ONCE]
+    at_once = rows_at_once(data.x, _ROWS_AT_ONCE)
+    for start in range(0, len(sample), at_once):
+        rows = sample[start : start + at_once]
         y = data.y[rows]
         mean = data.loss(model(augment(data.x[rows])), y, data.class_weights)
         # The mean is over the rows' class weights, which differ from site to site.

@@ -110,7 +110,7 @@ def offer_of(name: str, own: Population, policy: Policy) -> Offer:
         name=name,
         summary="",
         version=1,
-        patients=coarse_size(len(own.table) if ids is None else len(set(ids))),
+        patients=coarse_size(len(own.table.rows_of_each_patient())),
         rows=coarse_size(len(own.table)),
         unit="row" if ids is None else "patient",
         own_split=own.table.held_out is not None,

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from wardsum.data.public import PUBLIC_SETS, PublicSet, public_set
 from wardsum.data.readers.sources import Source
 from wardsum.data.schema import Column, Mapping, Schema, find_name
+from wardsum.data.scratch import chosen_rows
 from wardsum.data.table import Table, concatenated, read_assemblies, tables_of
 from wardsum.errors import WardsumError
 from wardsum.learning.encoding import with_derived
@@ -133,7 +134,11 @@ class Population:
         return replace(self, sites=sites[patients])
 
     def take(self, chosen: NDArray[np.bool_]) -> Self:
-        return type(self)(self.table.take(chosen), self.sites[chosen], self.split_points[chosen])
+        sites, split_points = (
+            chosen_rows(self.sites, chosen),
+            chosen_rows(self.split_points, chosen),
+        )
+        return type(self)(self.table.subset(chosen), sites, split_points)
 
     def joined(self, other: Self) -> Self:
         sites, split_points = (

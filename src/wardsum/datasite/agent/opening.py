@@ -12,7 +12,7 @@ from wardsum.datasite.release.measuring import Measurer
 from wardsum.datasite.release.pacing import Clock, Deadlines, Pacer, Part
 from wardsum.datasite.release.refusals import Refused, Unreadable
 from wardsum.datasite.release.releases import Releases
-from wardsum.datasite.release.room import scratch_folder, workspace
+from wardsum.datasite.release.room import workspace
 from wardsum.datasite.release.runs import Runs
 from wardsum.datasite.store.checkpoints import Checkpoints
 from wardsum.datasite.store.requests import Held
@@ -40,7 +40,7 @@ def open_gate(site: Datasite, study: str, sandbox: Sandbox, clock: Clock | None 
             raise Held("")
 
     permit()
-    with scratch_in(scratch_folder(records)):
+    with scratch_in(records.scratch):
         rows, pacer = _load(site, manifest, clock or Clock(sandbox.sleep))
     policy, write = partial(records.policy, manifest.dataset), site.journal(study).write
     return Gate(

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 
+from wardsum.data.scratch import scratch_in
 from wardsum.datasite.agent.anchor import Anchor
 from wardsum.datasite.agent.opening import final_model, open_gate
 from wardsum.datasite.core import Datasite
@@ -67,7 +68,8 @@ class Serving(threading.Thread, ABC):
         while not self._ended.is_set():
             self._wake.clear()
             try:
-                self._work()
+                with scratch_in(self._site.records.scratch):
+                    self._work()
                 if self._is_held:
                     self._report()
             except Stopped:

@@ -11,7 +11,7 @@ import numpy as np
 from wardsum.data.scratch import chosen_rows, scratch_in
 from wardsum.datasite.datasets.registry import Datasets
 from wardsum.datasite.release.releases import Releases
-from wardsum.datasite.release.room import scratch_folder, workspace
+from wardsum.datasite.release.room import workspace
 from wardsum.datasite.store.footprints import Footprint
 from wardsum.datasite.store.ledger import Charge
 from wardsum.datasite.store.records import Records
@@ -91,7 +91,7 @@ class Overlaps:
         return self._records.ledger.balance(request.terms.dataset).without(request.id).noiseless
 
     def footprint(self, request: Request) -> Footprint:
-        with scratch_in(scratch_folder(self._records)):
+        with scratch_in(self._records.scratch):
             return self._footprint(request)
 
     def _footprint(self, request: Request) -> Footprint:
@@ -127,7 +127,7 @@ class Overlaps:
         )
         digests = stored.digests()
         studies = [charge.study for charge in self.earlier(request) if charge.study in digests]
-        with scratch_in(scratch_folder(self._records)):
+        with scratch_in(self._records.scratch):
             distances = {d: stored.distance(footprint, d) for d in {digests[s] for s in studies}}
         near = {s: distances[digests[s]] for s in studies if distances[digests[s]] < least}
         lines = self._near_portions(request, footprint, near, least)

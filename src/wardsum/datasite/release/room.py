@@ -12,35 +12,37 @@ from wardsum.learning.workspace import Workspace
 from wardsum.study.manifest import Manifest
 from wardsum.study.needs import Needs, megabytes
 
+# What a study leaves free, so that the site can go on keeping its records.
+_SPARE_BYTES = 64 << 20
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-
-
-def scratch_folder(records: Records) -> Path:
-    return records.scratch
 
 
 def shortfalls(records: Records, manifest: Manifest) -> list[str]:
     """The researcher reads these, so they go by the machine's whole size, which no row changes."""
-    disk = shutil.disk_usage(scratch_folder(records)).total
+    disk = shutil.disk_usage(records.scratch).total
     needs = Needs.of(manifest, records.email)
     return list(needs.beyond("the site's machine has", memory=machine_memory(), disk=disk))
 
 
 def require_free_disk(records: Records, manifest: Manifest) -> None:
     """For the owner alone: how much is free depends on the datasets' true sizes."""
-    folder, needed = scratch_folder(records), Needs.of(manifest, records.email).disk
-    if needed > (free := shutil.disk_usage(folder).free):
+    folder, needed = records.scratch, Needs.of(manifest, records.email).disk
+    if needed > (free := max(shutil.disk_usage(folder).free - _SPARE_BYTES, 0)):
         raise NoRoom(
             f"The study needs {megabytes(needed)} of scratch disk, and {folder} has "
-            f"{free >> 20:,} MB free.",
-            "Make room, or wait for another study to end, and approve it then.",
+            f"{free >> 20:,} MB to spare.",
+            "Make room, or wait for another study to end.",
         )
 
 
 def workspace(records: Records, manifest: Manifest, *, reserve: bool = True) -> Workspace | None:
     """None for a study that is small enough to hold its rows. Raises `NoRoom`."""
-    disk = Needs.of(manifest, records.email).disk
-    return Workspace(scratch_folder(records), disk * reserve) if disk else None
+    if not (disk := Needs.of(manifest, records.email).disk):
+        return None
+    if not reserve:
+        return Workspace(records.scratch)
+    require_free_disk(records, manifest)  # A reservation that failed would first fill the disk.
+    return Workspace(records.scratch, disk)
 
 
 def machine_memory() -> int:

@@ -1,6 +1,5 @@
 """One step of a plan, as the gate, round loop, planner, review, report and consoles know it."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -155,11 +154,11 @@ class Method(Setting, ABC):
         """The most memory that it holds for each row that it reads. Review goes by this.
 
         Fields of `Rows` do not count, and nor does work on one batch at a time. The default for an
-        analysis allows a few copies of every input.
+        analysis allows two copies of every column.
         """
         if self.judges:
             return self.task.outcome.scoring_bytes
-        return 128 + 32 * math.prod(self.task.input_shape) if self.is_analysis else 0
+        return 128 + 16 * len(self.task.columns) if self.is_analysis else 0
 
     def reads_outputs(self) -> bool:
         """Whether it asks the runner for the model's outputs."""

@@ -29,6 +29,7 @@ class TimeUntil(Outcome):
     """`y` has the time, and 1 for an event or 0 for none. The model gives a log hazard ratio."""
 
     metrics_type = SurvivalMetrics
+    scoring_bytes = 160  # Its pairs cannot be counted batch by batch.
 
     kind: Literal["time-to-event"] = "time-to-event"
     event: Classes

@@ -117,6 +117,9 @@ class Evaluation(Method):
             "group. Someone who knows the outcomes of the rest of a group can work out the last."
         ]
 
+    def working_bytes(self) -> int:
+        return super().working_bytes() + 12 * len(self._labels)
+
     def release(self) -> RowSums | Update:
         if not self.setup.noised:
             return RowSums(self._counting.size, by_site=self.by_site)

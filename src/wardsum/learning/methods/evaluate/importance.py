@@ -66,7 +66,7 @@ class Importance(Method):
         ]
 
     def working_bytes(self) -> int:
-        return _SHUFFLES * (self.task.outcome.scoring_bytes + 16 * self.task.outcome.outputs)
+        return _SHUFFLES * (self.task.outcome.scoring_bytes + 16 + 16 * self.task.outcome.outputs)
 
     def release(self) -> RowSums:
         return RowSums((1 + len(self.task.features)) * self._counting.size, reach=_SHUFFLES)

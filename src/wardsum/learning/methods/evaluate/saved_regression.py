@@ -79,6 +79,9 @@ class SavedRegression(Evaluation):
         with np.errstate(all="ignore"):
             return self._predictor.scores(rows.frame)
 
+    def working_bytes(self) -> int:
+        return super().working_bytes() + 16 * len(self.task.columns)
+
     def uses(self, rows: "Rows") -> Flags:
         return ~np.isnan(self._linear_predictor(rows))
 
@@ -86,7 +89,7 @@ class SavedRegression(Evaluation):
         kept, (filtered, unknown) = rows.take(self.uses(rows)), rows.excluded_patients
         patients = len(kept.by_patient[1])
         excluded = filtered, unknown + rows.included_patients - patients
-        kept = replace(kept, excluded_patients=excluded, included_patients=patients)
+        kept = kept.changed(excluded_patients=excluded, included_patients=patients)
         return super().measure(kept, state, runner)
 
     def _outputs(self, rows: "Rows", runner: Runner) -> NDArray[Any]:

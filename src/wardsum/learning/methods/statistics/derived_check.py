@@ -75,6 +75,9 @@ class DerivedCheck(Method):
     def describe(self) -> str:
         return "whether any derived column singles out a few patients, which would stop the study"
 
+    def working_bytes(self) -> int:
+        return 192 + 16 * len(self.task.columns)
+
     def release(self) -> RowSums:
         return self._procedure.release()
 

@@ -55,6 +55,10 @@ class Boosting(Method, ABC):
     def widths(self) -> Integers:
         return np.array([width(column, self.bins) for column in self.task.features])
 
+    def working_bytes(self) -> int:
+        """Every row's bins, scores and derivatives."""
+        return 96 + 24 * len(self.widths) + 80 * self.objective.scores
+
     @property
     @abstractmethod
     def needed_rounds(self) -> int: ...

@@ -69,6 +69,9 @@ class Forest(Method):
     def describe(self) -> str:
         return "a forest's splits, and the share of each outcome in its leaves"
 
+    def reads_outputs(self) -> bool:
+        return True
+
     def release(self) -> RowSums:
         return RowSums(math.prod(self._histograms))
 

@@ -236,6 +236,9 @@ class Regression(Method):
         imputed = [f for f in self.design.factors if self.imputations and f not in kept]
         return Sample(self.design, rows, state, self._eligible, imputed, self._hint)
 
+    def working_bytes(self) -> int:
+        return 192 + 16 * len(self.design.factors)
+
     def release(self) -> RowSums:
         return self._engine.release()
 
