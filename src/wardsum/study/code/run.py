@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from wardsum.data.rows.frames import frame_from_bytes
 from wardsum.errors import WardsumError
 from wardsum.learning.tensors import Tensors
-from wardsum.learning.training import Data, Round, summed_gradient
+from wardsum.learning.training import Data, Round, rows_at_once, summed_gradient
 from wardsum.study.code import allowances, round_state
 from wardsum.study.code.contents import fingerprint, parts
 from wardsum.study.code.importing import Program
@@ -49,7 +49,7 @@ class Run:
 
     def outputs(self, x: Tensor) -> Tensor:
         with torch.no_grad(), in_mode(self.model, training=False):
-            batches = [self.model(rows) for rows in torch.split(x, _ROWS_AT_ONCE)]
+            batches = [self.model(rows) for rows in x.split(rows_at_once(x, _ROWS_AT_ONCE))]
         return torch.cat([self._outcome.shaped(batch) for batch in batches])
 
     def train(self, number: int, rows: Named, frame: bytes | memoryview, state: bytes) -> bytes:
