@@ -24,6 +24,10 @@ from wardsum.demo.consortium import Consortium
 
 ROWS, IMAGES = 10_000_000, 20_000
 _SMALL_ROWS, _SMALL_IMAGES = 2_000, 200
+_NOISE = {
+    "dp-sgd": ws.DPSGD(epsilon=1),
+    "update": ws.UpdateNoise(epsilon=1, shards=4, shard_seconds=10),
+}
 _STEPS = ("register", "train", "predict")
 
 
@@ -33,6 +37,8 @@ def add_options(parser):
     parser.add_argument("--format", choices=["csv", "csv.gz", "parquet"], default="csv")
     parser.add_argument("--draft", action="store_true", help="also register without a schema")
     parser.add_argument("--until", choices=_STEPS, default="predict", help="the last step")
+    parser.add_argument("--noise", choices=_NOISE, help="by default none")
+    parser.add_argument("--image-model", choices=["CNN", "PooledLogistic"], default="CNN")
     parser.add_argument("--rounds", type=int, default=1)
 
 
@@ -103,13 +109,13 @@ def measure(folder, case, arguments):
             return found
         for site, source in zip(consortium.sites[1:], sources[1:], strict=True):
             site.add_dataset("large", source, schema=schema, patient_id="mrn" if options else None)
-        found |= trained(consortium, case, arguments.rounds, folder / "model")
+        found |= trained(consortium, case, arguments, folder / "model")
     if arguments.until == "predict":
         found["predict"] = command("predict", folder / "model", sources[0])
     return found
 
 
-def trained(consortium, case, rounds, model):
+def trained(consortium, case, arguments, model):
     for site in consortium.sites:
         site.publish("large")
     consortium.start_sites()
@@ -119,9 +125,10 @@ def trained(consortium, case, rounds, model):
         name="memory",
         dataset="large",
         label="label",
-        model=ws.models.CNN if case == "images" else ws.models.Logistic,
-        train=partial(ws.fit, epochs=1, batch_size=64 if case == "images" else 4096),
-        rounds=rounds,
+        model=getattr(ws.models, arguments.image_model if case == "images" else "Logistic"),
+        train=None if arguments.noise == "dp-sgd" else partial(ws.fit, epochs=1),
+        privacy=_NOISE.get(arguments.noise),
+        rounds=arguments.rounds,
         encryption=ws.Masks(),
     )
     submitted = consortium.submit(study)

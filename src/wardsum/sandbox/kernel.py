@@ -2,8 +2,8 @@
 
 import ctypes
 import errno
-import mmap
 import os
+import re
 import sys
 from functools import cache
 from pathlib import Path
@@ -46,12 +46,12 @@ def read_only(file: IO[bytes]) -> IO[bytes]:
 
 
 def own_bytes(pid: int) -> int:
-    """The memory that a process holds, without the pages of files."""
+    """The memory that a process holds, without the pages of files on disk."""
     try:
-        _, resident, of_files, *_ = map(int, Path(f"/proc/{pid}/statm").read_bytes().split())
+        status = Path(f"/proc/{pid}/status").read_bytes()
     except (FileNotFoundError, ProcessLookupError):
         return 0
-    return (resident - of_files) * mmap.PAGESIZE
+    return 1024 * sum(map(int, re.findall(rb"^Rss(?:Anon|Shmem):\s*(\d+)", status, re.MULTILINE)))
 
 
 def why_no_landlock() -> str | None:
