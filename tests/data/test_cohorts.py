@@ -35,7 +35,7 @@ earlier = { concepts = "bleed" }
 bled = { concepts = "bleed", days = 100, time = "days" }
 again = { concepts = "bleed", days = 100, recurrent = true }
 died = { concepts = "death", days = 100 }
-"""
+"""  # noqa: E501
 PEOPLE = range(1, 10)
 ENDS = {3: "2020-01-21", 7: "2019-12-01"}
 TABLES = {

@@ -49,7 +49,7 @@ class Run:
 
     def outputs(self, x: Tensor) -> Tensor:
         with torch.no_grad(), in_mode(self.model, training=False):
-            batches = [self.model(rows) for rows in x.split(rows_at_once(x, _ROWS_AT_ONCE))]
+            batches = [self.model(rows) for rows in torch.split(x, rows_at_once(x, _ROWS_AT_ONCE))]
         return torch.cat([self._outcome.shaped(batch) for batch in batches])
 
     def train(self, number: int, rows: Named, frame: bytes | memoryview, state: bytes) -> bytes:
