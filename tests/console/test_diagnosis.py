@@ -4,15 +4,21 @@ import csv
 import io
 import re
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
+from starlette.datastructures import FormData, UploadFile
 
 import wardsum as ws
 from tests.console.visitor import Visitor, add_login
 from tests.networks import install_tiny_network
+from tests.scans import save_series
 from tests.ward import SCHEMA, patients
+from wardsum.datasite.console.uploads import uploaded_cases
+from wardsum.datasite.datasets.preview import preview
+from wardsum.learning.task import resolve_task
 
 DESCRIBED = SCHEMA.replace(
     "bounds = [-5, 5]", 'bounds = [-5, 5]\nunit = "g/L"\ndescription = "Serum marker"'
@@ -123,3 +129,19 @@ def test_a_scan_keeps_its_whole_name(ward, officer, tmp_path, monkeypatch, model
     files = [("files", (name, png.getvalue())) for name in names]
     saved = officer.send_form(page, files=files, **{"as": "csv"}).text
     assert [row["row"] for row in csv.DictReader(io.StringIO(saved))] == names
+
+
+def test_an_uploaded_series_is_one_patient_under_a_name_of_its_own(ward, tmp_path):
+    volume = np.random.default_rng(0).integers(-1000, 1000, (4, 8, 8))
+    for name in ("ill/P1", "ill/P2", "well/P3"):
+        series = save_series(tmp_path / "ct" / name, volume, name)
+    dataset = ward.site.add_dataset("ct", tmp_path / "ct")
+    assert "by up to 4 slices, grey, values from -1024 to 3071 HU" in preview(dataset)
+    files = sorted(series.iterdir())
+    form = FormData(
+        [("files", UploadFile(io.BytesIO(p.read_bytes()), filename=p.name)) for p in files]
+    )
+    task = resolve_task({"site": dataset.columns}, "label")
+    table = uploaded_cases(ward.site, SimpleNamespace(form=form), task, None, None).table
+    assert table.row_names.tolist() == [files[0].name]
+    np.testing.assert_array_equal(table.images, [[volume]])

@@ -63,7 +63,7 @@ def fill(sheet: Sheet, scans: Scans, imaging: Imaging) -> None:
         row = np.zeros(1, kind)
         try:
             geometry = _placed(scan, imaging)
-            row["image"] = _image(scan, geometry, imaging).reshape(shape)
+            _write_image(scan, geometry, imaging, row["image"][0])
             if mask:
                 row["mask"] = _places(scan, geometry, mask, grid_of(imaging), sheet.notes)
                 marked.append(row["mask"].any())
@@ -124,18 +124,18 @@ def _filled(geometry: Geometry) -> tuple[int, ...]:
     return tuple(part.stop - part.start for part in geometry.box)
 
 
-def _image(scan: Scan, geometry: Geometry, imaging: Imaging) -> NDArray[Any]:
+def _write_image(scan: Scan, geometry: Geometry, imaging: Imaging, image: NDArray[Any]) -> None:
     shape, pixels, _ = imaging
     if not pixels:
-        return fitted(scan.pixels, *shape)
+        image[:] = fitted(scan.pixels, *shape)
+        return
     _check_values(scan, shape[0], pixels)
-    image = np.empty((shape[0], *grid_of(imaging)), pixels.type)
-    for stored, values in zip(image, scan.values, strict=True):
+    for stored, values in zip(image.reshape(-1, *grid_of(imaging)), scan.values, strict=True):
         stored[:] = values.min()
         values = interpolated(values, _filled(geometry))
         rounds = values.dtype.kind == "f" and pixels.type != "float32"
-        stored[geometry.box] = values.round() if rounds else values
-    return image
+        for place, plane in zip(stored[geometry.box], values, strict=True):
+            place[:] = plane.round() if rounds else plane
 
 
 def _check_values(scan: Scan, channels: int, pixels: Pixels) -> None:

@@ -23,6 +23,10 @@ _NIFTI = (".nii", ".nii.gz")
 _TIFF_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 NEEDS_EXTRA = "Install the image readers: pip install '.[images]' in the Wardsum folder."
 _EXPORT_AGAIN = "Export it again, uncompressed if it is DICOM, or take it out of the dataset."
+_WHOLE_SERIES = (
+    "Export the whole series again, or take it out. To make each slice a row, "
+    "give a schema of flat images (docs/images.md)."
+)
 
 
 def is_image(path: Path) -> bool:
@@ -49,8 +53,7 @@ def read_entry(root: Path, entry: Entry, *, whole: bool) -> Scan:
     """With its further channels and its mask. Unless `whole`, a NIfTI volume gives one slice."""
     paths = [root / name for name in entry.files]
     if entry.is_series:
-        remedy = "Export the whole series again, or take it out. A flat schema reads its slices."
-        with _reading(root / entry.title, remedy):
+        with _reading(root / entry.title, _WHOLE_SERIES):
             from wardsum.data.readers.dicom_series import read_series
 
             scan = read_series(paths)
