@@ -73,6 +73,7 @@ def test_a_schema_names_the_levels_and_resampling_makes_no_new_one(tmp_path):
         "pixels = { range = [-1024, 3071], spacing = [1.25, 0.5, 0.8] }\n"
         'mask = { levels = ["rest", "oedema", "core"], values = [0, 2, 4] }\n'
     )
+    assert load_table(tmp_path).schema.mask.levels == ("background", "label_4")
     table = load_table(tmp_path, schema=Schema.load(path))
     np.testing.assert_array_equal(table.masks[0, :10], 2 * (MARKS > 1).repeat(2, 0))
     assert not table.masks[0, 10:].any()

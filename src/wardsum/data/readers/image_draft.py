@@ -188,6 +188,7 @@ def _mask(rows: Sequence[Facts], described: Description) -> Mask:
                 "Correct the masks, or list their levels in dataset.json or a schema "
                 "(docs/images.md).",
             )
-    names = [f"label_{value:g}" for value in values] if values[1:] else ["foreground"]
+    # A lone 2 may be one of another site's several levels, and must not join that site's 1.
+    names = ["foreground"] if values in ([1], [255]) else [f"label_{value:g}" for value in values]
     with explained("The draft of these masks", f"Correct the masks, {_DECLARE}"):
         return Mask(levels=("background", *names), values=(0, *map(int, values)))
