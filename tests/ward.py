@@ -66,7 +66,7 @@ def study(**changes):
     usual = {"model": ws.models.Logistic, "rounds": 2, "encryption": ws.Masks(), "scale": False}
     if changes.get("analysis"):
         usual = {"encryption": ws.Masks()}
-    elif changes.get("label") == "label":  # a set of images
+    elif changes.get("label") in ("label", "marked", ws.Segmentation()):  # a set of images
         del usual["scale"]
     elif not changes.get("scale"):
         usual["impute"] = "midpoint"

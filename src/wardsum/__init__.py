@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from wardsum.learning.methods.train.strategies import FedProx as FedProx
     from wardsum.learning.methods.train.strategies import Scaffold as Scaffold
     from wardsum.learning.outcomes.label import Quantity as Quantity
+    from wardsum.learning.outcomes.label import Segmentation as Segmentation
     from wardsum.learning.outcomes.label import TimeToEvent as TimeToEvent
     from wardsum.learning.training import Data as Data
     from wardsum.learning.training import Round as Round
@@ -72,7 +73,7 @@ _HOMES = {
     "learning.methods.statistics.survival.method": ["Survival"],
     "learning.methods.statistics.table_one": ["TableOne"],
     "learning.methods.train.strategies": ["FedAdam", "FedAvg", "FedProx", "Scaffold"],
-    "learning.outcomes.label": ["Quantity", "TimeToEvent"],
+    "learning.outcomes.label": ["Quantity", "Segmentation", "TimeToEvent"],
     "study.trained": ["TrainedModel"],
 }
 __all__ = ["models", *(name for names in _HOMES.values() for name in names)]

@@ -3,9 +3,11 @@
 import csv
 import io
 import re
+import zipfile
 from functools import partial
 from types import SimpleNamespace
 
+import nibabel
 import numpy as np
 import pytest
 from PIL import Image
@@ -13,6 +15,7 @@ from starlette.datastructures import FormData, UploadFile
 
 import wardsum as ws
 from tests.console.visitor import Visitor, add_login
+from tests.lesions import add_scans, write_scans
 from tests.networks import install_tiny_network
 from tests.scans import save_series
 from tests.ward import SCHEMA, patients
@@ -145,3 +148,24 @@ def test_an_uploaded_series_is_one_patient_under_a_name_of_its_own(ward, tmp_pat
     table = uploaded_cases(ward.site, SimpleNamespace(form=form), task, None, None).table
     assert table.row_names.tolist() == [files[0].name]
     np.testing.assert_array_equal(table.images, [[volume]])
+
+
+@pytest.mark.slow
+def test_a_scans_mask_is_shown_and_can_be_saved(ward, officer, tmp_path):
+    for seed, site in enumerate(ward.sites):
+        add_scans(site, seed, count=6)
+    settings = {"label": ws.Segmentation(), "model": ws.models.UNet, "rounds": 1, "holdout": 0}
+    page = finished(ward, dataset="scans", **settings)
+    write_scans(tmp_path / "new", 9, count=1)
+    scan = tmp_path / "new" / "images" / "9-0.nii.gz"
+    text = officer.send_form(page, files={"files": ("../<b>.nii.gz", scan.read_bytes())}).text
+    assert "lesion (mL)" in text
+    assert "<b>" not in text
+    picture = officer.get(re.search(r'<img src="([^"]*/masks/[^"]*)"', text)[1])
+    assert Image.open(io.BytesIO(picture.content)).size == (256, 192)
+    link = re.search(r'href="([^"]*/masks/\w+)"', text)[1]
+    archive = zipfile.ZipFile(io.BytesIO(officer.get(link).content))
+    assert archive.namelist() == ["for-research-only.csv", "_b_.nii.gz"]
+    mask = nibabel.load(archive.extract("_b_.nii.gz", tmp_path))
+    assert mask.shape == nibabel.load(scan).shape
+    assert officer.get(f"{link}0").status_code == 404

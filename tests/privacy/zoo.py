@@ -121,6 +121,13 @@ MODELS = {
         ),
         (6, 5, 5),
     ),
+    "enlarging": (
+        lambda: nn.Sequential(
+            nn.ConvTranspose2d(2, 3, (3, 2), stride=(2, 3), padding=(1, 0), output_padding=1),
+            *(nn.Upsample(scale_factor=(2, 1)), nn.Flatten(), nn.Linear(3 * 12 * 6, 3)),
+        ),
+        (2, 3, 2),
+    ),
     "signal": (signal, (2, 20)),
 }
 

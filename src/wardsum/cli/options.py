@@ -58,7 +58,9 @@ Drop = Annotated[
 ]
 Model = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="linear, mlp, boosted-trees, cnn, vae-forest and others."),
+    typer.Option(
+        metavar="NAME", help="linear, mlp, boosted-trees, cnn, unet, vae-forest and others."
+    ),
 ]
 Rounds = Annotated[int | None, typer.Option(min=1, help="Rounds of training.")]
 Encryption = Annotated[

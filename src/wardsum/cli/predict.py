@@ -19,6 +19,9 @@ def predict(
         str | None,
         typer.Option("--id", metavar="COLUMN", help="Put these ids beside the answers."),
     ] = None,
+    masks: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write a segmentation model's masks here.")
+    ] = None,
     mapping: MappingFile = None,
     as_json: Json = False,
 ) -> None:
@@ -36,7 +39,9 @@ def predict(
         from wardsum.study.trained import TrainedModel
 
         trained, layout = TrainedModel.load(model), Mapping.load(mapping) if mapping else None
-        batches = trained.predict_in_batches(patients, layout, confined(sandbox), id=id_column)
+        batches = trained.predict_in_batches(
+            patients, layout, confined(sandbox), id=id_column, masks=masks
+        )
         remarks = Remarks()
         opening = f'{{"classes": {json.dumps(trained.manifest.task.classes)}, "predictions": ['
         for number, answers in enumerate(batches):
@@ -50,3 +55,5 @@ def predict(
         print("]}")
     for remark in remarks.lines():
         say(remark)
+    if trained.task.outcome.kind == "mask" and not masks:
+        say("Add --masks DIR to keep the masks themselves.")

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from wardsum.data.readers.sources import Source
     from wardsum.data.table import Table
     from wardsum.datasite.approval.trial import Trial
+    from wardsum.learning.segmenting import Keeper
     from wardsum.sandbox import Sandbox
 
 PathLike = Path | str
@@ -438,6 +439,7 @@ class Site(Datasite):
         *,
         id: str | None = None,
         mapped: bool = True,
+        masks: "Path | str | Keeper | None" = None,
     ) -> "pd.DataFrame":
         """A finished study's answers, as `ws.TrainedModel.predict` gives them. Nothing leaves.
 
@@ -447,12 +449,13 @@ class Site(Datasite):
             id: The column of patients' ids. By default, one that is named like it.
             mapped: The source is laid out like the site's own files were when the study ended,
                 so their mapping applies. False is for the schema's own names and units.
+            masks: The folder in which a segmentation model writes its masks.
         """
         from wardsum.sandbox.predicting import confined
 
         mapping = self.layout(study).mapping if mapped else None
         with self.sandbox() as sandbox, scratch_in(self.records.scratch):
-            return self.model(study).predict(source, mapping, confined(sandbox), id=id)
+            return self.model(study).predict(source, mapping, confined(sandbox), id=id, masks=masks)
 
     def sandbox(self) -> "AbstractContextManager[Sandbox]":
         """The agent's while it serves; otherwise one that lasts for the block."""

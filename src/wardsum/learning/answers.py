@@ -18,8 +18,11 @@ from wardsum.data.rows.values import numbers
 from wardsum.data.schema import Column, Mapping, Schema, find_name, spelled
 from wardsum.data.scratch import row_bytes
 from wardsum.data.table import Table
+from wardsum.errors import WardsumError
 from wardsum.learning.encoding import passes_filter, with_derived
 from wardsum.learning.formulas.predictor import Predictor
+from wardsum.learning.outcomes.masks import Masked
+from wardsum.learning.segmenting import Keeper, MaskFiles, segment
 from wardsum.learning.task import Task
 from wardsum.learning.tensors import Flags, Floats
 from wardsum.text import counted, inert, visible
@@ -69,16 +72,23 @@ def described_range(column: Column) -> str:
 
 
 def answers_in_batches(
-    task: Task, cases: Cases, outputs: Callable[[Table], NDArray[Any]], predictor: Predictor | None
+    task: Task,
+    cases: Cases,
+    outputs: Callable[[Table], NDArray[Any]],
+    predictor: Predictor | None,
+    keeper: Keeper | None = None,
 ) -> Iterator[pd.DataFrame]:
     """`outputs` sees only the rows that get an answer. `attrs["notes"]` are the reader's notes."""
     table = cases.table
+    if keeper and not isinstance(task.outcome, Masked):
+        raise WardsumError("This model predicts no masks.", "Leave out --masks.")
+    files = MaskFiles.of(table, keeper) if keeper else None
     width = sum(max(len(column.levels), 2) for column in task.needed_to_predict)
     width += 0 if table.images is None else row_bytes(table.images) // table.images.itemsize
     step = min(max(_BATCH_VALUES // max(width, 1), 1), _BATCH_ROWS)
     for start in range(0, len(table) or 1, step):
         rows = slice(start, min(start + step, len(table)))
-        yield _answered(task, cases.part(rows), start, outputs, predictor)
+        yield _answered(task, cases.part(rows), start, outputs, predictor, files)
 
 
 def all_answers(batches: Iterable[pd.DataFrame], source: object) -> pd.DataFrame:
@@ -93,12 +103,18 @@ def _answered(
     start: int,
     outputs: Callable[[Table], NDArray[Any]],
     predictor: Predictor | None,
+    files: MaskFiles | None,
 ) -> pd.DataFrame:
     table, columns = cases.table, task.needed_to_predict
     reasons = reasons_for(task, cases, predictor)
     chosen = np.flatnonzero(reasons == "")
-    found, usual = outputs(table.take(chosen)), task.outcome.predictions
-    predicted = predictor.predictions(found, usual) if predictor else usual(found)
+    if isinstance(task.outcome, Masked):
+        predicted = segment(
+            task.outcome, table.take(chosen), outputs, files and files.take(start + chosen)
+        )
+    else:
+        found, usual = outputs(table.take(chosen)), task.outcome.predictions
+        predicted = predictor.predictions(found, usual) if predictor else usual(found)
     frame = pd.DataFrame(predicted, index=chosen).reindex(range(len(table)))
     places = start + np.arange(1, len(table) + 1)
     frame.insert(0, "row", places if table.row_names is None else table.row_names)

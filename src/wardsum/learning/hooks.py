@@ -20,6 +20,8 @@ class Hooks(BaseModel, frozen=True, from_attributes=True):
     anneal: bool = False
     momentum: float | None = Field(default=None, ge=0)  # None means Adam, and a number SGD
     augment: Callable[[Any], Any] = lambda x: x
+    # In place of `data.batches(size)`, `fit` takes its batches from `slice_batches(data, size)`.
+    slice_batches: Callable[[Any, int], Any] | None = None
 
     # The "rounds", "rate", "bias_rate" and "penalty" with which a study that leaves training to
     # us descends the cohort's summed gradient, in place of `fit`.

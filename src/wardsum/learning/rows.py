@@ -202,6 +202,8 @@ def _deferred(task: Task, table: Table, space: Workspace) -> tuple[Flags, Flags,
     (passing, chosen), bare = selection(task, table), _bare(task, table)
     places = space.keep(np.flatnonzero(chosen))
     sources = {"x": replace(bare, images=table.images)}
+    if task.outcome.kind == "mask":
+        sources["y"] = replace(bare, masks=table.masks, depths=table.depths)
 
     def read(name: str, some: Places) -> Any:
         return _READERS[name](task, _as_studied(task, sources.get(name, bare).take(places[some])))
@@ -223,7 +225,7 @@ def _deferred(task: Task, table: Table, space: Workspace) -> tuple[Flags, Flags,
 
 _READERS: dict[str, Callable[[Task, Table], Any]] = {
     "x": encode_features,
-    "y": lambda task, table: task.outcome.encode(table.frame),
+    "y": lambda task, table: task.outcome.targets(table),
     "frame": lambda task, table: table.frame[list(task.columns)],
 }
 

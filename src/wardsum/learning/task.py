@@ -25,7 +25,7 @@ from wardsum.learning.features.encoder import Encoder
 from wardsum.learning.formulas.derived import Derived, column_of, formulas_of
 from wardsum.learning.formulas.expression import Expression, columns_in, text_of
 from wardsum.learning.outcomes.classes import Classes
-from wardsum.learning.outcomes.label import Label, outcome_of, texts_of
+from wardsum.learning.outcomes.label import Label, LabelSetting, outcome_of, texts_of
 from wardsum.learning.outcomes.number import Number
 from wardsum.learning.outcomes.registry import AnyOutcome
 from wardsum.learning.scans import image_mismatches, joint_images
@@ -65,6 +65,8 @@ class Task(Record):
         check_imaging(self.image, self.pixels, None)
         if self.encoder and not (self.image and self.image[:-2] in ((1,), (3,))):
             raise ValueError("a public network takes flat images that are grey or RGB")
+        if not self.outcome.fits(self.image):
+            raise ValueError("a mask is predicted from its image, and from no features")
         if sum(map(input_width, self.features)) > MAX_INPUTS:
             raise ValueError(f"the features make more than {MAX_INPUTS:,} inputs")
         if twice := repeated(self.columns):
@@ -158,6 +160,7 @@ class Task(Record):
 
     def mismatches(self, schema: Schema) -> list[str]:
         problems = image_mismatches(self.image, self.pixels, schema)
+        problems += self.outcome.mismatches(schema)
         held = schema.by_name()
         if clashing := [name for name in self.formulas if name in held]:
             problems.append(f"it has {listed(clashing)}, which the study derives")
@@ -209,6 +212,7 @@ def resolve_task(
     """One task that every site can serve: the union of their levels and of their bounds."""
     if not schemas:
         raise WardsumError("No site offers this dataset.", "Check its name and the study's sites.")
+    label = label.at(schemas) if isinstance(label, LabelSetting) else label
     held = {site: schema.by_name() for site, schema in sorted(schemas.items())}
     stored = dict.fromkeys(name for columns in held.values() for name in columns)
     with explained("`derived`", "Give a name and a formula for each column."):

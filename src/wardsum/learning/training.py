@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _SAMPLED, _ROWS_AT_ONCE = 0.8, 2048
 _VALUES_AT_ONCE = 1 << 21
+_MASK_VOXELS = 1 << 15  # in a batch
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,12 @@ class Data:
             starts.pop()
         for start, end in pairwise([*starts, len(self)]):
             rows = order[start:end]
-            yield self.x[rows], self.y[rows]
+            yield self.x[rows], for_a_loss(self.y[rows])
+
+
+def for_a_loss(y: Tensor) -> Tensor:
+    """Masks are held in a byte a voxel, which torch's losses do not take."""
+    return y.long() if y.dtype == torch.int8 else y
 
 
 def rows_at_once(x: Tensor, most: int) -> int:
@@ -113,6 +119,7 @@ def fit(
         round: The round, from which `anneal` sets the rate.
         epochs: Passes over the rows. By default 5, or fewer once they pass 100 batches.
         batch_size: By default 64, or a sixteenth of a table's rows if that is more, up to 1,024.
+            With masks, the rows that have about 32,000 pixels, or else one.
         learning_rate: By default 0.001, or up to 0.03 for one linear layer on a small table.
         momentum: A number chooses SGD with that momentum.
         anneal: Lower the rate along a half cosine over the study's rounds.
@@ -121,6 +128,8 @@ def fit(
     if batch_size is None:
         # On a large table, small batches leave more jitter in the weights than there is signal.
         usual = min(max(64, len(data) // 16), 1024) if data.x.dim() == 2 else 64
+        if data.y.dim() > 2:
+            usual = max(_MASK_VOXELS // math.prod(data.y.shape[1:]), 1)
         batch_size = hooks.batch_size or usual
     if epochs is None:
         epochs = default_epochs(len(data), batch_size) if hooks.epochs is None else hooks.epochs
@@ -145,7 +154,7 @@ def fit(
     device = trainable[0].device
     class_weights = data.class_weights.to(device)
     for _ in range(epochs):
-        for x, y in data.batches(batch_size):
+        for x, y in (hooks.slice_batches or Data.batches)(data, batch_size):
             optimizer.zero_grad()
             outputs = model(hooks.augment(x.to(device)))
             torch.autograd.backward(data.loss(outputs, y.to(device), class_weights))

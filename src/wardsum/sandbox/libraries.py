@@ -32,6 +32,7 @@ _SCIENTIFIC = {
         "metrics mixture model_selection naive_bayes neighbors neural_network pipeline "
         "preprocessing svm tree"
     ),
+    "monai": "inferers losses networks.nets transforms",
     "transformers.models": (
         "dinov2.modeling_dinov2 efficientnet.modeling_efficientnet "
         "mobilenet_v2.modeling_mobilenet_v2 resnet.modeling_resnet"

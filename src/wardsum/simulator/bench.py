@@ -73,7 +73,7 @@ class Bench:
         sums = np.zeros(scorer.size)
         for fit, model in run.evaluated.items():
             rows = everyone.take(manifest.split.held_out(everyone.split_points, fit, "") & usable)
-            y = outcome.encode(with_derived(manifest.task, rows.table).frame)
-            weights = np.full(len(rows.table), EXACT_UNIT)
-            sums += scorer.count(self.outputs(model, rows), y, weights) / EXACT_UNIT
+            y = outcome.targets(with_derived(manifest.task, rows.table))
+            outputs, chosen = outcome.judged(self.outputs(model, rows), y, rows.patients)
+            sums += scorer.count(outputs, y[chosen], np.full(len(outputs), EXACT_UNIT)) / EXACT_UNIT
         return scorer.metrics(sums)

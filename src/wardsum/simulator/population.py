@@ -165,10 +165,15 @@ class Population:
         tables = self.own_tables or [part.table for part in parts]
         return [replace(part, table=table) for part, table in zip(parts, tables, strict=True)]
 
+    @property
+    def patients(self) -> Integers:
+        """Each row's, numbered from 0."""
+        ids = self.table.patient_ids
+        return np.arange(len(self.table)) if ids is None else pd.factorize(pd.Series(ids))[0]
+
     def _patients(self, task: Task) -> tuple[Integers, Integers]:
         """Each row's patient, and each patient's highest outcome."""
-        ids = self.table.patient_ids
-        patients = np.arange(len(self.table)) if ids is None else pd.factorize(pd.Series(ids))[0]
+        patients = self.patients
         classes = np.full(patients.max(initial=-1) + 1, -1)
         np.maximum.at(classes, patients, _strata(task, self.table))
         return patients, classes

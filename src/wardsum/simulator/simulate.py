@@ -16,7 +16,7 @@ from wardsum.data.table import Table
 from wardsum.displayed import html
 from wardsum.errors import WardsumError
 from wardsum.learning.encoding import select_rows
-from wardsum.learning.outcomes.label import Label, texts_of
+from wardsum.learning.outcomes.label import Label, Segmentation, texts_of
 from wardsum.learning.task import Task, resolve_task
 from wardsum.researcher.reporting.results import Result
 from wardsum.researcher.running.watching import Bar, Watcher
@@ -33,6 +33,7 @@ from wardsum.study.policy import Policy
 from wardsum.text import counted
 
 _SITES = 3
+_NO_OUTCOME = "The outcome is not named.", "Give --label COLUMN, or a study file."
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,6 +91,7 @@ def simulate(
         study: What to run. Without one, a ready model is trained.
         data: A DataFrame, a file, a folder or the name of a public set. Several are a site each.
         label: The outcome, in place of the study's: a column, or a comparison such as "num > 0".
+            Images with masks need none.
         schema: A TOML file of the columns that all sites declare. Without it, each drafts its own.
         mapping: A TOML file of the data's own names, units and codes.
         labels: For images, the table that gives each file's label.
@@ -102,7 +104,7 @@ def simulate(
         keep: Columns that each site's draft keeps with every level, however rare.
         sites: Deal the patients to this many. One source is dealt to the study's sites, or to 3.
         split: Deal the outcomes "even", or "skewed" by a Dirichlet(0.5) draw.
-        model: A ready model's name, such as "mlp". By default "logistic", or "cnn" for images.
+        model: A ready model's name, such as "mlp". By default "logistic", "cnn" or "unet".
         rounds: Of training, in place of the study's.
         encryption: "paillier", "masks", "ckks" or "shares", in place of the study's.
         epsilon: The budget of the study's own kind of noise, or else of DP-SGD.
@@ -125,8 +127,10 @@ def simulate(
     """
     sources = [data] if isinstance(data, Source) else list(data)
     public = population.named_set(sources) if sources else None
-    if not (label := label or (study.label if study else public.label if public else None)):
-        raise WardsumError("The outcome is not named.", "Give --label COLUMN, or a study file.")
+    label = label or (study.label if study else public.label if public else None)
+    if not (label or all(isinstance(s, str | Path) and Path(s).is_dir() for s in sources)):
+        raise WardsumError(*_NO_OUTCOME)
+    is_named, label = bool(label), label or Segmentation()
     refuse_unused(
         {
             "--patient-id": independent_rows and patient_id and "--independent-rows says otherwise",
@@ -158,6 +162,8 @@ def simulate(
             cohort=Cohort.load(cohort) if cohort else None,
             outcome=" ".join(texts_of(label)),
         )
+        if not (is_named or tables[0].schema.mask):
+            raise WardsumError(*_NO_OUTCOME)
         everyone = Population.of(tables)
         everyone = everyone.by_column(site_column) if site_column else everyone
         settings = {

@@ -3,6 +3,7 @@
 from typing import Any
 
 from wardsum.errors import WardsumError
+from wardsum.learning.outcomes.label import Segmentation
 from wardsum.study.definition import Study
 from wardsum.study.settings import CKKS, DPSGD, Masks, Paillier, Shares
 
@@ -15,6 +16,7 @@ MODELS = {
     "boosted-trees": "BoostedTrees",
     "random-forest": "RandomForest",
     "cnn": "CNN",
+    "unet": "UNet",
     "vae-forest": "VAEForest",
     "probe": "Probe",
     "pooled-logistic": "PooledLogistic",
@@ -40,7 +42,8 @@ def with_choices(
     if model or study is None:
         from wardsum.learning import models
 
-        model = model or ("cnn" if images else "logistic")
+        has_masks = isinstance(changes.get("label"), Segmentation)
+        model = model or ("unet" if has_masks else "cnn" if images else "logistic")
         changes["model"] = getattr(models, _chosen(MODELS, model, "model"))
         if model.lower() in _WITHOUT_TRAINING_FUNCTION:
             changes["train"] = None

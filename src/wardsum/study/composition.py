@@ -77,7 +77,7 @@ class Composition:
         """How many numbers the model gives for a row."""
         if self.study.trees:
             return len(self.task.features)
-        return int(self.hooks.latent) if self.has_forest else self.task.outcome.outputs
+        return int(self.hooks.latent) if self.has_forest else self.task.outcome.answer_size
 
     def methods(self) -> tuple[Method, ...]:
         if trees := self.study.trees:

@@ -96,7 +96,7 @@ class Study(Setting):
         ethics_ref: Your ethics approval.
         dataset: The name under which the sites have published it.
         label: The outcome: a column, or a comparison such as "num > 0"; a list of those, each
-            a yes or a no; or `ws.TimeToEvent(time=..., event=...)`.
+            a yes or a no; `ws.TimeToEvent(time=..., event=...)`; or `ws.Segmentation()`.
         features: The columns that are read. By default, all the others.
         where: A filter on rows, such as "age >= 18 and sex == 'F'".
         derived: New columns that work wherever a column does, each from a formula, such as

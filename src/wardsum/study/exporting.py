@@ -148,11 +148,13 @@ def _assembled(
 
 
 def _unless(answered: Any, values: Traced) -> Any:
-    """A row without an answer has NaN, or empty text."""
+    """A row without an answer has NaN, empty text, or -1 all over its mask."""
     for _ in range(values.ndim - 1):
         answered = answered[:, None]
     if values.dtype == object:
         return np.where(answered, values, np.array("", object))
+    if values.dtype == np.int32:
+        return np.where(answered, values, np.int32(-1))
     return np.where(answered, values.astype(np.float64), np.nan)
 
 
@@ -181,6 +183,8 @@ def _require_same_answers(
         ours, theirs = ours[scored], expected[name][scored]
         if ours.dtype == object:  # Rounding may tip a tie.
             same &= (ours != theirs).sum() <= len(rows) // 100
+        elif ours.dtype == np.int32:
+            same &= (ours != theirs).mean() <= _TOLERANCE
         else:
             same &= np.allclose(ours, theirs.astype(float), _TOLERANCE, _TOLERANCE, equal_nan=True)
     if not same:

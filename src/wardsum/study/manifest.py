@@ -36,7 +36,7 @@ class Model(Record):
     code: Code | None = None
     graph: Graph | None = None
     tensors: dict[Annotated[str, Field(max_length=300)], TensorSpec] = Field(max_length=10_000)
-    outputs: int = Field(ge=1, le=2**24)  # for each row
+    outputs: int = Field(ge=1, le=2**27)  # for each row
     starting_digest: Bytes32
     # The starting tensors that come from a file, and not from the code and the seed; and the name
     # of that file's checkpoint, if it is a public one that sites know.
@@ -63,12 +63,20 @@ class Model(Record):
         if self.checkpoint not in (None, *PUBLIC_CHECKPOINTS):
             raise ValueError("the starting checkpoint is not one that this version knows")
         shapes = {name: tensor.shape for name, tensor in self.tensors.items()}
-        if self.graph and not (
-            self.graph.classes == self.outputs
-            and (self.graph.state | self.graph.trainable).items() <= shapes.items()
-        ):
-            raise ValueError("the graph does not fit the model's tensors and outputs")
+        if self.graph and not (self.graph.state | self.graph.trainable).items() <= shapes.items():
+            raise ValueError("the graph does not fit the model's tensors")
         return self
+
+
+def _graph_fits(graph: Graph, outputs: int, task: Task) -> bool:
+    """It takes a whole row, or one slice of a scan with a mask, beside its neighbours."""
+    shape, label = task.input_shape, task.outcome.example(0).shape[1:]
+    declared = graph.input_shape, graph.label_shape, graph.classes
+    if len(label) == 3 and len(graph.input_shape) == 3:
+        neighbours = graph.input_shape[0] // shape[0] // 2
+        one_slice = (shape[0] * (2 * neighbours + 1), *shape[2:])
+        return declared == (one_slice, label[1:], outputs / shape[1])
+    return declared == (shape, label, outputs)
 
 
 class Attendance(Record):
@@ -223,9 +231,8 @@ class Manifest(Terms):
             yield "only a trained layer reads a public network's features"
         if model and len(model.class_weights) not in (0, len(self.task.classes)):
             yield f"there must be one class weight for each of {self.task.classes}"
-        shapes = self.task.input_shape, self.task.outcome.example(1).shape[1:]
-        if model and model.graph and (model.graph.input_shape, model.graph.label_shape) != shapes:
-            yield "the graph does not fit the task"
+        if model and model.graph and not _graph_fits(model.graph, model.outputs, self.task):
+            yield "the graph does not fit the task and the model's outputs"
         names = [method.name for method in self.steps]
         if len(set(names) - _RESERVED_NAMES) != len(names):
             yield "each method needs a name of its own"

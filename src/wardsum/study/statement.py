@@ -72,7 +72,7 @@ def limits_on_rows(manifest: Manifest) -> list[str]:
 
 def _clipping(manifest: Manifest) -> Iterator[str]:
     task, names = manifest.task, defaultdict[str, list[str]](list)
-    is_measured = not (task.classes or task.outcome.kind == "labels")
+    is_measured = not (task.classes or task.outcome.kind in ("labels", "mask"))
     features = () if task.beyond_bounds else task.features
     for column in (*features, *([task.outcome.column] if is_measured else [])):
         if column.bounds:

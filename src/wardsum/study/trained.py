@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from wardsum.data.readers.sources import Source
     from wardsum.data.schema import Mapping as FileMapping
     from wardsum.data.table import Table
+    from wardsum.learning.segmenting import Keeper
 
 # Takes a job's parts and the most that it may return, as the sandbox does.
 Run = Callable[[Mapping[str, bytes], int], bytes]
@@ -115,6 +116,7 @@ class TrainedModel:
         run: Run = _in_this_process,
         *,
         id: str | None = None,
+        masks: "Path | str | Keeper | None" = None,
     ) -> "pd.DataFrame":
         """One row for each of the source's, with its answer or the `reason` why it has none.
 
@@ -127,10 +129,13 @@ class TrainedModel:
             mapping: How the source's columns and units map onto the study's.
             run: Where the study's code runs. By default that is in this process.
             id: The column of patients' ids. By default, one that is named like it, such as `mrn`.
+            masks: The folder in which a segmentation model writes its masks.
         """
         from wardsum.learning.answers import all_answers
 
-        return all_answers(self.predict_in_batches(source, mapping, run, id=id), source)
+        return all_answers(
+            self.predict_in_batches(source, mapping, run, id=id, masks=masks), source
+        )
 
     def predict_in_batches(
         self,
@@ -139,15 +144,18 @@ class TrainedModel:
         run: Run = _in_this_process,
         *,
         id: str | None = None,
+        masks: "Path | str | Keeper | None" = None,
     ) -> "Iterator[pd.DataFrame]":
         """`predict`'s answers, some rows at a time, for a source too large for memory.
 
         It takes the same arguments. The batches' index counts the rows from 0.
         """
         from wardsum.learning.answers import answers_in_batches, cases_of
+        from wardsum.learning.segmenting import MaskFolder
 
+        keeper = MaskFolder(Path(masks)) if isinstance(masks, Path | str) else masks
         cases, outputs = cases_of(self.task, source, mapping, id), partial(self.outputs, run=run)
-        return answers_in_batches(self.task, cases, outputs, self.predictor)
+        return answers_in_batches(self.task, cases, outputs, self.predictor, keeper)
 
     def export(self, onnx: Path | str, run: Run = _in_this_process) -> None:
         """Write an ONNX file that takes columns in their own units and gives `predict`'s answers.
@@ -197,7 +205,7 @@ class TrainedModel:
             return np.asarray(predictor.outputs(predictor.scores(frame)))
         assert manifest.model
         parts = {"job": Job.of(manifest, "predict").to_bytes(), "weights": pack(self.weights)}
-        pieces = [np.zeros((0, manifest.task.outcome.outputs))]
+        pieces = [np.zeros((0, manifest.task.outcome.answer_size))]
         features = Features(manifest.task)
         for start in range(0, len(table), _ROWS_AT_ONCE):
             rows = table.take(np.arange(start, min(start + _ROWS_AT_ONCE, len(table))))

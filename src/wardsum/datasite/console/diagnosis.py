@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from starlette.responses import Response
 
 from wardsum.data.schema import Column, Mapping
+from wardsum.datasite.console.masks import HeldMasks, colours_of
 from wardsum.datasite.console.model_view import ModelView
 from wardsum.datasite.console.requests import entry_of
 from wardsum.datasite.console.uploads import uploaded_cases
@@ -33,8 +34,9 @@ _SHOWN_ROWS, _HELD_MINUTES = 200, 10
 log = logging.getLogger("wardsum.console")
 
 pages = Pages()
-# Each login's latest answers, by their token, for as long as they can be saved. In memory only.
-_held: dict[tuple[Path, str], dict[str, str]] = {}
+# Each login's latest answers, masks and pictures of them, by their token and name, for as long as
+# they can be saved. In memory only.
+_held: dict[tuple[Path, str], dict[tuple[str, str], bytes]] = {}
 
 
 @pages.get("/diagnose")
@@ -70,6 +72,7 @@ def diagnose(site: Site, visit: Visit, study: str) -> Reply:
     from wardsum.learning.answers import faults_in, remarks_on, to_csv
 
     model = _model(site, study)
+    masks = HeldMasks(_SHOWN_ROWS) if model.levels else None
     try:
         if visit.text("source") == "form":
             cases = _typed(visit, model)
@@ -80,19 +83,25 @@ def diagnose(site: Site, visit: Visit, study: str) -> Reply:
         else:
             mapping, usual_id = _mapping(visit, model), model.layout.patient_id
             cases = uploaded_cases(site, visit, model.task, mapping, usual_id)
-        answers = _answers(site, model, cases)
+        answers = _answers(site, model, cases, masks)
     except WardsumError as error:
         return _page(site, visit, model, problem=error)
     site.audit.add(site.actor, "model used", model.entry.id, rows=len(answers))
+    text = to_csv(answers)
     if visit.text("as") == "csv":
-        return _saved(model, to_csv(answers))
+        return _saved(model, text.encode())
+    held = {"csv": text.encode()}
+    if masks:
+        held |= {f"picture of {name}": content for name, content in masks.pictures.items()}
+        held["zip"] = masks.archive(text)
     results = {
         "answers": model.shown(answers.head(_SHOWN_ROWS)),
         "headings": model.headings(answers),
         "has_ids": bool(answers.attrs["id"]),
         "total": len(answers),
         "remarks": remarks_on(answers),
-        "token": _hold(site, to_csv(answers)),
+        "token": _hold(site, held),
+        "colours": colours_of(model.levels),
         "minutes": _HELD_MINUTES,
     }
     return _page(site, visit, model, results=results)
@@ -100,9 +109,25 @@ def diagnose(site: Site, visit: Visit, study: str) -> Reply:
 
 @pages.get("/diagnose/{study}/answers/{token}")
 def save(site: Site, visit: Visit, study: str, token: str) -> Reply:
-    if (text := _held.get((site.home, site.actor), {}).get(token)) is None:
+    content = _still_held(site, token, "csv")
+    return _saved(_model(site, study), content)
+
+
+@pages.get("/diagnose/{study}/masks/{token}")
+def save_masks(site: Site, visit: Visit, study: str, token: str) -> Reply:
+    content = _still_held(site, token, "zip")
+    return _saved(_model(site, study), content, "zip")
+
+
+@pages.get("/diagnose/{study}/masks/{token}/{mask}")
+def picture(site: Site, visit: Visit, study: str, token: str, mask: str) -> Reply:
+    return Response(_still_held(site, token, f"picture of {mask}"), media_type="image/png")
+
+
+def _still_held(site: Site, token: str, name: str) -> bytes:
+    if (content := _held.get((site.home, site.actor), {}).get((token, name))) is None:
         raise PageError(404, "These answers are no longer held.", "Diagnose the patients again.")
-    return _saved(_model(site, study), text)
+    return content
 
 
 def _model(site: Site, study: str) -> ModelView:
@@ -166,11 +191,13 @@ def _value(column: Column, typed: str) -> str:
     return levels.get(typed, "") if levels else typed.strip()
 
 
-def _answers(site: Site, model: ModelView, cases: "Cases") -> "pd.DataFrame":
+def _answers(
+    site: Site, model: ModelView, cases: "Cases", masks: HeldMasks | None
+) -> "pd.DataFrame":
     from wardsum.sandbox.predicting import ModelError
 
     try:
-        return site.diagnose(model.entry.id, cases)
+        return site.diagnose(model.entry.id, cases, masks=masks)
     except WardsumError as error:  # Its text can hold paths, tracebacks and a patient's values.
         kind = error.failure if isinstance(error, ModelError) else type(error).__name__
         log.warning("%s: the model could not be run: %s", model.entry.id, kind)
@@ -180,15 +207,15 @@ def _answers(site: Site, model: ModelView, cases: "Cases") -> "pd.DataFrame":
         ) from None
 
 
-def _hold(site: Site, text: str) -> str:
+def _hold(site: Site, parts: dict[str, bytes]) -> str:
     token = secrets.token_hex(16)
     _held.get((site.home, site.actor), {}).clear()
-    latest = _held[site.home, site.actor] = {token: text}
+    latest = _held[site.home, site.actor] = {(token, name): part for name, part in parts.items()}
     timer = threading.Timer(60 * _HELD_MINUTES, latest.clear)
     timer.daemon = True
     timer.start()
     return token
 
 
-def _saved(model: ModelView, text: str) -> Response:
-    return Response(text, headers=attachment(f"for-research-only-{model.entry.id}.csv"))
+def _saved(model: ModelView, content: bytes, ending: str = "csv") -> Response:
+    return Response(content, headers=attachment(f"for-research-only-{model.entry.id}.{ending}"))

@@ -1,12 +1,15 @@
 """A model in a clinician's words: its columns, its outcome and its answers."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from wardsum.data.schema import Column, spelled
 from wardsum.datasite.datasets.layouts import Layout
 from wardsum.datasite.store.requests import Entry
+from wardsum.learning.findings import figure
 from wardsum.learning.outcomes.classes import Classes
+from wardsum.learning.outcomes.masks import Masked
 from wardsum.learning.task import Task
 
 if TYPE_CHECKING:
@@ -23,6 +26,7 @@ class Answer(NamedTuple):
     missing: int
     reason: str
     note: str
+    mask: str  # its file's name, if it has one
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,11 @@ class ModelView:
         """Of the form for one patient."""
         return () if self.task.image or len(self.columns) > _FORM_FIELDS else self.columns
 
+    @property
+    def levels(self) -> tuple[str, ...]:
+        """Those that its masks mark, if it predicts masks."""
+        return self.task.outcome.marked_levels if isinstance(self.task.outcome, Masked) else ()
+
     def title(self, column: Column) -> str:
         about = self.layout.descriptions.get(column.name)
         return f"{about} ({column.name})" if about else column.name
@@ -48,13 +57,13 @@ class ModelView:
     def outcome(self) -> str:
         """What it predicts, by the study's definition."""
         outcome = self.task.outcome
-        about = self.layout.descriptions.get(outcome.column.name)
+        about = not self.levels and self.layout.descriptions.get(outcome.column.name)
         return outcome.describe() + (f" ({about})" if about else "")
 
     @property
     def outcome_name(self) -> str:
         outcome = self.task.outcome
-        is_a_column = not (self._yes_or_no or len(outcome.columns) > 1)
+        is_a_column = not (self._yes_or_no or self.levels or len(outcome.columns) > 1)
         usual = self.title(outcome.column) if is_a_column else self.outcome
         return self.layout.outcome_name or usual
 
@@ -82,6 +91,10 @@ class ModelView:
         names, words = self._shown_columns(answers), self._yes_or_no
 
         def text(value: object) -> str:
+            if self.levels and isinstance(
+                value, float
+            ):  # A volume, unless the scan has no spacing.
+                return "not known" if math.isnan(value) else figure(value)
             return f"{value:.4g}" if isinstance(value, float) else words.get(str(value), str(value))
 
         return [
@@ -93,6 +106,7 @@ class ModelView:
                 missing=own["missing"],
                 reason=own["reason"],
                 note=own["note"],
+                mask=own["mask"] if self.levels and not own["reason"] else "",
             )
             for own in answers.to_dict("records")
         ]

@@ -58,7 +58,8 @@ class NoisedMeasurement:
             rows = measurement.rows()
             return lambda: measurement.of(sample(rows))
 
-        margin = _GROUPED_STEP_MARGIN if rows.has_ids else _STEP_MARGIN
+        is_sliced = rows.y.ndim == 4  # A scan's slices may be one patient's rows.
+        margin = _GROUPED_STEP_MARGIN if rows.has_ids or is_sliced else _STEP_MARGIN
         drawn = cache(partial(sample, rows))  # A second try must not draw again.
         part = replace(part, margin=margin, slack=_FORK_SECONDS)
         return self._runs.pacer.run(part, lambda: moved.of(drawn()), rehearsal)

@@ -5,6 +5,7 @@ from wardsum.learning.models.images import CNN, PooledLogistic
 from wardsum.learning.models.inputs import Inputs
 from wardsum.learning.models.pretrained import save_pretrained
 from wardsum.learning.models.probe import Probe
+from wardsum.learning.models.segmentation import Slicewise, UNet
 from wardsum.learning.models.tables import MLP, RDBN, Autoencoder, Linear, Logistic
 from wardsum.learning.models.vae import VAEForest
 from wardsum.learning.models.vision import EfficientNetB0, MobileNetV2, ResNet50
@@ -24,6 +25,8 @@ __all__ = [
     "Probe",
     "RandomForest",
     "ResNet50",
+    "Slicewise",
+    "UNet",
     "VAEForest",
     "save_pretrained",
 ]

@@ -1,16 +1,19 @@
 """How a study names its outcome."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 from pydantic import Field, SerializeAsAny
 
-from wardsum.data.schema import Column, listed
+from wardsum.data.schema import Column, Mask, Schema, listed
 from wardsum.data.schema.condition import Comparison
+from wardsum.data.schema.imaging import MARKED
 from wardsum.errors import WardsumError
+from wardsum.learning.outcomes.masks import Masked, joint_mask
 from wardsum.learning.outcomes.outcome import Outcome
 from wardsum.learning.outcomes.registry import OUTCOMES
+from wardsum.learning.scans import joint_images
 from wardsum.record import Setting
 
 # A column that a label reads, and its comparison if it has one.
@@ -31,6 +34,10 @@ class LabelSetting(Setting, ABC):
     @abstractmethod
     def outcome(self, parts: Sequence[Part]) -> Outcome:
         """From what each of `texts` turned out to be."""
+
+    def at(self, schemas: Mapping[str, Schema]) -> "LabelSetting":
+        """With what it takes from the sites' schemas, other than its columns."""
+        return self
 
 
 class TimeToEvent(LabelSetting):
@@ -72,6 +79,34 @@ class Quantity(LabelSetting):
 
     def outcome(self, parts: Sequence[Part]) -> Outcome:
         return OUTCOMES["number"].model_validate({"column": _quantity(parts[0])})
+
+
+class Segmentation(LabelSetting):
+    """A label: the mask beside each image or scan.
+
+    Example:
+        >>> ws.Study(..., label=ws.Segmentation(), model=ws.models.UNet)
+    """
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return (MARKED,)
+
+    def at(self, schemas: Mapping[str, Schema]) -> LabelSetting:
+        mask, (image, _) = joint_mask(schemas), joint_images(schemas.values())
+        assert image, "a schema with a mask has images"
+        return _Masks(mask=mask, sides=image[1:])
+
+    def outcome(self, parts: Sequence[Part]) -> Outcome:
+        raise TypeError("Only the sites' schemas say what the masks are")
+
+
+class _Masks(Segmentation):
+    mask: Mask
+    sides: tuple[int, ...]
+
+    def outcome(self, parts: Sequence[Part]) -> Outcome:
+        return Masked(column=parts[0][0], mask=self.mask, sides=self.sides)
 
 
 Label = (

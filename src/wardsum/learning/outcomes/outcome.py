@@ -7,18 +7,19 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from wardsum.data.schema import Column
+from wardsum.data.schema import Column, Schema
 from wardsum.data.schema.condition import Comparison
 from wardsum.errors import WardsumError
 from wardsum.learning.findings import Metrics, Plot, TextTable, text_table
 from wardsum.learning.outcomes.scorer import Scorer as Scorer
-from wardsum.learning.tensors import Flags
+from wardsum.learning.tensors import Flags, Integers
 from wardsum.record import Record
 
 if TYPE_CHECKING:
     import pandas as pd
     from torch import Tensor
 
+    from wardsum.data.table import Table
     from wardsum.learning.methods.groups import Groups
 
 # For figures that stay with whoever holds the rows.
@@ -59,9 +60,31 @@ class Outcome(Record, ABC):
     def outputs(self) -> int:
         """How many numbers the model gives for a row."""
 
+    @property
+    def gives_logits(self) -> bool:
+        """Whether its loss takes a softmax of the outputs."""
+        return bool(self.classes)
+
+    @property
+    def answer_size(self) -> int:
+        """How many numbers `answers` makes of a row's outputs."""
+        return self.outputs
+
+    def fits(self, image: tuple[int, ...] | None) -> bool:
+        """Whether it can be the outcome of such images, or of a table."""
+        return True
+
+    def mismatches(self, schema: Schema) -> list[str]:
+        """What a site lacks, other than its columns."""
+        return []
+
     @abstractmethod
     def encode(self, frame: "pd.DataFrame") -> NDArray[Any]:
         """Each row's `y`. Where the outcome is not known it may be anything."""
+
+    def targets(self, table: "Table") -> NDArray[Any]:
+        """`encode`, unless the outcome lies outside the frame."""
+        return self.encode(table.frame)
 
     @abstractmethod
     def known(self, frame: "pd.DataFrame") -> Flags: ...
@@ -83,8 +106,12 @@ class Outcome(Record, ABC):
         return np.arange(rows) % self.outputs
 
     def shaped(self, outputs: "Tensor") -> "Tensor":
-        """A model's own outputs as `loss` and `scorer` take them."""
+        """A model's own outputs as `loss` takes them."""
         return outputs.float().reshape(-1, 1) if outputs.ndim < 2 else outputs.float()
+
+    def answers(self, outputs: "Tensor") -> "Tensor":
+        """A model's own outputs as they leave the sandbox, to be judged or to predict."""
+        return self.shaped(outputs)
 
     @abstractmethod
     def loss(self, outputs: "Tensor", y: "Tensor", class_weights: "Tensor") -> "Tensor":
@@ -94,12 +121,39 @@ class Outcome(Record, ABC):
         """Of one row alone, which DP-SGD minimises."""
         return self.loss(outputs, y, y.new_empty(0))
 
+    def judged(
+        self, outputs: NDArray[Any], y: NDArray[Any], patients: Integers
+    ) -> tuple[NDArray[Any], Flags]:
+        """What its scorers count as outputs, and for which rows. No patient sways another's."""
+        return outputs, np.ones(len(y), bool)
+
     @abstractmethod
     def scorer(self, bins: int) -> Scorer: ...
 
     def noised_scorer(self, bins: int) -> Scorer:
         """For sums that get noise, where fewer or smoother ones may tell more."""
         return self.scorer(bins)
+
+    def describe_figures(self, least: int, noised: bool) -> str:
+        """What its evaluation releases, as an owner reads it."""
+        if noised:
+            return "counts of held-out patients by outcome and by predicted score"
+        return (
+            "figures such as accuracy, which tells how many it gets wrong in all, and counts by "
+            f"outcome and by predicted score in groups of at least {least} patients"
+        )
+
+    def describe_estimates(self, noised: bool) -> str:
+        """For a report's paragraph on methods."""
+        if noised:
+            return (
+                "Performance was estimated jointly from noised sums over the held-out patients, "
+                "with 95% intervals that allow for sampling and for the noise."
+            )
+        return (
+            "Performance was computed from the held-out patients' scores in narrow bins, with 95% "
+            "intervals that treat rows as independent (Jeffreys intervals for proportions)."
+        )
 
     def with_threshold(self, threshold: float) -> Self:
         raise WardsumError("Only an outcome of two classes has a threshold.", "Remove threshold=.")

@@ -14,6 +14,7 @@ OUTCOMES = Registry[Outcome](
         "number": "number:Number",
         "labels": "labels:Labels",
         "time-to-event": "survival:TimeUntil",
+        "mask": "masks:Masked",
     },
 )
 

@@ -56,6 +56,9 @@ def _convolution(
 ) -> Value | None:
     stride, padding, dilation, transposed, _, groups = settings
     dimensions = x.ndim - 2
+    if transposed and (dimensions, groups, max(dilation)) == (2, 1, 1):
+        value = _transposed(g, out, x, weight, _pair(stride), _pair(padding))
+        return value and _affine(g, value, None, bias, _per_channel(out))
     if transposed or dimensions > 2:
         return None
     planes = [
@@ -71,6 +74,40 @@ def _convolution(
         groups=groups,
     )
     return _affine(g, value, None, bias, (len(weight), 1, 1))
+
+
+def _transposed(
+    g: Builder, out: Tensor, x: Tensor, weight: Tensor, stride: Ints, padding: Ints
+) -> Value | None:
+    """An ordinary convolution with the mirrored filter, over the input with zeros put between."""
+    before, after, *window = weight.shape
+    if any(pad >= side for pad, side in zip(padding, window, strict=True)):
+        return None
+    value = g.reshape(x, (1, len(x) * before, x.shape[2], 1, x.shape[3], 1))
+    for axis, step in zip((3, 5), stride, strict=True):
+        if step > 1:
+            size = (*value.shape[:axis], step - 1, *value.shape[axis + 1 :])
+            value = g.call("cat", value, g.call("expand", 0, size=size), dim=axis)
+    value = g.reshape(value, (len(x), before, x.shape[2] * stride[0], x.shape[3] * stride[1]))
+    taps = g.call("permute", g.reshape(weight, (before, after, math.prod(window))), dims=(2, 1, 0))
+    taps = g.call("embedding", taps, torch.arange(math.prod(window) - 1, -1, -1))
+    mirrored = g.reshape(g.call("permute", taps, dims=(1, 2, 0)), (after, before, *window))
+    margins = tuple(side - 1 - pad for side, pad in zip(window, padding, strict=True))
+    plain = {"stride": (1, 1), "dilation": (1, 1)}
+    value = g.call("conv2d", value, mirrored, padding=margins, groups=1, **plain)
+    for axis in (2, 3):
+        value = g.call("slice", value, dim=axis, start=0, end=out.shape[axis], step=1)
+    return value
+
+
+def _enlarged(g: Builder, out: Tensor, x: Tensor, *_: Any) -> Value:
+    """Nearest-neighbour upsampling."""
+    *rest, height, width = x.shape
+    if out.shape[-2] % height or out.shape[-1] % width:
+        raise ValueError("it can enlarge only by a whole factor")
+    planes, down, across = math.prod(rest), out.shape[-2] // height, out.shape[-1] // width
+    apart = g.reshape(x, (planes, height, 1, width, 1))
+    return g.call("expand", apart, size=(planes, height, down, width, across))
 
 
 def _images(g: Builder, x: Tensor) -> Value:
@@ -185,4 +222,5 @@ LAYERS: dict[str, Translation] = {
     "layer_norm": _layer_norm,
     "max_pool1d": _pool1d,
     "nll_loss_nd": _negative_log_likelihood,
+    "upsample_nearest2d": _enlarged,
 }

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 import pandas as pd
 import torch
@@ -14,11 +15,14 @@ from wardsum.data.rows.frames import frame_to_bytes
 from wardsum.errors import WardsumError, refuse_all
 from wardsum.learning.hooks import Hooks
 from wardsum.learning.methods.chain import CLASS_WEIGHTS, as_targets
+from wardsum.learning.models import Slicewise
 from wardsum.learning.models.inputs import image_shape
 from wardsum.learning.models.probe import Probe
+from wardsum.learning.outcomes.masks import Masked
+from wardsum.learning.outcomes.outcome import Outcome
 from wardsum.learning.task import Task
 from wardsum.learning.tensors import Tensors, TensorSpec, digest_of, unpack
-from wardsum.learning.training import fit
+from wardsum.learning.training import fit, for_a_loss
 from wardsum.privacy.graph.spec import Graph
 from wardsum.privacy.graph.trace import Loss, trace
 from wardsum.study.code.capture import capture
@@ -41,6 +45,7 @@ from wardsum.study.starting import public_checkpoint
 
 _PRELOADED = {"numpy", "pandas", "torch", "wardsum", *sys.stdlib_module_names}
 _IMPORT_SECONDS = 8
+_SLOW_IMPORT_SECONDS = {"monai": 24}  # It loads all of itself, and every library that it can use.
 
 
 @dataclass(frozen=True)
@@ -75,7 +80,7 @@ class BuiltModel:
             if is_left_to_us(study, task):
                 Hooks.of(module).before_dp_sgd()
             graph = _traced(module, task, loss or _weighted(study, task))
-            if task.classes:
+            if task.outcome.gives_logits:
                 found = activation_problems(module, torch.zeros(1, *task.input_shape))
                 refuse_all("The model cannot be trained:", found, "See docs/training-code.md.")
             return cls(task, module, None, graph, supplied)
@@ -145,7 +150,7 @@ class BuiltModel:
         job = Job(
             action="train", code=self.code, input_shape=task.input_shape, outcome=task.outcome
         )
-        x, y = torch.randn(len(frame), *task.input_shape), _example(task, len(frame))
+        x, y = torch.randn(len(frame), *task.input_shape), _example(task.outcome, len(frame))
         rows = {"x": x, "y": y, CLASS_WEIGHTS: torch.ones(len(task.classes))}
         for _ in range(2):
             start = time.process_time()
@@ -153,7 +158,10 @@ class BuiltModel:
                 Run(job, self.module.state_dict()).train(1, rows, frame_to_bytes(frame), b"")
         seconds = 0.5 + 8 * (time.process_time() - start)
         packages = {name.partition(".")[0] for name in self.code.imports}
-        return round(seconds + _IMPORT_SECONDS * bool(packages - _PRELOADED), 1)
+        imports = (
+            _SLOW_IMPORT_SECONDS.get(name, _IMPORT_SECONDS) for name in packages - _PRELOADED
+        )
+        return round(seconds + max(imports, default=0), 1)
 
 
 def _built(study: Study, task: Task, code: Code | None) -> torch.nn.Module:
@@ -170,6 +178,7 @@ def _built(study: Study, task: Task, code: Code | None) -> torch.nn.Module:
                 f"The model cannot be built: {type(error).__name__}: {error}",
                 "Give model= a class or function that takes (inputs, outputs).",
             ) from error
+    _require_suitable(module, task)
     return module
 
 
@@ -182,14 +191,33 @@ def _as_probed(task: Task, module: torch.nn.Module) -> Task:
     return task.changed(encoder=probe.encoder)
 
 
+def _require_suitable(module: torch.nn.Module, task: Task) -> None:
+    """A ready model has no rehearsal, which would find this out."""
+    name, segments = type(module).__name__, isinstance(module, Slicewise)
+    is_ready = type(module).__module__.startswith("wardsum.learning.models")
+    if is_ready and segments and not isinstance(task.outcome, Masked):
+        raise WardsumError(f"{name} predicts masks.", "Give label=ws.Segmentation(), or use CNN.")
+    if is_ready and not segments and isinstance(task.outcome, Masked):
+        raise WardsumError(f"{name} cannot predict masks.", "Use UNet, or a model of your own.")
+
+
 def _traced(module: torch.nn.Module, task: Task, loss: Loss | None = None) -> Graph:
-    outcome = task.outcome
+    outcome, shape = task.outcome, task.input_shape
+    if (
+        isinstance(outcome, Masked)
+        and len(shape) == 4
+        and type(module).forward is Slicewise.forward
+    ):
+        channels = shape[0] * (2 * cast(Slicewise, module).neighbours + 1)
+        outcome, shape = outcome.of_a_slice(), (channels, *shape[2:])
     loss = loss or (lambda outputs, y: outcome.row_loss(outcome.shaped(outputs), y))
-    return trace(module, task.input_shape, outcome.outputs, loss, outcome.shaped, _example(task, 1))
+    return trace(
+        module, shape, outcome.answer_size, loss, outcome.answers, for_a_loss(_example(outcome, 1))
+    )
 
 
-def _example(task: Task, rows: int) -> torch.Tensor:
-    return torch.from_numpy(as_targets(task.outcome.example(rows)))
+def _example(outcome: Outcome, rows: int) -> torch.Tensor:
+    return torch.from_numpy(as_targets(outcome.example(rows)))
 
 
 def _weighted(study: Study, task: Task) -> Loss | None:

@@ -14,6 +14,7 @@ from wardsum.learning.encoding import encode_features, with_derived
 from wardsum.learning.methods.chain import CLASS_WEIGHTS, as_targets, for_model
 from wardsum.learning.methods.train.local import LocalTraining
 from wardsum.learning.methods.train.pretraining import Pretraining
+from wardsum.learning.outcomes.masks import PADDING
 from wardsum.learning.tensors import Tensors, pack
 from wardsum.sandbox import Limits, Sandbox
 from wardsum.study.code.job import Job
@@ -75,7 +76,9 @@ def _mock_parts(manifest: Manifest, weights: Tensors, offer: Offer) -> dict[str,
     elif not task.image:
         x = (x - x.mean(0)) / np.maximum(x.std(0), 1e-6)
     class_weights = manifest.chain.start(weights)[CLASS_WEIGHTS]
-    y = as_targets(task.outcome.encode(table.frame))
+    y = as_targets(task.outcome.targets(table))
+    if y.ndim == 4 and y.shape[1] > 1:  # Some of a site's scans may be short, so one of these is.
+        x[0, :, -1], y[0, -1] = x.min(), PADDING
     return {
         "rows": pack({"x": x, "y": y, CLASS_WEIGHTS: class_weights}),
         "frame": frame_to_bytes(table.frame[list(task.columns)]),

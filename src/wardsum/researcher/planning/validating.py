@@ -11,6 +11,7 @@ from wardsum.learning.methods.evaluate.saved_regression import SavedRegression
 from wardsum.learning.methods.method import Method
 from wardsum.learning.methods.statistics.regression.fit import Fit
 from wardsum.learning.methods.statistics.regression.generalised import GeneralisedLinear
+from wardsum.learning.outcomes.masks import Masked
 from wardsum.learning.outcomes.outcome import Outcome
 from wardsum.learning.outcomes.survival import TimeUntil
 from wardsum.learning.task import Task
@@ -67,7 +68,13 @@ class SavedModel:
         same_kind = (outcome.kind, outcome.outputs) == (own.kind, own.outputs)
         # A comparison is false and then true. Names that both have must be in the same places.
         renamed = len(own.classes) == 2 and {*own.classes}.isdisjoint(outcome.classes)
-        if outcome.column.name == own.column.name and {*outcome.classes} == {*own.classes}:
+        if isinstance(own, Masked) and isinstance(outcome, Masked):
+            outcome = own  # Each site checks that it has no other levels.
+        elif (
+            outcome.column.name == own.column.name
+            and {*outcome.classes} == {*own.classes}
+            and "mask" not in (own.kind, outcome.kind)
+        ):
             outcome = own if own.classes else outcome
         elif not (same_kind and (renamed or outcome.classes == own.classes)):
             raise WardsumError(

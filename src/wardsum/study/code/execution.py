@@ -18,7 +18,7 @@ from wardsum.files import write_folder
 from wardsum.learning.features.transformer import Transformer
 from wardsum.learning.tensors import pack, prefixed, under, unpack
 from wardsum.privacy import gradients
-from wardsum.privacy.graph.run import predict
+from wardsum.study.code import sliced
 from wardsum.study.code.allowances import correct_gradients
 from wardsum.study.code.job import CORRECTION, GRADIENT, MAPPED_ROWS, STATE, WORKED, Job
 from wardsum.study.code.loading import to_torch, weights_of
@@ -46,11 +46,12 @@ def work(parts: Parts) -> bytes:
         answer = {"features": _transformer(job, weights, rows).one_by_one(rows["x"]).numpy()}
     elif job.action == "predict":
         assert job.graph
-        answer = {"logits": predict(job.graph, weights, rows["x"]).numpy()}
+        answer = {"logits": sliced.predicted(job.graph, weights, rows["x"]).numpy()}
     else:
         assert job.graph
+        sample = sliced.as_rows(job.graph, rows["x"], rows["y"], rows["patients"])
         total = gradients.PatientGradients(job.graph, job.usual_rows).clipped_sum(
-            weights, rows["x"], rows["y"], rows["patients"], job.clip, job.unit
+            weights, *sample, job.clip, job.unit
         )
         answer = {"sum": total}
     return pack(answer | ({WORKED: np.array(time.process_time())} if job.timed else {}))
@@ -69,7 +70,7 @@ def _export(job: Job, weights: Named, rows: Named) -> bytes:
     assert job.outcome
     if job.graph:
         return network.of_graph(job.graph, weights, rows["x"])
-    return network.of_module(Run(job, weights).model, job.outcome.shaped, rows["x"])
+    return network.of_module(Run(job, weights).model, job.outcome.answers, rows["x"])
 
 
 def _run_code(job: Job, weights: Named, rows: Named, parts: Parts) -> bytes:

@@ -14,6 +14,7 @@ from wardsum.errors import WardsumError
 from wardsum.learning.export.traced import OPSET
 from wardsum.privacy.graph.run import ChunkRunner, Program, checked_state, require_valid
 from wardsum.privacy.graph.spec import Graph
+from wardsum.study.code.sliced import segmented, takes_slices
 
 
 class _Calling(nn.Module):
@@ -35,9 +36,17 @@ def of_module(model: nn.Module, shaped: Callable[[Tensor], Tensor], x: Tensor) -
 def of_graph(graph: Graph, weights: Mapping[str, Tensor], x: Tensor) -> bytes:
     """A traced graph describes one row, so ONNX scans the rows with it."""
     require_valid(graph)
-    state, run = checked_state(graph, weights, x), ChunkRunner(Program(graph, graph.prediction), 1)
-    one_row = _Calling(lambda row: run(state, {"x": row[None]}, {})(-1)[0], None)
-    model = _exported(one_row, x[0], None)
+    by_slice = takes_slices(graph, x)
+    state = checked_state(graph, weights, x.new_empty(0, *graph.input_shape) if by_slice else x)
+    run = ChunkRunner(Program(graph, graph.prediction), x.shape[2] if by_slice else 1)
+
+    def stack(rows: Tensor) -> Tensor:
+        return run(state, {"x": rows}, {})(-1)
+
+    def one_row(row: Tensor) -> Tensor:
+        return segmented(graph, stack, row) if by_slice else stack(row[None])[0]
+
+    model = _exported(_Calling(one_row, None), x[0], None)
     body = onnx.compose.add_prefix_graph(model.graph, "row/")
     scan = helper.make_node("Scan", ["x"], ["y"], body=body, num_scan_inputs=1)
     ends = (helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in "xy")

@@ -79,10 +79,10 @@ def _output_problems(job: Job, run: Run, x: torch.Tensor) -> list[str]:
     if isinstance(Hooks.of(run.model).forest, dict):
         return []
     for rows in (x, x[:1]):
-        shape, wanted = tuple(run.outputs(rows).shape), (len(rows), job.outcome.outputs)
+        shape, wanted = tuple(run.outputs(rows).shape), (len(rows), job.outcome.answer_size)
         if shape[:2] != wanted:
             return [f"The model's output has shape {shape}, where {wanted} is needed."]
-    return activation_problems(run.model, x[:2]) if job.outcome.classes else []
+    return activation_problems(run.model, x[:2]) if job.outcome.gives_logits else []
 
 
 def _drawn_anew(job: Job, weights: Named, x: torch.Tensor) -> list[str]:

@@ -49,8 +49,8 @@ class Run:
 
     def outputs(self, x: Tensor) -> Tensor:
         with torch.no_grad(), in_mode(self.model, training=False):
-            batches = [self.model(rows) for rows in torch.split(x, rows_at_once(x, _ROWS_AT_ONCE))]
-        return torch.cat([self._outcome.shaped(batch) for batch in batches])
+            batches = torch.split(x, rows_at_once(x, _ROWS_AT_ONCE))
+            return torch.cat([self._outcome.answers(self.model(rows)) for rows in batches])
 
     def train(self, number: int, rows: Named, frame: bytes | memoryview, state: bytes) -> bytes:
         """Run one round, add to `problems`, and return the `round.state` that it leaves."""

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from wardsum.learning.findings import Metrics
 from wardsum.learning.methods.evaluate.figures import line_of, protected_parts
 from wardsum.learning.methods.method import Rules, Setup
+from wardsum.learning.outcomes.outcome import Outcome
 from wardsum.learning.outcomes.scorer import Scorer, enough, three_digits
 from wardsum.learning.tensors import Flags, Floats, Integers
 
@@ -21,6 +22,12 @@ if TYPE_CHECKING:
 BINS = 128
 # A site that stands alone sends each figure as a share of this, times its rows.
 _LARGEST_FIGURE = 2**16
+
+
+def judged(outcome: Outcome, outputs: NDArray[Any], rows: "Rows") -> tuple[NDArray[Any], "Rows"]:
+    """As the outcome's scorers take them."""
+    outputs, chosen = outcome.judged(outputs, rows.y, rows.patients)
+    return outputs, rows.take(chosen)
 
 
 @dataclass(frozen=True)

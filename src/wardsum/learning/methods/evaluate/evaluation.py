@@ -13,7 +13,7 @@ from pydantic import Field
 
 from wardsum.data.schema import listed
 from wardsum.learning.findings import Metrics, listed_figures
-from wardsum.learning.methods.evaluate.counting import BINS, Counting
+from wardsum.learning.methods.evaluate.counting import BINS, Counting, judged
 from wardsum.learning.methods.evaluate.evaluated import Evaluated
 from wardsum.learning.methods.evaluate.figures import headline_only, line_of
 from wardsum.learning.methods.limits import too_large
@@ -102,14 +102,11 @@ class Evaluation(Method):
     def describe(self) -> str:
         columns = ", ".join(own.column.name for own in self._groupings if own.column)
         parts = f", overall and by {columns}" if columns else ""
+        figures = self.task.outcome.describe_figures(self.setup.rules.min_cell, self.setup.noised)
         if self.setup.noised:
-            return f"counts of held-out patients by outcome and by predicted score{parts}"
+            return f"{figures}{parts}"
         curve = ", and rounded headline figures as training goes on" if self.rounds > 1 else ""
-        return (
-            f"how well the model does on held-out patients{parts}: figures such as accuracy, which "
-            "tells how many it gets wrong in all, and counts by outcome and by predicted score in "
-            f"groups of at least {self.setup.rules.min_cell} patients{curve}"
-        )
+        return f"how well the model does on held-out patients{parts}: {figures}{curve}"
 
     def warnings(self) -> list[str]:
         return [
@@ -133,8 +130,8 @@ class Evaluation(Method):
         return self._scorer.sensitivity(norm) * math.pow(1 + len(self.subgroups), 1 / norm)
 
     def measure(self, rows: "Rows", state: State, runner: Runner) -> NDArray[Any]:
-        outputs, each_row = self._outputs(rows, runner), np.full(len(rows), EXACT_UNIT)
-        fine = self.task.outcome.scorer(FINE_BINS)
+        outputs, rows = judged(self.task.outcome, self._outputs(rows, runner), rows)
+        fine, each_row = self.task.outcome.scorer(FINE_BINS), np.full(len(rows), EXACT_UNIT)
         runner.show_owner(fine.count(outputs, rows.y, each_row) / EXACT_UNIT)
         members = self._members(rows)
         if not self.setup.noised:
@@ -262,12 +259,12 @@ class Evaluation(Method):
         if np.isnan(counts).all():
             return {}
         few = f"< {self.setup.rules.min_cell}"
-        filtered, unknown, included, judged = (few if np.isnan(n) else f"{n:,.0f}" for n in counts)
+        filtered, unknown, included, scored = (few if np.isnan(n) else f"{n:,.0f}" for n in counts)
         return {
             **({"Excluded by the row filter": filtered} if self.task.where else {}),
             f"Excluded for {self.unknown}": unknown,
             "Included": included,
-            "Evaluated": judged,
+            "Evaluated": scored,
         }
 
     def _notes(self, found: Evaluated, extent: Extent) -> Iterator[str]:
@@ -301,12 +298,4 @@ class Evaluation(Method):
             )
 
     def sentence(self) -> str:
-        if self.setup.noised:
-            return (
-                "Performance was estimated jointly from noised sums over the held-out patients, "
-                "with 95% intervals that allow for sampling and for the noise."
-            )
-        return (
-            "Performance was computed from the held-out patients' scores in narrow bins, with 95% "
-            "intervals that treat rows as independent (Jeffreys intervals for proportions)."
-        )
+        return self.task.outcome.describe_estimates(self.setup.noised)

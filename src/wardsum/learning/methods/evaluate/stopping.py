@@ -9,7 +9,7 @@ from pydantic import Field
 
 from wardsum.learning.findings import Findings
 from wardsum.learning.methods.chain import MODEL
-from wardsum.learning.methods.evaluate.counting import Counting
+from wardsum.learning.methods.evaluate.counting import Counting, judged
 from wardsum.learning.methods.method import Method, Runner, State
 from wardsum.learning.methods.releases import RowSums, Total
 from wardsum.learning.tensors import Integers, Tensors, prefixed, under
@@ -49,7 +49,7 @@ class EarlyStopping(Method):
         return RowSums(self._counting.size)
 
     def measure(self, rows: "Rows", state: State, runner: Runner) -> Integers:
-        return self._counting.count(runner.outputs(rows), rows)
+        return self._counting.count(*judged(self.task.outcome, runner.outputs(rows), rows))
 
     def start(self) -> Tensors:
         """The latest round, the best one, and how many have gone by without a gain."""

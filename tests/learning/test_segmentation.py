@@ -1,0 +1,312 @@
+"""Masks as an outcome: the loss, Dice and its disclosure, the U-Net, and whole studies."""
+
+from contextlib import nullcontext
+
+import nibabel
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from PIL import Image
+from sklearn.metrics import f1_score
+from torch import nn
+
+import wardsum as ws
+from tests.lesions import add_scans, scan, write_scans
+from tests.ward import Ward
+from wardsum.data.schema import Mask, Pixels, Schema
+from wardsum.data.schema.columns import MARKED_COLUMN
+from wardsum.data.schema.mock import mock_table
+from wardsum.learning.methods.releases import EXACT_UNIT
+from wardsum.learning.outcomes.masks import PADDING
+from wardsum.learning.task import resolve_task
+from wardsum.privacy.gradients import PatientGradients
+from wardsum.researcher.reporting.report import render
+from wardsum.study.code import sliced
+from wardsum.study.messages import ReleaseId
+
+LEVELS = Mask(levels=("background", "organ", "lesion"), values=(0, 1, 2))
+
+
+def schema(image=(1, 4, 8, 8), mask=LEVELS):
+    return Schema(columns=(MARKED_COLUMN,), image=image, pixels=Pixels(range=(0, 1)), mask=mask)
+
+
+def outcome_of(*schemas):
+    named = {f"site {n}": own for n, own in enumerate(schemas or [schema()])}
+    return resolve_task(named, ws.Segmentation()).outcome
+
+
+def summed(scorer, predicted, true, patients=None):
+    patients = np.arange(len(true)) if patients is None else patients
+    counts, _ = outcome_of().judged(predicted.reshape(len(true), -1), true, patients)
+    return scorer.count(counts, true, np.full(len(counts), EXACT_UNIT)) / EXACT_UNIT
+
+
+def masks(rows, seed=0):
+    return np.random.default_rng(seed).integers(3, size=(rows, 4, 8, 8)).astype(np.int8)
+
+
+def test_dice_is_scikit_learns_f1_over_each_patients_real_voxels():
+    true, predicted, patients = masks(12), masks(12, 1), np.arange(12) % 5
+    true[:6, 3:] = PADDING
+    true[patients == 0] = true[patients == 0].clip(max=1)  # No lesion, and none is predicted.
+    predicted[patients == 0] = predicted[patients == 0].clip(max=1)
+    each = []
+    for patient in range(5):
+        real = true[patients == patient] >= 0
+        pair = true[patients == patient][real], predicted[patients == patient][real]
+        each.append(f1_score(*pair, labels=[1, 2], average=None, zero_division=np.nan))
+    for scorer in (outcome_of().scorer(2), outcome_of().noised_scorer(2)):
+        found = scorer.metrics(summed(scorer, predicted.astype(np.float32), true, patients))
+        assert found.rows == 5
+        assert found.by_level == pytest.approx(np.nanmean(each, axis=0), 1e-6)
+        assert found.dice == pytest.approx(np.nanmean(each, axis=0).mean(), 1e-6)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -7, 1, 1.5, 200, 1e30])
+def test_no_answer_lets_a_patient_add_more_than_the_sensitivity(value):
+    scorer = outcome_of().noised_scorer(2)
+    predicted = np.where(masks(3, 1) == 1, value, 2).astype(np.float32)
+    sums = summed(scorer, predicted, masks(3), np.zeros(3, int))
+    assert sums.min() >= 0
+    assert all(np.linalg.norm(sums, norm) <= scorer.sensitivity(norm) + 1e-9 for norm in (1, 2))
+
+
+def disclosed(predicted, true):
+    scorer = outcome_of().scorer(2)
+    sums = summed(scorer, predicted, true)
+    return scorer.disclose(sums, sums, 5)
+
+
+@pytest.mark.parametrize("having", [0, 1, 4])
+def test_a_level_that_few_patients_have_is_withheld_with_the_mean(having):
+    true = masks(20)
+    true[having:] = true[having:].clip(max=1)
+    shown = disclosed(masks(20, 1), true)
+    assert shown.by_level[0] > 0
+    assert (shown.by_level[1], shown.dice, shown.sums) == (None, None, ())
+
+
+def test_a_dice_that_one_patient_makes_up_does_not_give_that_patients():
+    true, usual = masks(20), disclosed(masks(20, 1), masks(20))
+    assert not usual.rough
+    assert usual.dice != round(usual.dice, 1)
+    for others in (np.zeros_like(true), true):
+        predicted = np.concatenate([masks(1, 1), others[1:]])
+        assert disclosed(predicted, true).rough == ("dice",)
+        assert disclosed(predicted, true).by_level == disclosed(others, true).by_level
+
+
+def test_the_loss_is_cross_entropy_and_soft_dice_without_the_padding():
+    torch.manual_seed(0)
+    y, logits = torch.from_numpy(masks(2)).long(), torch.randn(2, 3, 4, 8, 8)
+    y[:, 3:] = PADDING
+    shares = logits[:, :, :3].softmax(1)
+    dice = [
+        2 * shares[:, k][y[:, :3] == k].sum() / (shares[:, k].sum() + (y == k).sum() + 1)
+        for k in (1, 2)
+    ]
+    wanted = nn.functional.cross_entropy(logits, y) + 1 - sum(dice) / 2
+    assert outcome_of().loss(logits, y, None).item() == pytest.approx(wanted.item(), 1e-5)
+
+
+def test_sites_levels_are_matched_by_name():
+    other = schema((1, 3, 8, 8), Mask(levels=("none", "lesion"), values=(0, 255)))
+    outcome, table = outcome_of(schema(), other), mock_table(other, 2)
+    assert outcome.mask == LEVELS
+    assert (outcome.targets(table)[:, :3] == 2 * table.masks).all()
+    assert (outcome.targets(table)[:, 3:] == PADDING).all()
+    assert "'organ'" in outcome_of(other).mismatches(schema())[0]
+
+
+@pytest.mark.parametrize(
+    ("mask", "complaint"),
+    [
+        (None, "no masks"),
+        (Mask(levels=("background", "255"), values=(0, 255)), "have '255', not"),
+        (Mask(levels=("background", "organ", "cyst"), values=(0, 1, 2)), "2 in a mask is 'cyst'"),
+    ],
+)
+def test_masks_that_do_not_agree_are_refused(mask, complaint):
+    with pytest.raises(ws.WardsumError, match=complaint):
+        outcome_of(schema(), schema(mask=mask))
+
+
+def test_padding_costs_the_unet_no_work_and_changes_no_answer():
+    torch.manual_seed(0)
+    model, x, seen = ws.models.UNet((2, 9, 13, 10), 3), torch.randn(1, 2, 4, 13, 10), []
+    padded = torch.cat([x, x.amin((2, 3, 4), True).expand(1, 2, 5, 13, 10)], 2)
+    model.network.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
+    logits = model(padded)
+    assert seen == [4]
+    assert torch.allclose(logits[:, :, :4], model(x), atol=1e-4)
+    assert not logits[:, :, 4:].argmax(1).any()
+    assert not model(padded[:, :, 4:]).argmax(1).any()
+
+
+@pytest.fixture(scope="module")
+def clinic(tmp_path_factory, site_sandbox):
+    ward = Ward(tmp_path_factory.mktemp("masks"), site_sandbox, size=10)
+    for seed, site in enumerate(ward.sites):
+        add_scans(site, seed)
+    return ward
+
+
+def settings(**changes):
+    usual = {"dataset": "scans", "label": ws.Segmentation(), "model": ws.models.UNet}
+    return usual | {"holdout": 0.5, "evaluations": 1} | changes
+
+
+def run(ward, **changes):
+    study = ward.submit(**settings(**changes))
+    for site in study.sites:
+        site.approve(study.id, override="A test")
+    return study, study.run()
+
+
+def eagerly(model, data, round):
+    ws.fit(model, data, round, epochs=6, learning_rate=0.01)
+
+
+@pytest.mark.slow
+def test_masks_are_learned_judged_reported_written_and_exported(clinic, tmp_path):
+    study, result = run(clinic, train=eagerly)
+    assert result.metrics.dice > 0.8
+    review = clinic.site.review(study.id).text()
+    assert "mark each voxel of a scan as 'lesion'" in review
+    assert "mean Dice of held-out patients" in review
+    assert "Dice coefficient of each held-out patient" in render(result)
+
+    write_scans(tmp_path / "new", 9, count=2)
+    source, folder = tmp_path / "new" / "images", tmp_path / "masks"
+    answers = result.model.predict(source, masks=folder)
+    assert list(answers["mask"]) == ["9-0.nii.gz", "9-1.nii.gz"]
+    for answer in answers.to_dict("records"):
+        written, true = (
+            nibabel.load(own / answer["mask"]) for own in (folder, source.with_name("masks"))
+        )
+        found = np.asarray(written.dataobj)
+        assert np.allclose(written.affine, true.affine)
+        assert f1_score(np.asarray(true.dataobj).ravel(), found.ravel(), pos_label=7) > 0.7
+        assert answer["lesion (voxels)"] == (found == 7).sum()
+        assert answer["lesion (mL)"] == pytest.approx((found == 7).sum() * 0.012)
+    with pytest.raises(ws.WardsumError, match="already holds"):
+        result.model.predict(source, masks=source)
+
+    result.model.export(tmp_path / "model.onnx")
+    image, true = scan(np.random.default_rng(0), 4)
+    fed = {"image": np.stack([image, 0 * image])[:, None].astype(np.float32)}
+    found, answered = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, fed)
+    assert f1_score(true.ravel(), found[0].ravel(), pos_label=7) > 0.7
+    assert list(answered) == [True, False]
+
+
+@pytest.mark.slow
+def test_a_folder_of_pictures_with_masks_needs_no_label_or_model(tmp_path):
+    random = np.random.default_rng(0)
+    for number in range(30):
+        for name, volume in zip(("images", "masks"), scan(random, 1), strict=True):
+            (tmp_path / name).mkdir(exist_ok=True)
+            Image.fromarray(volume[0].astype(np.uint8)).save(tmp_path / name / f"{number}.png")
+    found = ws.simulate(
+        data=tmp_path, sites=2, rounds=1, encryption="masks", holdout=0.5, quiet=True
+    )
+    assert 0 <= found.summary["dice"] <= 1
+    answers = found.result.model.predict(tmp_path / "images" / "0.png", masks=tmp_path / "out")
+    written = np.asarray(Image.open(tmp_path / "out" / "0.png"))
+    assert written.shape == (12, 16)
+    assert answers["foreground (pixels)"][0] == (written == 7).sum()
+
+
+def test_dp_sgd_clips_a_scans_slices_together_and_predicts_as_the_code_does(clinic):
+    plan = clinic.plan(**settings(privacy=ws.DPSGD(epsilon=1)))
+    graph, outcome = plan.manifest.model.graph, plan.manifest.task.outcome
+    assert graph.input_shape == (3, 12, 16)
+    model = ws.models.UNet((1, 4, 12, 16), 2)
+    model.network.last.bias.data.zero_()
+    x, y = torch.randn(2, 1, 4, 12, 16), torch.from_numpy(outcome.example(2))
+    x[0, :, 3:], y[0, 3:] = x.min(), PADDING
+    differing = sliced.predicted(graph, model.state_dict(), x) != outcome.answers(model(x))
+    assert differing.float().mean() < 0.01
+
+    def total(patients):
+        rows = sliced.as_rows(graph, x, y, torch.tensor(patients))
+        return PatientGradients(graph).clipped_sum(model.state_dict(), *rows, 1e-3, 2**24) / 2**24
+
+    assert np.linalg.norm(total([0, 1]) - total([0, -1])) == pytest.approx(1, 1e-3)
+    with pytest.raises(ws.WardsumError, match="graph does not fit"):
+        clinic.file(
+            plan.manifest.model_copy(update={"model": plan.manifest.model.changed(outputs=192)})
+        )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("noise", [ws.DPSGD, ws.UpdateNoise])
+def test_a_study_with_noise_trains_and_releases_only_noised_sums(clinic, noise):
+    study, result = run(clinic, privacy=noise(epsilon=1), rounds=1)
+    assert "patients' Dice, the overlap" in clinic.site.review(study.id).text()
+    assert not result.metrics.sums
+    assert result.metrics.rows != round(result.metrics.rows) or not result.metrics.rows
+    assert all((result.model.weights[k] != start).any() for k, start in study.plan.weights.items())
+
+
+def test_a_level_that_few_training_patients_have_stops_the_study(clinic):
+    for seed, site in enumerate(clinic.sites):
+        add_scans(site, 20 + seed, "healthy", marked=1)
+    with pytest.raises(ws.WardsumError, match="fewer than 5 training patients have 'lesion'"):
+        run(clinic, dataset="healthy", holdout=0, evaluations=None)
+
+
+def from_monai(inputs, classes):
+    from monai.networks.nets import UNet
+
+    return ws.models.Slicewise(UNet(2, inputs[0], classes, channels=(4, 8), strides=(2,)))
+
+
+def with_monais_loss(model, data, round):
+    from monai.losses import DiceCELoss
+
+    optimizer = torch.optim.Adam(model.parameters())
+    for x, y in model.slice_batches(data, 16):
+        optimizer.zero_grad()
+        DiceCELoss(to_onehot_y=True, softmax=True)(model(x), y[:, None]).backward()
+        optimizer.step()
+
+
+@pytest.mark.slow
+def test_a_monai_network_trains_in_the_sandbox_and_can_be_traced(clinic):
+    study = clinic.submit(**settings(model=from_monai, train=with_monais_loss, rounds=1))
+    for site in study.sites:
+        site.approve(study.id, override="A test")
+    assert "from monai.networks.nets import UNet" in clinic.site.review(study.id).code
+    state, stage = study.ready().loop.checkpoint.course.state, study.stage
+    release = ReleaseId(**study.loop.checkpoint.course.next._asdict(), attempt=1)
+    assert np.abs(study.gate().measurer.begin(release, stage, state, {}).whole()).max() > 1e-4
+    assert clinic.plan(
+        **settings(model=from_monai, privacy=ws.DPSGD(epsilon=1))
+    ).manifest.model.graph
+
+
+def one_logit(inputs, classes):
+    return nn.Conv3d(inputs[0], 1, 1)
+
+
+def one_hot_of_padding(model, data, round):
+    for _, y in data.batches(1):
+        nn.functional.one_hot(y)
+
+
+@pytest.mark.parametrize(
+    ("changes", "complaint"),
+    [
+        ({"model": ws.models.Logistic}, "cannot predict masks"),
+        ({"label": "marked"}, "UNet predicts masks"),
+        ({"features": ["marked"]}, "no features|read twice"),
+        ({"model": one_logit}, r"\(2, 4, 12, 16\) is needed"),
+        ({"train": one_hot_of_padding}, "Training fails on mock rows"),
+    ],
+)
+def test_a_model_or_code_that_does_not_suit_masks_is_refused(clinic, changes, complaint):
+    with pytest.raises(ws.WardsumError, match=complaint):
+        clinic.plan(lambda: nullcontext(clinic.sandbox), **settings(**changes))
