@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 from contextlib import nullcontext
 
 import numpy as np
@@ -124,3 +125,32 @@ def test_without_landlock_a_saved_model_is_still_confined(model, tmp_path):
         done = without_landlock(lambda: CliRunner().invoke(app, arguments))
     assert [bool(row["class"]) for row in csv.DictReader(io.StringIO(done.stdout))] == [True] * 3
     assert {(sandbox.confined, sandbox.files) for sandbox in used} == {(True, False)}
+
+
+@pytest.mark.parametrize("form", [[], ["--json"]])
+def test_batches_give_the_answers_of_the_whole(model, form, tmp_path, site_sandbox, monkeypatch):
+    monkeypatch.setattr("wardsum.sandbox.choosing.model_sandbox", lambda: nullcontext(site_sandbox))
+    model.save(tmp_path)
+    (path := tmp_path / "new.csv").write_text(FILE)
+    # No batch has the 20 values that it takes to tell that a column is in another unit.
+    low = patients(30, 0).assign(chol=[200] * 10 + [5] * 20)
+
+    def found():
+        done = CliRunner().invoke(app, ["predict", str(tmp_path), str(path), *form])
+        assert done.exit_code == 0
+        if form:
+            printed = pd.DataFrame(json.loads(done.stdout)["predictions"])
+        else:
+            printed = pd.read_csv(io.StringIO(done.stdout))
+        return done.stderr, printed, model.predict(path), model.predict(low)
+
+    whole = found()
+    monkeypatch.setattr("wardsum.learning.answers._BATCH_ROWS", 3)
+    monkeypatch.setattr("wardsum.data.scratch.HELD_BYTES", 0)
+    batched = found()
+    assert batched[0] == whole[0]
+    for frame, expected in zip(batched[1:], whole[1:], strict=True):
+        pd.testing.assert_frame_equal(frame, expected, atol=1e-4)
+        assert frame.attrs == expected.attrs
+    assert batched[3]["reason"][0].startswith("most values of chol")
+    assert len(list(model.predict_in_batches(low))) == 10

@@ -92,8 +92,9 @@ def answers_in_batches(
 
 
 def all_answers(batches: Iterable[pd.DataFrame], source: object) -> pd.DataFrame:
-    first, *rest = batches
-    frame = pd.concat([first, *rest]).infer_objects() if rest else first
+    frame = pd.concat(batches)
+    if (frame["reason"] == "").any():  # A batch without any answer has no type for its texts.
+        frame = frame.infer_objects()
     return _beside_frame(frame, source) if isinstance(source, pd.DataFrame) else frame
 
 
