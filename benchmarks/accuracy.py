@@ -3,7 +3,6 @@
 Each is the mean over seeds of the study that `submit` would send, so folds share one ε.
 """
 
-import random
 import statistics
 import tempfile
 import time
@@ -45,6 +44,7 @@ CASES = {
     "pneumonia-probe-dp": {"data": "pneumonia", "sites": 5, "model": "probe", "epsilon": 1},
     "paper-2": {"file": "paper_2.py", **_PAPER_2},
     "paper-2-trees": {"file": "paper_2_trees.py", **_PAPER_2},
+    "paper-2-trees-all-columns": {"model": "boosted-trees", "epsilon": 1, **_PAPER_2},
     "paper-3": {"file": "paper_3.py", "data": "retina", "sites": 3},
     "paper-4": {"file": "paper_4.py", "data": "pneumonia", "sites": 5, "holdout": 0.2},
     "paper-4-tenth": {
@@ -99,11 +99,10 @@ def flamby_split():
     return settings, rows.loc[rows.fold == "test", records.columns]
 
 
-def sampled(public, rows, seed, path):
-    header, *lines = public.files()[0].read_text().splitlines()
-    path.write_text("\n".join([header, *random.Random(seed).sample(lines, rows)]))
+def first_rows(public, rows, path):
+    path.write_text("\n".join(public.files()[0].read_text().splitlines()[: 1 + rows]))
     described = {"schema": public.schema_file, "mapping": public.mapping_file}
-    return {"data": path, "patient_id": public.patient_id, **described}
+    return {"data": path, "label": public.label, "patient_id": public.patient_id, **described}
 
 
 def simulated(seed, file=None, unique=False, rows=None, labelled=1, **options):
@@ -115,7 +114,7 @@ def simulated(seed, file=None, unique=False, rows=None, labelled=1, **options):
             (data := Path(folder, "unique.csv")).write_text("\n".join(lines))
             options |= {"data": data, "label": public.label, "schema": public.schema_file}
         if rows:
-            options |= sampled(public_set(options["data"]), rows, seed, Path(folder, "sample.csv"))
+            options |= first_rows(public_set(options["data"]), rows, Path(folder, "first.csv"))
         source, test = options["data"], None
         if source == "tcga-brca":
             settings, test = flamby_split()
