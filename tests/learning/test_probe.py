@@ -24,6 +24,7 @@ from wardsum.learning.imaging import as_imagenet
 from wardsum.learning.methods.releases import Total
 from wardsum.learning.rows import Rows
 from wardsum.learning.tensors import pack, unpack
+from wardsum.researcher.reporting.report import render
 from wardsum.sandbox import Outcome
 from wardsum.study import features as batching
 from wardsum.study.code.job import WORKED
@@ -182,6 +183,13 @@ def test_other_weights_never_meet_a_record_and_are_no_breach(clinic, network, mo
     assert not batches
     network.write_bytes(honest)
     assert gate.release(study.call())
+
+
+@pytest.mark.slow
+def test_with_noise_every_step_keeps_its_deadline_and_the_report_names_the_network(clinic):
+    study = clinic.approved(**NOISED, rounds=1, sites=[clinic.site.email])
+    assert clinic.site.try_request(study.id).passed
+    assert "facebook/dinov2-small" in render(study.run())
 
 
 def timed(monkeypatch, ward, clock, seconds=lambda images: 1):

@@ -13,6 +13,7 @@ from wardsum.data.table import Table
 from wardsum.learning.rows import Rows
 from wardsum.learning.task import Task
 from wardsum.learning.workspace import Workspace
+from wardsum.study.features import Features
 from wardsum.study.terms import Member
 
 # More rows than hold this many values are not made, and their time is reckoned from fewer.
@@ -55,7 +56,8 @@ class Blank:
 
     @cached_property
     def rows(self) -> Rows:
-        return self._unfiltered(self._table())
+        rows = self._unfiltered(self._table())
+        return rows.changed(x=Features(self.task).made_up(len(rows))) if self.task.encoder else rows
 
     def load(self) -> None:
         """The work of loading. Making a table up stands for reading one."""

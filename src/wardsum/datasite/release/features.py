@@ -24,11 +24,9 @@ _MARGIN, _REHEARSED_SHARE = 1.5, 0.25
 
 def with_features(rows: Rows, runs: Runs) -> Rows:
     task = runs.manifest.task
-    if not (task.encoder and task.image):
+    if runs.blank or not (task.encoder and task.image):  # Blank rows come with made-up features.
         return rows
     features, image = Features(task), task.image
-    if runs.blank:
-        return rows.changed(x=features.made_up(len(rows)))
     features.weights  # noqa: B018  A missing file is the site's own fault, and no breach.
     most = runs.member.most_rows
     rehearsed = min(max(int(features.batch * _REHEARSED_SHARE), 1), most)
