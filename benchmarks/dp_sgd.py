@@ -22,6 +22,7 @@ from typing import Any
 
 import torch
 from opacus import PrivacyEngine
+from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -142,8 +143,10 @@ def compare_rounds(
         schema = Schema(columns=(label,), image=shape)
     x, y = torch.randn(PATIENTS, *shape), torch.randint(classes, (PATIENTS,))
     inputs = shape[0] if len(shape) == 1 else shape
+    model = factory(inputs, classes)
+    getattr(model, "before_dp_sgd", lambda: None)()  # As a study does. The RDBN drops its dropout.
     steps = {
-        f"{mode}_by_{piece}": opacus_step(factory(inputs, classes), mode, piece=piece)
+        f"{mode}_by_{piece}": opacus_step(copy.deepcopy(model), mode, piece=piece)
         for piece in (*PIECES, PATIENTS)
     }
 
@@ -166,6 +169,7 @@ def compare_rounds(
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     torch.set_num_threads(1)
+    threadpool_limits(1)
     torch.manual_seed(0)
     warnings.simplefilter("ignore")
     fixed = [BATCH] * 8

@@ -90,6 +90,7 @@ class PatientGradients:
             for own, count in self._own_sums(gradients, waiting, counts[counts > 1].tolist()):
                 scale = _scales(own.norm() / count, clip, steps) / count
                 total.values.addcmul_(own.nan_to_num_(0, 0, 0), scale)
+        self._rows.put_in_order(total.parts)
         return round_in_place(total.values.numpy())
 
     def _own_sums(
@@ -144,15 +145,19 @@ class _Sum:
 
     def __init__(self, sizes: list[int]) -> None:
         self.values = torch.empty(sum(sizes), dtype=torch.float64)
-        self._parts, self._kept = self.values.split_with_sizes(sizes), 0
+        self.parts, self._kept = self.values.split_with_sizes(sizes), 0
 
     def add(self, rows: _Widened, scales: Tensor) -> None:
-        column = scales[:, None]
-        for target, (left, right) in zip(self._parts, rows, strict=True):
+        for part, (left, right) in zip(self.parts, rows, strict=True):
             if right is None:
-                target.addmv_(left.T, scales, beta=self._kept)
+                part.addmv_(left.T, scales, beta=self._kept)
+                continue
+            scaled = (left * scales[:, None]).numpy().T
+            target = part.view(len(scaled), -1).numpy()
+            if self._kept:
+                target += scaled @ right.numpy()
             else:
-                target.view(left.shape[1], -1).addmm_((left * column).T, right, beta=self._kept)
+                np.matmul(scaled, right.numpy(), out=target)
         self._kept = 1
 
     def take(self) -> Tensor:

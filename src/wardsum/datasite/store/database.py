@@ -80,6 +80,8 @@ class Database:
             path or ":memory:", timeout=60, isolation_level=None, check_same_thread=False
         )
         self._connection.row_factory = sqlite3.Row
+        # A new file's pages are large, which halves the work of recording a round.
+        self.execute("PRAGMA page_size = 16384")
         self.execute("PRAGMA journal_mode = WAL")
         self.execute("PRAGMA synchronous = FULL")
         if self.value("PRAGMA user_version") != len(_MIGRATIONS):

@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from wardsum.privacy.graph.kernels import filter_gradients
+from wardsum.privacy.graph.products import filter_gradients
 from wardsum.privacy.graph.run import ChunkRunner, Program, chunk_rows, padded
 from wardsum.privacy.graph.spec import Call, Graph, Weight
 from wardsum.privacy.graph.stacking import repeated, stack_shape
@@ -20,7 +20,7 @@ from wardsum.privacy.randomness import Keystream
 class Factors:
     """One tensor's gradient for each row r: the outer product of `left[r]` and `right[r]`.
 
-    Without `right`, `left[r]` is the gradient itself, flattened.
+    Without `right`, `left[r]` is the gradient itself, flattened; a filter's has its channels last.
     """
 
     left: Tensor
@@ -97,6 +97,12 @@ class RowGradients:
             return Factors(lefts[use.position], right)
 
         return [factors(name) for name in self._trainable]
+
+    def put_in_order(self, sums: Sequence[Tensor]) -> None:
+        """Lay out each tensor's flat sum of gradients as the tensor is, in place."""
+        for (name, shape), flat in zip(self._trainable.items(), sums, strict=True):
+            if name in self._filters:
+                flat.copy_(flat.view(shape[0], -1, shape[1]).mT.flatten().clone())
 
     def _masks(self) -> dict[int, Tensor]:
         # Masks must be secret. From a known stream, one more row would shift every later row's.

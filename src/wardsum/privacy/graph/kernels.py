@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.grad import conv2d_weight
 
 from wardsum.privacy.graph.operations import COMPARISONS, RULES, Shape, aligned
 
@@ -52,23 +51,6 @@ def _conv2d(x: Tensor, weight: Tensor, **window: Any) -> Tensor:
     # Under vmap, this gives each row its own copy of an image that all rows share.
     x = x + weight.new_zeros(())
     return torch.conv2d(x, weight, **_for_onednn(weight.shape, window))
-
-
-def filter_gradients(
-    x: Tensor, output_gradient: Tensor, shape: Shape, rows: int, window: dict[str, Any]
-) -> Tensor:
-    """Each row's gradient of a convolution's filter, from stacks. Rows become separate groups."""
-
-    def side_by_side(stack: Tensor) -> Tensor:
-        return torch.unflatten(stack, 0, (rows, -1)).transpose(0, 1).flatten(1, 2).contiguous()
-
-    gradients: Tensor = conv2d_weight(  # type: ignore[no-untyped-call]
-        side_by_side(x),
-        (rows * shape[0], *shape[1:]),
-        side_by_side(output_gradient),
-        **_for_onednn(shape, window) | {"groups": rows * window["groups"]},
-    )
-    return gradients
 
 
 def _for_onednn(shape: Shape, window: dict[str, Any]) -> dict[str, Any]:

@@ -8,9 +8,11 @@ kernels must round alike at every place in a chunk, and rows take their places a
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import cache
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from wardsum.errors import WardsumError, refuse_all
@@ -170,6 +172,14 @@ def steady_arithmetic() -> Iterator[None]:
         if threads > 1:
             torch.set_num_threads(1)
             restore.callback(torch.set_num_threads, threads)
+        if any(pool.num_threads > 1 for pool in _numpys_threads().lib_controllers):
+            restore.enter_context(_numpys_threads().limit(limits=1))
+        restore.enter_context(np.errstate(all="ignore"))
         torch.set_flush_denormal(True)
         restore.callback(torch.set_flush_denormal, False)
         yield
+
+
+@cache
+def _numpys_threads() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")

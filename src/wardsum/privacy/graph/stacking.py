@@ -10,10 +10,10 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from wardsum.privacy.graph.kernels import KERNELS
 from wardsum.privacy.graph.operations import BINARY, UNARY, Shape, aligned
+from wardsum.privacy.graph.products import shared_linear
 from wardsum.privacy.graph.spec import Call
 
 _ELEMENTWISE = {*UNARY, *BINARY, "dropout", "gelu", "pow", "where"}
@@ -83,4 +83,4 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Rows that fill whole cache lines are aligned alike without a padded copy."""
     if any(side != aligned(side) for side in weight.shape):
         return KERNELS["linear"](x, weight, bias)
-    return functional.linear(x.contiguous(), weight, bias)
+    return shared_linear(x, weight, bias)
