@@ -35,7 +35,7 @@ def test_a_shared_linear_layer():
 def by_row(x, gradient, shape, window):
     with steady_arithmetic():
         found = filter_gradients(x.flatten(0, 1), gradient.flatten(0, 1), shape, len(x), window)
-    return found.view(len(x), shape[0], *shape[2:], shape[1]).movedim(-1, 2)
+    return found.reshape(len(x), shape[0], *shape[2:], shape[1]).movedim(-1, 2)
 
 
 def test_each_rows_gradient_of_a_filter():
@@ -53,3 +53,4 @@ def test_each_rows_gradient_of_a_filter():
         assert found[order].equal(by_row(x[order], gradient[order], shape, window))
         wanted = conv2d_weight(x[-1], shape, gradient[-1], **window)
         torch.testing.assert_close(found[-1], wanted, atol=1e-3, rtol=1e-4)
+        torch.testing.assert_close(by_row(x[-1:], gradient[-1:], shape, window)[0], wanted)

@@ -50,10 +50,10 @@ def _matmul(x: Tensor, other: Tensor) -> Tensor:
 def _conv2d(x: Tensor, weight: Tensor, **window: Any) -> Tensor:
     # Under vmap, this gives each row its own copy of an image that all rows share.
     x = x + weight.new_zeros(())
-    return torch.conv2d(x, weight, **_for_onednn(weight.shape, window))
+    return torch.conv2d(x, weight, **for_onednn(weight.shape, window))
 
 
-def _for_onednn(shape: Shape, window: dict[str, Any]) -> dict[str, Any]:
+def for_onednn(shape: Shape, window: dict[str, Any]) -> dict[str, Any]:
     """torch's own kernel rounds by a row's address.
 
     torch takes it for an undilated 1x1 filter, and for an image that all rows share.

@@ -11,7 +11,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 
+from wardsum.privacy.graph.kernels import for_onednn
 from wardsum.privacy.graph.operations import Shape
 
 _CACHED_VALUES = 2**17
@@ -47,6 +49,9 @@ def filter_gradients(
     x: Tensor, output_gradient: Tensor, shape: Shape, rows: int, window: dict[str, Any]
 ) -> Tensor:
     """Each row's gradient of a convolution's filter, from stacks, with its channels last."""
+    if rows == 1:  # Such a row is large, and its patches would not stay in the cache.
+        whole: Tensor = conv2d_weight(x, shape, output_gradient, **for_onednn(shape, window))  # type: ignore[no-untyped-call]
+        return whole.movedim(1, -1)
     groups, (_, channels, height, width) = window["groups"], shape
     (above, beside), (down, across) = window["padding"], window["dilation"]
     x = functional.pad(x.permute(0, 2, 3, 1), (0, 0, beside, beside, above, above))
