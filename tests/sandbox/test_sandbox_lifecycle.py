@@ -366,3 +366,13 @@ def test_an_idle_sandbox_ends_its_server_and_starts_another(fresh, monkeypatch):
     fresh.sandbox._servers._resting.join()
     assert fresh.sandbox._servers._server is None
     assert fresh("pass").failure is None
+
+
+@pytest.mark.parametrize(("owners", "used"), [(None, b"300"), ("5000", b"5000")])
+def test_an_owner_may_let_waiting_threads_spin_longer(workers, monkeypatch, owners, used):
+    monkeypatch.delenv("GOMP_SPINCOUNT", raising=False)
+    if owners:
+        monkeypatch.setenv("GOMP_SPINCOUNT", owners)
+    source = {"source": b"import os; result = os.environ['GOMP_SPINCOUNT'].encode()"}
+    with Sandbox("plain_worker", import_paths=[workers]) as sandbox:
+        assert sandbox.run(source, Limits(60, 2**30, 2**20)).output == used

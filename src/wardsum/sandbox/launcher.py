@@ -188,12 +188,13 @@ class ForkServer:
 
 
 def _environment(gpu: bool) -> dict[str, str]:
+    names = ("GOMP_SPINCOUNT", *_FOR_GPUS) if gpu else ("GOMP_SPINCOUNT",)
+    chosen = _ENVIRONMENT | {name: os.environ[name] for name in names if name in os.environ}
     if gpu:
-        chosen = {name: os.environ[name] for name in _FOR_GPUS if name in os.environ}
         # The cache needs file locks, and would go with the scratch folder anyway.
-        return _ENVIRONMENT | chosen | {"CUDA_CACHE_DISABLE": "1"}
-    # If torch saw a GPU while it warmed up, it would refuse to differentiate after a fork.
-    return _ENVIRONMENT | {"CUDA_VISIBLE_DEVICES": ""}
+        return chosen | {"CUDA_CACHE_DISABLE": "1"}
+    # If torch saw a GPU while it warmed up, every child would inherit the device's memory.
+    return chosen | {"CUDA_VISIBLE_DEVICES": ""}
 
 
 def _receive_pid(channel: socket.socket, flags: int = 0) -> int:
