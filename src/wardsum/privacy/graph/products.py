@@ -24,7 +24,7 @@ def shared_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """A layer whose weight all rows share, and that so takes no gradient."""
     if not _ON_X86:
         return functional.linear(x.contiguous(), weight, bias)
-    result: Tensor = _OneDnnLinear.apply(x, weight.contiguous(), bias)
+    result: Tensor = _OneDnnLinear.apply(x, weight.contiguous(), bias)  # type: ignore[no-untyped-call]
     return result
 
 
@@ -58,9 +58,9 @@ def filter_gradients(
     x = x.unfold(1, down * (height - 1) + 1, window["stride"][0])
     x = x.unfold(2, across * (width - 1) + 1, window["stride"][1])[..., ::down, ::across]
     # By row, image, the window's place down and across, group, channel, and place in the window.
-    windows = x.unflatten(3, (groups, channels)).unflatten(0, (rows, -1)).numpy()
-    outputs = output_gradient.unflatten(1, (groups, -1)).unflatten(0, (rows, -1))
-    outputs = outputs.permute(0, 2, 3, 1, 4, 5).flatten(3).numpy()
+    windows = torch.unflatten(torch.unflatten(x, 3, (groups, channels)), 0, (rows, -1)).numpy()
+    by_row = output_gradient.reshape(rows, len(x) // rows, groups, -1, *windows.shape[2:4])
+    outputs = by_row.permute(0, 2, 3, 1, 4, 5).flatten(3).numpy()
     gradients = np.empty((*outputs.shape[:3], height * width * channels), np.float32)
     step = max(_CACHED_VALUES // windows[0].size, 1)
     for start in range(0, rows, step):
