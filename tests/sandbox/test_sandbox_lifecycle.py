@@ -376,3 +376,21 @@ def test_an_owner_may_let_waiting_threads_spin_longer(workers, monkeypatch, owne
     source = {"source": b"import os; result = os.environ['GOMP_SPINCOUNT'].encode()"}
     with Sandbox("plain_worker", import_paths=[workers]) as sandbox:
         assert sandbox.run(source, Limits(60, 2**30, 2**20)).output == used
+
+
+def test_a_borrower_uses_the_lenders_server_and_outlives_it(can_confine, tmp_path):
+    (secret := tmp_path / "secret").write_text("a record")
+
+    def server_of(sandbox):
+        with sandbox._servers.in_use() as server:
+            server.wait_until_warm(False)
+            return server._pid
+
+    with Sandbox("wardsum.sandbox.probe") as lender:
+        with Sandbox.borrowing(lender.lend(), "wardsum.sandbox.probe") as first:
+            assert server_of(first) == server_of(lender)
+        with Sandbox.borrowing(lender.lend(), "wardsum.sandbox.probe") as second:
+            shared = server_of(second)
+            assert second.run({"path": bytes(secret)}, Limits(60, 2**28, 100)).output == b""
+            lender.close()
+            assert server_of(second) != shared

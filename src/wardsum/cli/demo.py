@@ -50,21 +50,26 @@ def demo(
     \b
     Example: wardsum demo --epsilon 1
     """
-    from wardsum.demo.consortium import Consortium
-    from wardsum.demo.crowding import with_time_for_shards
-    from wardsum.demo.owner import Owner
-    from wardsum.demo.scenario import Scenario
-    from wardsum.study.choices import with_choices
+    from wardsum.sandbox.choosing import own_sandbox
 
     if keep and keep.exists() and any(keep.iterdir()):
         raise WardsumError(f"{keep} is not empty.", "Give --keep a new folder.")
-    scenario = Scenario.of(paper, data, sites)
-    tables, stdout = scenario.tables(), sys.stdout
     with ExitStack() as stack:
+        sandbox = stack.enter_context(own_sandbox())  # It warms up during these imports.
+        from wardsum.demo.consortium import Consortium
+        from wardsum.demo.crowding import with_time_for_shards
+        from wardsum.demo.owner import Owner
+        from wardsum.demo.scenario import Scenario
+        from wardsum.study.choices import with_choices
+
+        scenario = Scenario.of(paper, data, sites)
+        tables, stdout = scenario.tables(), sys.stdout
         stack.enter_context(options.stdout_kept_clear())
         folder = keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="wardsum-")))
         say(f"Starting an aggregator, {counted(len(tables), 'hospital')} and a researcher.")
-        consortium = stack.enter_context(Consortium(folder.absolute(), len(tables)))
+        consortium = stack.enter_context(
+            Consortium(folder.absolute(), len(tables), sandbox=sandbox)
+        )
         owner = Owner(consortium) if review else None
         consortium.start_sites(scenario.shared_processes)
         consortium.publish(scenario.data, tables)

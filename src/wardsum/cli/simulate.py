@@ -83,10 +83,12 @@ def simulate(
     \b
     Example: wardsum simulate --data patients.csv --label outcome --sites 5 --epsilon 1
     """
-    from wardsum.simulator.simulate import simulate
-    from wardsum.study.definition import load_study
+    from wardsum.sandbox.choosing import own_sandbox
 
-    with options.stdout_kept_clear():
+    with own_sandbox() as sandbox, options.stdout_kept_clear():  # It warms up during the imports.
+        from wardsum.simulator.simulate import simulate
+        from wardsum.study.definition import load_study
+
         simulation = simulate(
             load_study(study_file) if study_file else None,
             data=data,
@@ -118,6 +120,7 @@ def simulate(
             plot=plot,
             ray=ray,
             save=save,
+            sandbox=sandbox,
         )
     for note in simulation.summary["notes"]:
         if note not in simulation.result.notes:

@@ -1,5 +1,6 @@
 """Setting up and running an aggregator, hospitals and a researcher in one folder."""
 
+import json
 import os
 import socket
 import subprocess
@@ -16,10 +17,13 @@ from wardsum.bundled import bundled
 from wardsum.connection import Connection
 from wardsum.datasite.datasets.dataset import Reading
 from wardsum.datasite.site import Site
+from wardsum.demo.party import LOAN
 from wardsum.errors import WardsumError
 from wardsum.protocol.party import Party
 from wardsum.record import Record
 from wardsum.researcher.running.watching import Bar
+from wardsum.sandbox import Sandbox
+from wardsum.sandbox.launcher import Loan
 from wardsum.study.carriers import SHARES
 from wardsum.study.definition import Study
 from wardsum.study.settings import Shares
@@ -61,9 +65,11 @@ class Consortium(ExitStack):
         sites: int | Sequence[str],
         entry: Sequence[str] = ("-m", "wardsum.demo.party"),
         researcher: str = RESEARCHER,
+        sandbox: Sandbox | None = None,
     ) -> None:
-        """`sites` is how many, or their addresses."""
+        """`sites` is how many, or their addresses. Sharing a `sandbox`, they load torch once."""
         super().__init__()
+        self._sandbox = sandbox
         self.folder, self._entry, self._researcher_email = folder, entry, researcher
         if isinstance(sites, int):
             self.hospitals = Hospital.first(sites)
@@ -122,14 +128,17 @@ class Consortium(ExitStack):
             for auxiliary in [self._start_aggregator(name, "auxiliary") for name in names]:
                 self._join(auxiliary, auxiliary=True)
         self.wait_for_offers(study.dataset)
-        return self.researcher.submit(study)
+        return self.researcher.submit(study, sandbox=self._sandbox)
 
     def start_sites(self, shared: bool = False) -> None:
         """Many sites, or `shared` ones, have one process for each core between them."""
         shared = shared or len(self.sites) > _OWN_PROCESSES
         count = (os.cpu_count() or 1) if shared else len(self.sites)
+        # Shared processes are busy ones, for which a single server would fork too slowly.
+        lender = self._sandbox if sys.platform == "linux" and not shared else None
         for first in range(min(count, len(self.sites))):
-            self.start("site", *(site.home for site in self.sites[first::count]))
+            homes = (site.home for site in self.sites[first::count])
+            self.start("site", *homes, loan=lender.lend() if lender else None)
 
     def publish(self, dataset: str, tables: Sequence["Table"]) -> None:
         for site, hospital, table in zip(self.sites, self.hospitals, tables, strict=True):
@@ -161,13 +170,18 @@ class Consortium(ExitStack):
 
         return Alert(title)
 
-    def start(self, role: str, *homes: Path) -> None:
-        with (homes[0] / "demo.log").open("ab") as log:
+    def start(self, role: str, *homes: Path, loan: Loan | None = None) -> None:
+        lent = {LOAN: json.dumps(loan) if loan else ""}
+        with (homes[0] / "demo.log").open("ab") as log, ExitStack() as passed_on:
+            if loan:
+                passed_on.callback(os.close, loan.control)
             process = subprocess.Popen(
                 [sys.executable, "-P", *self._entry, role, *map(str, homes)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
+                env=os.environ | lent,
+                pass_fds=[loan.control] if loan else [],
                 start_new_session=True,  # Ctrl-C goes to the demo, which ends them in order.
             )
         self.processes[homes[0]] = process
@@ -186,7 +200,7 @@ class Consortium(ExitStack):
                 raise WardsumError(
                     "A party stopped answering.", f"See each demo.log in {self.folder}."
                 )
-            time.sleep(0.05)
+            time.sleep(0.02)
 
     def require_running(self) -> None:
         for home, process in self.processes.items():

@@ -1,5 +1,7 @@
 """A demo party's process. It ends when the demo's does, however that ends."""
 
+import gc
+import json
 import os
 import signal
 import sys
@@ -8,6 +10,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 _SITES_AT_ONCE = 5
+# This variable describes the demo's own sandbox, if the site may borrow it.
+LOAN = "WARDSUM_DEMO_SANDBOX"
 
 
 def main(role: str, *homes: str) -> None:
@@ -16,10 +20,12 @@ def main(role: str, *homes: str) -> None:
         os.kill(os.getpid(), signal.SIGTERM)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
+    gc.set_threshold(50_000)  # As the command does, for the sake of its imports.
     if role == "site":
         _serve(*map(Path, homes))
     else:
         _aggregate(Path(*homes), auxiliary=role == "auxiliary")
+    gc.freeze()
 
 
 def _ready() -> None:
@@ -37,12 +43,16 @@ def _serve(*homes: Path) -> None:
 
     If the first has a login, it gets a console, whose address is the first line of output.
     """
+    from wardsum.sandbox import Sandbox
     from wardsum.sandbox.choosing import own_sandbox
+    from wardsum.sandbox.launcher import Loan
     from wardsum.web.logins import Logins
 
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
-    with own_sandbox() as sandbox, ExitStack() as stack:
+    lent = os.environ.get(LOAN)
+    sandbox = Sandbox.borrowing(Loan(*json.loads(lent))) if lent else own_sandbox()
+    with sandbox, ExitStack() as stack:
         from wardsum.datasite.site import Site
 
         sites = list(map(Site, homes))

@@ -143,13 +143,14 @@ class Researcher:
             rehearse_in=(lambda: nullcontext(sandbox)) if sandbox else own_sandbox,
         )
 
-    def submit(self, study: Study) -> str:
+    def submit(self, study: Study, *, sandbox: "Sandbox | None" = None) -> str:
         """Ask the owners to approve a study, and return its id. `run` then waits for them.
 
         Args:
             study: The `ws.Study`. It is refused here if it cannot run, or a policy forbids it.
+            sandbox: Where its code is rehearsed on mock rows. By default, in a new one.
         """
-        return self._submit(self.plan(study))
+        return self._submit(self.plan(study, sandbox=sandbox))
 
     def resubmit(
         self,

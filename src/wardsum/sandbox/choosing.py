@@ -1,6 +1,8 @@
 """Which sandbox suits whom."""
 
 import os
+import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 from wardsum.errors import WardsumError
@@ -34,7 +36,15 @@ def model_sandbox() -> Sandbox:
     """For a saved model, which may be anyone's. It needs no files, so seccomp alone will do."""
     if not hasattr(os, "fork"):
         return _started(SpawnedSandbox())
-    return _started(Sandbox(confined=not confinement_problem()))
+    with ExitStack() as unless_fit:
+        # It warms up during the trial, which seldom fails.
+        confined = unless_fit.enter_context(Sandbox())
+        if sys.platform == "linux":
+            confined.start()
+        if not confinement_problem():
+            unless_fit.pop_all()
+            return confined
+    return _started(Sandbox(confined=False))
 
 
 def _started(sandbox: Sandbox) -> Sandbox:

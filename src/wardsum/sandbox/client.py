@@ -11,12 +11,13 @@ from typing import Self
 
 from wardsum.errors import WardsumError
 from wardsum.sandbox.kernel import why_no_landlock
-from wardsum.sandbox.launcher import ForkServer
+from wardsum.sandbox.launcher import ForkServer, Loan
 from wardsum.sandbox.limits import Limits, Outcome, SandboxFault
 from wardsum.sandbox.supervisor import raise_if_set, supervise
 from wardsum.sandbox.wire import Parts
 
 IDLE_SECONDS = 60
+_WORKER = "wardsum.sandbox.worker"
 
 
 class Sandbox:
@@ -30,7 +31,7 @@ class Sandbox:
 
     def __init__(
         self,
-        worker: str = "wardsum.sandbox.worker",
+        worker: str = _WORKER,
         *,
         confined: bool = True,
         import_paths: Sequence[str | os.PathLike[str]] = (),
@@ -43,6 +44,13 @@ class Sandbox:
         self._gpu_servers = _Servers(partial(start, gpu=True))
         self._stop = threading.Event()
 
+    @classmethod
+    def borrowing(cls, loan: Loan, worker: str = _WORKER) -> Self:
+        """It uses the lender's server until that ends or this one rests, and then its own."""
+        sandbox = cls(worker, confined=loan.confined)
+        sandbox._servers.live(loan=loan)
+        return sandbox
+
     def __enter__(self) -> Self:
         return self
 
@@ -52,6 +60,11 @@ class Sandbox:
     def start(self) -> None:
         """Begin the warm-up without waiting for it."""
         self._servers.live()
+
+    def lend(self) -> Loan:
+        """For another process of the same user. From now on the server does not rest."""
+        self._servers.rests = False
+        return self._servers.live().lend()
 
     def ready(self, *, sealed: bool = False) -> None:
         """Wait for the warm-up to end, and with `sealed` for the step that sealed runs add."""
@@ -115,7 +128,8 @@ class Sandbox:
 class _Servers:
     """One fork server at a time, replaced when it dies and ended when it is idle."""
 
-    def __init__(self, start: Callable[[], ForkServer]) -> None:
+    def __init__(self, start: Callable[..., ForkServer]) -> None:
+        self.rests = True
         self._start = start
         self._lock = threading.Lock()
         self._server: ForkServer | None = None
@@ -123,13 +137,13 @@ class _Servers:
         self._running = 0
         self._resting: threading.Timer | None = None
 
-    def live(self) -> ForkServer:
+    def live(self, loan: Loan | None = None) -> ForkServer:
         with self._lock:
             if self._closed:
                 raise SandboxFault("The sandbox is closed.", "Make a new one.")
             if self._server is None or not self._server.alive():
                 self._discard()
-                self._server = self._start()
+                self._server = self._start(loan=loan)
             return self._server
 
     @contextmanager
@@ -155,7 +169,7 @@ class _Servers:
     def _rest(self) -> None:
         """An idle site gives back the server's memory. The next run starts another."""
         with self._lock:
-            if not self._running and threading.current_thread() is self._resting:
+            if self.rests and not self._running and threading.current_thread() is self._resting:
                 self._discard()
 
     def _discard(self) -> None:

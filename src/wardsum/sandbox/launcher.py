@@ -13,6 +13,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from wardsum.sandbox import paths, scratch
 from wardsum.sandbox.kernel import own_bytes
@@ -57,12 +58,28 @@ class Child:
     pid: int = 0  # Until the child has reported.
 
 
+class Loan(NamedTuple):
+    """A way for another process to ask a server for children. `control` is a descriptor."""
+
+    control: int
+    folder: str
+    confined: bool
+
+
 class ForkServer:
     def __init__(
-        self, worker: str, confined: bool, files: bool, import_paths: Sequence[Path], *, gpu: bool
+        self,
+        worker: str,
+        confined: bool,
+        files: bool,
+        import_paths: Sequence[Path],
+        *,
+        gpu: bool,
+        loan: Loan | None = None,
     ) -> None:
+        """With a `loan` it starts nothing, and closing it leaves the lender's server running."""
         self.confined, self.files = confined, files
-        self.folder = scratch.create_parent()
+        self.folder = Path(loan.folder) if loan else scratch.create_parent()
         self.residents = Residents()
         self._lock = threading.RLock()
         self._warming = threading.Lock()
@@ -71,6 +88,10 @@ class ForkServer:
         self._warm_for_sealing = False
         self._spare: Child | None = None
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        self._keeper: subprocess.Popen[bytes] | None = None
+        if loan:
+            self._control = socket.socket(fileno=loan.control)
+            return
         self._control, theirs = socket.socketpair()
         readable = [str(path) for path in (*paths.readable_roots(), *import_paths)]
         folder = str(self.folder)
@@ -88,6 +109,13 @@ class ForkServer:
                 cwd="/",
                 start_new_session=True,  # Ctrl-C reaches the agent alone.
             )
+
+    def lend(self) -> Loan:
+        """The caller passes the loan's descriptor on, and closes it."""
+        ours, theirs = socket.socketpair()
+        with ours, self._lock, contextlib.suppress(OSError):  # A borrower finds out if it is gone.
+            socket.send_fds(self._control, [message(Kind.LEND)], [ours.fileno()])
+        return Loan(theirs.detach(), str(self.folder), self.confined)
 
     def wait_until_warm(self, sealed: bool) -> None:
         with self._warming:
@@ -168,14 +196,16 @@ class ForkServer:
             # The shutdown comes first, so that a run cut short is not blamed on its code.
             with contextlib.suppress(OSError):
                 self._control.shutdown(socket.SHUT_RDWR)
-            self._keeper.communicate(b"stop")  # A fork of the agent may hold the pipe open.
+            if self._keeper:
+                self._keeper.communicate(b"stop")  # A fork of the agent may hold the pipe open.
             if self._spare:
                 self.release(self._spare)
             self._spare = None
             self._control.close()
             self._errors.close()
         self.residents.clear()
-        scratch.remove(self.folder)  # The keeper has, unless it was killed.
+        if self._keeper:
+            scratch.remove(self.folder)  # The keeper has, unless it was killed.
 
     def _fork(self) -> Child:
         channel, their_channel = socket.socketpair()

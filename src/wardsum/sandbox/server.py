@@ -6,6 +6,7 @@ import gc
 import importlib
 import json
 import os
+import select
 import signal
 import socket
 import sys
@@ -58,18 +59,35 @@ def _serve(settings: Settings) -> None:
     waitpid = ctypes.CDLL(None).waitpid
     gc.freeze()
     gc.enable()
+    controls = [control]  # Its owner's, and then one for each process that borrows it.
     control.sendall(message(Kind.WARM, os.getpid()))
 
     while True:
-        request, descriptors, _, _ = socket.recv_fds(control, MESSAGE.size, 2)
+        asking = select.select(controls, [], [])[0][0] if len(controls) > 1 else control
+        request, descriptors = _next_request(asking)
         if not request:
-            return
+            if asking is control:
+                return
+            controls.remove(asking)
+            continue
         kind, pid = MESSAGE.unpack(request)
         if kind == Kind.REAP:
             waitpid(pid, None, 0)
+        elif kind == Kind.LEND:
+            controls.append(socket.socket(fileno=descriptors.pop()))
+            with contextlib.suppress(ConnectionError):
+                controls[-1].sendall(message(Kind.WARM, os.getpid()))
         elif os.fork() == 0:
-            control.close()
+            for each in controls:
+                each.close()
             channel, log = descriptors
             child.live(channel, log, work, confinement)
         for descriptor in descriptors:
             os.close(descriptor)
+
+
+def _next_request(control: socket.socket) -> tuple[bytes, list[int]]:
+    try:
+        return socket.recv_fds(control, MESSAGE.size, 2)[:2]
+    except ConnectionError:
+        return b"", []

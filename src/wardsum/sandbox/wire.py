@@ -37,6 +37,7 @@ class Kind(enum.IntEnum):
     CRASHED = enum.auto()
     OVER_LIMIT = enum.auto()
     STAYING = enum.auto()
+    LEND = enum.auto()
 
 
 def message(kind: Kind, number: int = 0) -> bytes:

@@ -20,6 +20,7 @@ from wardsum.learning.outcomes.label import Label, Segmentation, texts_of
 from wardsum.learning.task import Task, resolve_task
 from wardsum.researcher.reporting.results import Result
 from wardsum.researcher.running.watching import Bar, Watcher
+from wardsum.sandbox import Sandbox
 from wardsum.sandbox.choosing import own_sandbox
 from wardsum.simulator import population, privacy_audit
 from wardsum.simulator.bench import Bench
@@ -81,6 +82,7 @@ def simulate(
     ray: str | None = None,
     save: Path | str | None = None,
     quiet: bool = False,
+    sandbox: Sandbox | None = None,
 ) -> Simulation:
     """Run the study that `submit` would send, on data that you hold, through the sites' own code.
 
@@ -118,6 +120,7 @@ def simulate(
         ray: The HOST:PORT of a Ray cluster to run the sites on. Their rows go to its nodes.
         save: A folder for the model.
         quiet: Show no progress bar.
+        sandbox: Where the sites run code. By default, in a new one.
 
     Returns:
         Its `result`, as `run` gives one, and its `summary`, as `--json` prints it.
@@ -143,7 +146,7 @@ def simulate(
         raise WardsumError(f"There is no split {split!r}.", 'Choose "even" or "skewed".')
     rules = Policy.load(policy) if policy else usual_policy()
     with ExitStack() as stack:
-        sandbox = stack.enter_context(own_sandbox())
+        sandbox = sandbox or stack.enter_context(own_sandbox())
         kept = [
             *(study.stored_columns(label) if study else texts_of(label)),
             *filter(None, [site_column]),

@@ -43,6 +43,7 @@ class FixedBaseRandomisers:
         # A table is in one implementation's form, so each has its own.
         self._combs: dict[type, Comb] = {}
         self._planned: Counter[type] = Counter()
+        self._looks_again: Counter[type] = Counter()
 
     def plan(self, count: int) -> Draw:
         """Get ready to draw `count` more, with a larger table once that pays twice over."""
@@ -53,6 +54,10 @@ class FixedBaseRandomisers:
         kind = type(arithmetic)
         self._planned[kind] += count
         expected, comb = FORESIGHT * self._planned[kind], self._combs.get(kind)
+        if comb and expected < self._looks_again[kind]:
+            return comb.random_powers
+        # For short batches, the search would take longer than the powers.
+        self._looks_again[kind] = expected + expected // 2
         geometry = best_geometry(n.bit_length(), expected, arithmetic.entry_cost)
         building = arithmetic.entry_cost * geometry.entries
         if comb is None or 2 * building + geometry.cost(expected) < comb.geometry.cost(expected):
