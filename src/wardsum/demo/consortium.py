@@ -1,6 +1,5 @@
 """Setting up and running an aggregator, hospitals and a researcher in one folder."""
 
-import json
 import os
 import socket
 import subprocess
@@ -17,13 +16,12 @@ from wardsum.bundled import bundled
 from wardsum.connection import Connection
 from wardsum.datasite.datasets.dataset import Reading
 from wardsum.datasite.site import Site
-from wardsum.demo.party import LOAN
+from wardsum.demo.forked import Forked, fork_parties
 from wardsum.errors import WardsumError
 from wardsum.protocol.party import Party
 from wardsum.record import Record
 from wardsum.researcher.running.watching import Bar
 from wardsum.sandbox import Sandbox
-from wardsum.sandbox.launcher import Loan
 from wardsum.study.carriers import SHARES
 from wardsum.study.definition import Study
 from wardsum.study.settings import Shares
@@ -32,6 +30,8 @@ if TYPE_CHECKING:
     from wardsum.data.table import Table
 
 RESEARCHER = "research@university.example"
+
+Process = subprocess.Popen[bytes] | Forked
 
 _OWN_PROCESSES = 10
 _PATIENCE_SECONDS = 300
@@ -67,7 +67,10 @@ class Consortium(ExitStack):
         researcher: str = RESEARCHER,
         sandbox: Sandbox | None = None,
     ) -> None:
-        """`sites` is how many, or their addresses. Sharing a `sandbox`, they load torch once."""
+        """`sites` is how many, or their addresses.
+
+        With a `sandbox` the parties start sooner: they share it, and are forks of this process.
+        """
         super().__init__()
         self._sandbox = sandbox
         self.folder, self._entry, self._researcher_email = folder, entry, researcher
@@ -75,12 +78,16 @@ class Consortium(ExitStack):
             self.hospitals = Hospital.first(sites)
         else:
             self.hospitals = [Hospital(name=email, email=email) for email in sites]
-        self.processes: dict[Path, subprocess.Popen[bytes]] = {}
+        self.processes: dict[Path, Process] = {}
+        self._forks: list[Forked] = []
 
     def __enter__(self) -> Self:
         with ExitStack() as failing:
             failing.push(super().__enter__())
             self.callback(self.stop, self.processes.values())
+            self.callback(self.stop, self._forks)
+            if self._sandbox and len(self.hospitals) <= _OWN_PROCESSES:
+                self._forks += fork_parties(1 + len(self.hospitals), self._sandbox)
             self._enrol()
             failing.pop_all()
         return self
@@ -135,10 +142,10 @@ class Consortium(ExitStack):
         shared = shared or len(self.sites) > _OWN_PROCESSES
         count = (os.cpu_count() or 1) if shared else len(self.sites)
         # Shared processes are busy ones, for which a single server would fork too slowly.
-        lender = self._sandbox if sys.platform == "linux" and not shared else None
         for first in range(min(count, len(self.sites))):
-            homes = (site.home for site in self.sites[first::count])
-            self.start("site", *homes, loan=lender.lend() if lender else None)
+            self.start(
+                "site", *(site.home for site in self.sites[first::count]), borrows=not shared
+            )
 
     def publish(self, dataset: str, tables: Sequence["Table"]) -> None:
         for site, hospital, table in zip(self.sites, self.hospitals, tables, strict=True):
@@ -170,18 +177,17 @@ class Consortium(ExitStack):
 
         return Alert(title)
 
-    def start(self, role: str, *homes: Path, loan: Loan | None = None) -> None:
-        lent = {LOAN: json.dumps(loan) if loan else ""}
-        with (homes[0] / "demo.log").open("ab") as log, ExitStack() as passed_on:
-            if loan:
-                passed_on.callback(os.close, loan.control)
+    def start(self, role: str, *homes: Path, borrows: bool = False) -> None:
+        if self._forks:
+            self.processes[homes[0]] = fork = self._forks.pop()
+            fork.become(role, homes, homes[0] / "demo.log", borrows=borrows)
+            return
+        with (homes[0] / "demo.log").open("ab") as log:
             process = subprocess.Popen(
                 [sys.executable, "-P", *self._entry, role, *map(str, homes)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env=os.environ | lent,
-                pass_fds=[loan.control] if loan else [],
                 start_new_session=True,  # Ctrl-C goes to the demo, which ends them in order.
             )
         self.processes[homes[0]] = process
@@ -211,7 +217,7 @@ class Consortium(ExitStack):
                 )
 
     @staticmethod
-    def stop(processes: Collection[subprocess.Popen[bytes]]) -> None:
+    def stop(processes: Collection[Process]) -> None:
         for process in processes:
             process.terminate()
         for process in processes:

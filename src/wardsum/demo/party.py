@@ -1,20 +1,21 @@
 """A demo party's process. It ends when the demo's does, however that ends."""
 
 import gc
-import json
 import os
 import signal
 import sys
 import threading
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from wardsum.sandbox.launcher import Loan
 
 _SITES_AT_ONCE = 5
-# This variable describes the demo's own sandbox, if the site may borrow it.
-LOAN = "WARDSUM_DEMO_SANDBOX"
 
 
-def main(role: str, *homes: str) -> None:
+def main(role: str, *homes: str, loan: "Loan | None" = None) -> None:
     def end_with_parent() -> None:
         os.read(sys.stdin.fileno(), 1)
         os.kill(os.getpid(), signal.SIGTERM)
@@ -22,10 +23,9 @@ def main(role: str, *homes: str) -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
     gc.set_threshold(50_000)  # As the command does, for the sake of its imports.
     if role == "site":
-        _serve(*map(Path, homes))
+        _serve(*map(Path, homes), loan=loan)
     else:
         _aggregate(Path(*homes), auxiliary=role == "auxiliary")
-    gc.freeze()
 
 
 def _ready() -> None:
@@ -38,20 +38,18 @@ def _aggregate(home: Path, auxiliary: bool) -> None:
     Aggregator.open(home).serve(ready=_ready, auxiliary=auxiliary)
 
 
-def _serve(*homes: Path) -> None:
+def _serve(*homes: Path, loan: "Loan | None") -> None:
     """Many hospitals share a process and its sandbox, to fit in one machine's memory.
 
     If the first has a login, it gets a console, whose address is the first line of output.
     """
     from wardsum.sandbox import Sandbox
     from wardsum.sandbox.choosing import own_sandbox
-    from wardsum.sandbox.launcher import Loan
     from wardsum.web.logins import Logins
 
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
-    lent = os.environ.get(LOAN)
-    sandbox = Sandbox.borrowing(Loan(*json.loads(lent))) if lent else own_sandbox()
+    sandbox = Sandbox.borrowing(loan) if loan else own_sandbox()
     with sandbox, ExitStack() as stack:
         from wardsum.datasite.site import Site
 

@@ -165,6 +165,9 @@ class _Servers:
         with self._lock:
             self._closed = True
             self._discard()
+        if resting := self._resting:
+            resting.cancel()
+            resting.join()
 
     def _rest(self) -> None:
         """An idle site gives back the server's memory. The next run starts another."""

@@ -46,7 +46,7 @@ class Request(ABC):
             if is_first_format(signed.body):
                 first = FirstManifest.model_validate_json(signed.body)
                 return OutdatedRequest(signed, converted_manifest(first), first)
-            terms = _any_terms().validate_json(signed.body)
+            terms = any_terms().validate_json(signed.body)
         return _KINDS[terms.kind](signed, terms)
 
     @staticmethod
@@ -370,5 +370,5 @@ def _is_read_as_utf8(source: str) -> bool:
 
 
 @cache
-def _any_terms() -> TypeAdapter[Manifest | Script]:
+def any_terms() -> TypeAdapter[Manifest | Script]:
     return TypeAdapter(Annotated[Manifest | Script, Field(discriminator="kind")])
