@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import _flower
+from benchmarks._peers import FLOWER
 from wardsum.crypto import ckks, paillier
 from wardsum.crypto.carriers import Carrier, Integers, PackedPaillier, Shape
 from wardsum.crypto.fixed_point import FixedPoint, Words
@@ -24,7 +24,7 @@ SITES, BITS = 10, 28
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    _flower.add_option(parser)
+    FLOWER.add_option(parser)
     parser.add_argument("--repeats", type=int, default=31)
     parser.add_argument(
         "--carriers", type=int, metavar="PARAMETERS", help="time the carriers instead, at this size"
@@ -34,7 +34,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     if arguments.carriers:
         return carriers(Shape(arguments.carriers, BITS, SITES))
-    sys.path.append(str(_flower.installed(arguments.flower)))
+    sys.path.append(str(FLOWER.installed(arguments)))
     random, layers = np.random.default_rng(0), pairwise(PAPER_MODEL_WIDTHS)
     shapes = [shape for before, after in layers for shape in ((after, before), (after,))]
     tensors = [random.normal(0, 0.01, shape).astype(np.float32) for shape in shapes]

@@ -1,158 +1,145 @@
-"""One study end to end on real processes: Wardsum with masks, and Flower with SecAgg+.
+"""A round of one study in Wardsum, Flower and NVFlare, each set up as its own users would.
 
-Both train paper 1's network, without pre-training, with its training function, on the same rows
-and from the same weights, with one thread a site. A total runs from nothing to the trained model.
-
-Wardsum's also covers loading the data, enrolment, TLS, approval, the sandbox, scaling and
-evaluation. Flower is handed scaled rows and starting weights, and is judged off the clock.
+All run the same torch code: ten sites of 29 rows take five Adam steps on 273,670 parameters.
+A round's time is the mean from the first round's end to the last one's. Start-up is the rest of the
+time from a new interpreter to the last round's end. For Wardsum it includes reading the files,
+screening and scaling, and with real processes enrolment and approval; peers are handed scaled rows.
 """
 
 import argparse
-import os
-import signal
-import statistics
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from benchmarks import _flower
-from benchmarks._flower.deployment import Deployment
+from benchmarks._peers import FLOWER, NVFLARE, Peer, run_isolated
 
-if TYPE_CHECKING:
-    from wardsum.data.table import Table
-    from wardsum.demo.scenario import Scenario
-    from wardsum.learning.task import Task
-    from wardsum.researcher.running.progress import Progress
+_ROWS = 29
+# A peer's sites share the cores, so each gets one thread, which is its fastest setting here.
+_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 
 
 @dataclass(frozen=True)
-class Run:
-    seconds: float
-    round_ends: list[float]
-    accuracy: float
+class System:
+    command: str
+    peer: Peer | None = None
+    variables: dict[str, str] = field(default_factory=dict)
+    slow: bool = False  # Its rounds take ten seconds or more, so it gets `--slow-rounds`.
 
-    @property
-    def round_seconds(self) -> float:
-        """The first round is left out, because start-up runs into it."""
-        return statistics.median(end - start for start, end in pairwise(self.round_ends))
 
-    def figures(self) -> dict[str, float]:
-        names = "seconds", "round_seconds", "accuracy"
-        return {name: round(getattr(self, name), 3) for name in names}
+SIMULATED = {
+    "masks": System("ours.py simulated masks"),
+    "paillier": System("ours.py simulated paillier"),
+    "flower_plain": System("flower_simulation.py app.plain", FLOWER),
+    "flower_secagg": System("flower_simulation.py flower_secagg", FLOWER),
+    "nvflare": System("nvflare_job.py simulated", NVFLARE),
+}
+WITHOUT_IFMA = {
+    "paillier_without_ifma": System(
+        "ours.py simulated paillier", variables={"WARDSUM_ARITHMETIC": "gmpy2"}, slow=True
+    )
+}
+DEPLOYED = {
+    "masks": System("ours.py deployed masks"),
+    "paillier": System("ours.py deployed paillier"),
+    "nvflare_poc": System("nvflare_job.py deployed", NVFLARE),
+    "flower_stock": System("flower_deployment.py stock", FLOWER, slow=True),
+    "flower_forking": System("flower_deployment.py forking", FLOWER),
+}
+_COMPARED = {
+    "masks": [
+        "flower_plain",
+        "flower_secagg",
+        "nvflare",
+        "flower_stock",
+        "flower_forking",
+        "nvflare_poc",
+    ],
+    "paillier": ["nvflare", "nvflare_poc"],
+    "paillier_without_ifma": ["nvflare"],
+}
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    _flower.add_option(parser)
+    FLOWER.add_option(parser)
+    NVFLARE.add_option(parser)
     parser.add_argument("--sites", type=int, default=10)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument(
-        "--runtimes",
-        nargs="+",
-        choices=["stock", "forking"],
-        default=["stock"],
-        help="Flower as it ships, or changed to fork a warm process for each message",
+    parser.add_argument("--rounds", type=int, help="timed rounds: 30, or 5 with --deployed")
+    parser.add_argument("--slow-rounds", type=int, default=2, help="where one takes over 10 s")
+    variant = parser.add_mutually_exclusive_group()
+    variant.add_argument("--without-ifma", action="store_true", help="also Paillier on gmpy2")
+    variant.add_argument(
+        "--deployed",
+        action="store_true",
+        help="real processes instead, beside NVFlare's POC mode and Flower's deployment runtime",
     )
+    parser.add_argument("--only", nargs="+", choices=[*SIMULATED | WITHOUT_IFMA | DEPLOYED])
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    if arguments.sites < 3 or arguments.rounds < 2:
-        sys.exit("Give at least 3 sites and 2 rounds.")
-    installation, start = _flower.installed(arguments.flower), time.time()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the clean-up runs.
-    from wardsum.data.public import public_set
-    from wardsum.demo.scenario import Scenario
-
-    root = os.environ.get("WARDSUM_DATA")
-    at_hand = root and Path(root, public_set("dermatology").folder).is_dir()
-    scenario = Scenario.of(1, "dermatology" if at_hand else "breast-cancer", arguments.sites)
-    tables = scenario.tables()
-    ours, task, weights = wardsum(scenario, tables, arguments.rounds, start)
-    print("wardsum:", ours.figures())
-    peers, ratios = {}, {}
-    for runtime in arguments.runtimes:
-        name, forking = f"flower_{runtime}", runtime == "forking"
-        theirs = flower(scenario, tables, task, weights, arguments.rounds, installation, forking)
-        print(f"{name}:", peers.setdefault(name, theirs.figures()))
-        ratios[f"total_vs_{name}"] = round(theirs.seconds / ours.seconds, 2)
-        ratios[f"round_vs_{name}"] = round(theirs.round_seconds / ours.round_seconds, 2)
-    setting = {"data": scenario.data, "sites": len(tables), "rounds": arguments.rounds}
-    return {**setting, "wardsum": ours.figures(), **peers, "ratios": ratios}
-
-
-def wardsum(
-    scenario: "Scenario", tables: list["Table"], rounds: int, start: float
-) -> tuple[Run, "Task", dict[str, Any]]:
-    """Also the study's task and starting weights."""
-    import wardsum as ws
-    from wardsum.demo.consortium import Consortium
-    from wardsum.researcher.running.watching import Watcher
-
-    ends: dict[int, float] = {}
-
-    class Clock(Watcher):
-        def progress(self, progress: "Progress", total: int) -> None:
-            if progress.history and (step := progress.history[-1]).kind == "train":
-                ends.setdefault(step.round, time.time())
-
-        def waiting(self, why: str) -> None:
-            consortium.require_running()
-
-    with tempfile.TemporaryDirectory() as top, Consortium(Path(top), len(tables)) as consortium:
-        consortium.start_sites()
-        consortium.publish(scenario.data, tables)
-        study = scenario.study().changed(
-            rounds=rounds, pretraining_rounds=0, evaluations=1, encryption=ws.Masks()
-        )
-        consortium.wait_for_offers(scenario.data)
-        consortium.approve(submitted := consortium.researcher.submit(study))
-        result = consortium.researcher.run(submitted, watcher=Clock())
-        ours = Run(time.time() - start, list(ends.values()), result.metrics.accuracy)
-        return ours, result.manifest.task, consortium.researcher.plan(study).weights
+    rounds = (5 if arguments.deployed else 30) if arguments.rounds is None else arguments.rounds
+    if arguments.sites < 3 or min(rounds, arguments.slow_rounds) < 1:
+        sys.exit("Give at least 3 sites and 1 round.")
+    systems = DEPLOYED if arguments.deployed else SIMULATED
+    systems = systems | WITHOUT_IFMA if arguments.without_ifma else systems
+    if absent := set(arguments.only or ()) - systems.keys():
+        sys.exit(f"{min(absent)} is not in this run. Choose from: {', '.join(systems)}.")
+    figures = {}
+    with tempfile.TemporaryDirectory() as top:
+        _write_rows(Path(top), arguments.sites)
+        for place, name in enumerate(arguments.only or systems):
+            timed = arguments.slow_rounds if systems[name].slow else rounds
+            # Ray puts sockets in it, whose paths must be short.
+            figures[name] = _measure(systems[name], Path(top, str(place)), timed, arguments)
+            print(f"{name}:", figures[name])
+    ratios = {
+        f"{ours}_vs_{peer}": figures[peer]["round_seconds"] / figures[ours]["round_seconds"]
+        for ours, peers in _COMPARED.items()
+        for peer in peers
+        if ours in figures and peer in figures
+    }
+    return {"sites": arguments.sites, **figures, "ratios": ratios}
 
 
-def flower(
-    scenario: "Scenario",
-    tables: list["Table"],
-    task: "Task",
-    weights: dict[str, Any],
-    rounds: int,
-    installation: Path,
-    forking: bool,
-) -> Run:
-    import torch
-
-    from wardsum.bundled import bundled
+def _write_rows(folder: Path, sites: int) -> None:
+    from wardsum.data.public import public_set, table_to_csv
+    from wardsum.data.schema import Schema
+    from wardsum.data.schema.mock import mock_table
     from wardsum.learning.encoding import encode_features
+    from wardsum.learning.task import resolve_task
 
-    x = np.concatenate([encode_features(task, table) for table in tables])
-    y = np.concatenate([task.outcome.encode(table.frame) for table in tables])
-    held_out = np.concatenate([table.held_out for table in tables])
-    sites = np.repeat(range(len(tables)), [len(table) for table in tables])
-    x = np.nan_to_num((x - np.nanmean(x[~held_out], 0)) / np.nanstd(x[~held_out], 0)).clip(-10, 10)
-    model = scenario.study().model(x.shape[1], len(task.classes))
-    trainable = [name for name, weight in model.named_parameters() if weight.requires_grad]
-    with tempfile.TemporaryDirectory() as top, Deployment(Path(top), installation) as deployment:
-        np.savez(f"{top}/start.npz", *(weights[name] for name in trainable))
-        for number in range(len(tables)):
-            own = (sites == number) & ~held_out
-            np.savez(f"{top}/site-{number}.npz", x=x[own], y=y[own])
-        settings = {
-            "folder": top,
-            "study": str(bundled(f"researcher/{scenario.file}")),
-            "sites": len(tables),
-            "rounds": rounds,
-            "classes": len(task.classes),
-            "most-rows": int(np.bincount(sites[~held_out]).max()),
-        }
-        start = time.time()
-        ends = deployment.run(settings, forking)
-        trained = map(torch.from_numpy, np.load(f"{top}/trained.npz").values())
-        model.load_state_dict(dict(zip(trainable, trained, strict=True)), strict=False)
-    predicted = model.eval()(torch.from_numpy(x[held_out])).argmax(1).numpy()
-    return Run(ends[-1] - start, ends, float(np.mean(predicted == y[held_out])))
+    schema = Schema.load(public_set("dermatology").schema_file)
+    task = resolve_task({"skin": schema}, "disease")
+    for site in range(sites):
+        table_to_csv(table := mock_table(schema, _ROWS, site), folder / f"site-{site}.csv")
+        x, y = np.nan_to_num(encode_features(task, table)), task.outcome.encode(table.frame)
+        np.savez(folder / f"site-{site}.npz", x=x, y=y)
+
+
+def _measure(
+    system: System, folder: Path, rounds: int, arguments: argparse.Namespace
+) -> dict[str, float]:
+    """One more round comes first, since start-up runs into it."""
+    folder.mkdir()
+    installation = system.peer.installed(arguments) if system.peer else None
+    trial = {"FOLDER": folder, "SITES": arguments.sites, "ROUNDS": 1 + rounds}
+    variables = {f"TRIAL_{name}": str(value) for name, value in trial.items()} | system.variables
+    script, *words = system.command.split()
+    start = time.time()
+    run_isolated(
+        script, [*words], folder, installation, variables | (_ONE_THREAD if system.peer else {})
+    )
+    ends = np.full((1 + rounds, arguments.sites), np.nan)
+    (noted := folder / "ends").touch()
+    for round, site, when in map(str.split, noted.read_text().splitlines()):
+        ends[int(round) - 1, int(site)] = float(when)
+    if np.isnan(ends).any():
+        log = (folder / "log").read_text(errors="replace")[-3000:]
+        sys.exit(f"{script} left out a site or a round:\n{log}")
+    first, last = ends[0].max(), ends[-1].max()
+    each = float(last - first) / rounds
+    return {"rounds": rounds, "round_seconds": each, "start_seconds": float(first) - start - each}

@@ -7,7 +7,6 @@ each site in a round, with no protection. Against pooled XGBoost, only the round
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -20,7 +19,7 @@ import pandas as pd
 import xgboost
 from sklearn.metrics import roc_auc_score
 
-from benchmarks import _flower
+from benchmarks._peers import FLOWER, run_isolated
 from wardsum.data.public import public_set
 from wardsum.data.schema import Schema
 from wardsum.study.trained import TrainedModel
@@ -35,27 +34,17 @@ study = ws.Study(name="trees", dataset="adult", label="income", model=model, enc
 run = ws.simulate(study, data="adult", sites=sites, holdout=0, save=folder, quiet=True)
 print(json.dumps(sum(step.seconds for step in run.result.history)))
 """
-# Ray must find nothing to talk to but itself.
-_LOOPBACK_ONLY = [
-    "unshare",
-    "--map-root-user",
-    "--net",
-    "sh",
-    "-c",
-    'ip link set lo up && exec "$@"',
-    "-",
-]
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    _flower.add_option(parser)
+    FLOWER.add_option(parser)
     parser.add_argument("--sites", type=int, default=5)
     parser.add_argument("--trees", type=int, default=50)
     parser.add_argument("--depth", type=int, default=6)
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    installation, adult = _flower.installed(arguments.flower), public_set("adult")
+    installation, adult = FLOWER.installed(arguments), public_set("adult")
     training, test = (_read(path) for path in (adult.files()[0], adult.test_path()))
     settings = {"objective": "binary:logistic", "max_depth": arguments.depth}
     with tempfile.TemporaryDirectory() as top:
@@ -76,7 +65,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def _wardsum(top: Path, arguments: argparse.Namespace, test: pd.DataFrame) -> dict[str, float]:
     sizes = arguments.sites, arguments.trees, arguments.depth
-    seconds, printed = _timed([sys.executable, "-c", _OURS, top / "model", *sizes], {})
+    seconds, printed = _timed([sys.executable, "-c", _OURS, top / "model", *sizes])
     risk = TrainedModel.load(top / "model").predict(test.drop(columns="income"))["P(>50K)"]
     auc = roc_auc_score(test.income, risk.astype(float))
     return {"seconds": seconds, "seconds_in_rounds": json.loads(printed), "auc": auc}
@@ -95,18 +84,16 @@ def _bagging(
         _matrix(training.iloc[rows]).save_binary(top / f"site-{number}.buffer")
     # The sites' trees are added up, so together they take one whole step.
     own = json.dumps(settings | {"eta": 1 / sites, "nthread": 1})
-    script = Path(_flower.__file__).with_name("bagging.py")
-    command = [sys.executable, "-P", script, top, sites, -(-arguments.trees // sites), own]
-    seconds, _ = _timed([*_LOOPBACK_ONLY, *command], {"PYTHONPATH": str(installation)})
+    start, rounds = time.perf_counter(), -(-arguments.trees // sites)
+    run_isolated("flower_bagging.py", [top, sites, rounds, own], top, installation, {})
+    seconds = time.perf_counter() - start
     booster = xgboost.Booster(model_file=top / "bagged.json")
     return {"seconds": seconds, "trees": len(booster.get_dump()), "auc": _auc(booster, test)}
 
 
-def _timed(command: list[Any], environment: dict[str, str]) -> tuple[float, str]:
+def _timed(command: list[Any]) -> tuple[float, str]:
     start = time.perf_counter()
-    done = subprocess.run(
-        [*map(str, command)], env=os.environ | environment, capture_output=True, text=True
-    )
+    done = subprocess.run([*map(str, command)], capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{command[0]} failed:\n{done.stderr[-3000:]}")
     return time.perf_counter() - start, done.stdout

@@ -9,12 +9,12 @@ import signal
 import sys
 from typing import Any
 
+import torch
 from flwr.supercore.cli import flower_superexec
 from flwr.supercore.superexec.executor.subprocess_executor import SubprocessExecutor
 from flwr.supercore.superexec.executor.types import LaunchResult
 from flwr.supernode.runtime.run_clientapp import run_clientapp
-
-from wardsum.study.code.execution import warm_up
+from network import CLASSES, INPUTS, Network, five_steps
 
 
 def launch(_: SubprocessExecutor, task: Any) -> LaunchResult:
@@ -27,7 +27,7 @@ def launch(_: SubprocessExecutor, task: Any) -> LaunchResult:
 
 
 if __name__ == "__main__":
-    warm_up()
+    five_steps(Network(), torch.zeros(2, INPUTS), torch.zeros(2, CLASSES))  # Loads all of torch.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     SubprocessExecutor.launch = launch
     sys.exit(flower_superexec())
