@@ -16,6 +16,7 @@ from wardsum.errors import WardsumError
 from wardsum.text import counted
 
 if TYPE_CHECKING:
+    from wardsum.datasite.site import Site
     from wardsum.demo.consortium import Consortium
     from wardsum.researcher.reporting.results import Result
 
@@ -92,9 +93,7 @@ def demo(
             say(error.cause)
             _stay(consortium)
             raise typer.Exit(1) from None
-        consortium.wait_for(
-            lambda: all(s.inbox.entry(study_id).state != "accepted" for s in consortium.sites)
-        )
+        consortium.wait_for(lambda: all(_has_closed(site, study_id) for site in consortium.sites))
         if late := sum("] timed-out" in s.journal(study_id).read() for s in consortium.sites):
             say(
                 f"At {counted(late, 'hospital')} some shards were late and counted as zero, so "
@@ -112,6 +111,11 @@ def demo(
             say(stays.offer_diagnosis(study_id, tables[0]))
             return _stay(consortium)
     return answer(as_json, summary, described(result, summary))
+
+
+def _has_closed(site: "Site", study: str) -> bool:
+    """It posts the news last, after it has erased the key and closed the job in Syft."""
+    return site.inbox.entry(study).state != "accepted" and not site.records.requests.unposted()
 
 
 def _stay(consortium: "Consortium") -> None:
