@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -53,7 +53,7 @@ class Datasets:
 
     def find(self, name: str) -> Dataset | None:
         entry = self._database.value("SELECT entry FROM datasets WHERE name = ?", name)
-        return Dataset.model_validate_json(entry) if entry else None
+        return _parsed(entry) if entry else None
 
     def get(self, name: str) -> Dataset:
         if dataset := self.find(name):
@@ -360,3 +360,8 @@ def _declared(count: int, earlier: int) -> int:
     from wardsum.data.table import coarse_size
 
     return earlier if earlier / DRIFT <= count <= earlier * DRIFT else coarse_size(count)
+
+
+@lru_cache(16)  # Every release asks several times, and a wide schema is slow to check.
+def _parsed(entry: bytes) -> Dataset:
+    return Dataset.model_validate_json(entry)
