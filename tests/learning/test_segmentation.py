@@ -216,7 +216,7 @@ def test_a_folder_of_pictures_with_masks_needs_no_label_or_model(tmp_path):
     answers = found.result.model.predict(tmp_path / "images" / "0.png", masks=tmp_path / "out")
     written = np.asarray(Image.open(tmp_path / "out" / "0.png"))
     assert written.shape == (12, 16)
-    assert answers["foreground (pixels)"][0] == (written == 7).sum()
+    assert answers["label_7 (pixels)"][0] == (written == 7).sum()
 
 
 def test_dp_sgd_clips_a_scans_slices_together_and_predicts_as_the_code_does(clinic):
