@@ -288,6 +288,11 @@ def test_a_monai_network_trains_in_the_sandbox_and_can_be_traced(clinic):
     ).manifest.model.graph
 
 
+def test_an_analysis_takes_no_masks(clinic):
+    with pytest.raises(ws.WardsumError, match="masks are the label of a model"):
+        clinic.plan(dataset="scans", label=ws.Segmentation(), analysis=ws.TableOne())
+
+
 def one_logit(inputs, classes):
     return nn.Conv3d(inputs[0], 1, 1)
 

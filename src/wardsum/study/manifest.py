@@ -225,6 +225,8 @@ class Manifest(Terms):
             yield "early stopping needs a fixed cohort, and no noise: each look would cost ε"
         if not self.fixed_cohort and any(isinstance(step, DerivedCheck) for step in self.steps):
             yield "derived columns need a fixed cohort, in which sites can check them, or noise"
+        if self.task.outcome.kind == "mask" and not model:
+            yield "masks are the label of a model; an analysis can take the column marked"
         if self.split.evaluated_fits and not (model or self.validates):
             yield "only a study with a model holds patients out"
         if self.task.encoder and (not model or model.built_in):
