@@ -16,8 +16,11 @@ from sklearn.metrics import f1_score
 
 import wardsum as ws
 
+CASES = {"federated": {}, "pooled": {"sites": 1}}
+
 
 def add_options(parser):
+    parser.add_argument("--case", action="append", choices=CASES, help="repeatable; else both")
     parser.add_argument("--encryption", help="all carriers give the same model")
     parser.add_argument("--seed", type=int, action="append", help="repeatable; else 0, 1 and 2")
 
@@ -37,9 +40,9 @@ def voxels(path):
     return np.asarray(nibabel.load(path).dataobj).ravel() > 0
 
 
-def measured(sites, test, **options):
+def measured(folders, test, **options):
     start = time.perf_counter()
-    found = ws.simulate(data=sites, holdout=0, quiet=True, **options)
+    found = ws.simulate(data=folders, holdout=0, quiet=True, **options)
     seconds = time.perf_counter() - start
     with tempfile.TemporaryDirectory() as folder:
         names = found.result.model.predict(test / "images", masks=folder)["mask"]
@@ -51,9 +54,8 @@ def run(options):
     source, figures = Path(os.environ["WARDSUM_DATA"], "tcga-lgg"), {}
     with tempfile.TemporaryDirectory() as folder:
         sites, test = dealt(source, Path(folder))
-        cases = {"federated": {"encryption": options.encryption}, "pooled": {"sites": 1}}
-        for name, settings in cases.items():
-            runs = []
+        for name in options.case or CASES:
+            runs, settings = [], CASES[name] | {"encryption": options.encryption}
             for seed in options.seed or range(3):
                 runs.append(measured(sites, test, seed=seed, **settings))
                 print(name, seed, runs[-1], flush=True)
