@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import wardsum as ws
 from tests import methods
+from wardsum.data.distinct import count_distinct, numbered
 from wardsum.data.schema import Column, Schema
 from wardsum.data.schema.mock import mock_table
 from wardsum.datasite.release.handing import column, frame_part, row_parts
@@ -19,7 +20,6 @@ from wardsum.learning import workspace
 from wardsum.learning.methods import groups, limits
 from wardsum.learning.methods.chain import for_model
 from wardsum.learning.methods.statistics.regression import sample
-from wardsum.learning.numbering import count_distinct, numbered
 from wardsum.learning.rows import Rows
 from wardsum.learning.task import resolve_task
 from wardsum.learning.workspace import Workspace

@@ -32,3 +32,13 @@ def is_among(values: NDArray[Any], ordered: NDArray[Any]) -> NDArray[np.bool_]:
     return by_batch(
         lambda part: ordered.take(ordered.searchsorted(part), mode="clip") == part, values
     )
+
+
+def numbered(values: NDArray[Any]) -> NDArray[np.int64]:
+    """Each value's place among the distinct ones, in rising order."""
+    order = np.argsort(values)
+    places = firsts(values[order]).astype(np.int64)
+    places[:1] = 0
+    numbers = np.empty(len(values), np.int64)
+    numbers[order] = np.cumsum(places, out=places)
+    return numbers

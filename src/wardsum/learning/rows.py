@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from wardsum.data.distinct import count_distinct, numbered
 from wardsum.data.rows.frames import frame_to_bytes
 from wardsum.data.rows.pseudonyms import patient_pseudonyms
 from wardsum.data.table import Table
 from wardsum.learning.encoding import encode_features, passes_filter, select_rows, with_derived
 from wardsum.learning.methods.releases import EXACT_UNIT
-from wardsum.learning.numbering import count_distinct, numbered
 from wardsum.learning.task import Task
 from wardsum.learning.tensors import Flags, Floats, Integers
 from wardsum.learning.workspace import Deferred, Places, Workspace, row_batches, rows_at

@@ -1,4 +1,4 @@
-"""A file's bytes, unpacked as they are read: no plain copy is written to the disk."""
+"""A file's bytes, unpacked as they are read: no plain file is left on the disk."""
 
 import bz2
 import gzip

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from wardsum.data.distinct import count_distinct
 from wardsum.data.scratch import chosen_rows, scratch_in
 from wardsum.datasite.datasets.registry import Datasets
 from wardsum.datasite.release.releases import Releases
@@ -17,7 +18,6 @@ from wardsum.datasite.store.ledger import Charge
 from wardsum.datasite.store.records import Records
 from wardsum.datasite.store.set_apart import SetApart
 from wardsum.errors import refuse_all
-from wardsum.learning.numbering import count_distinct
 from wardsum.study.portions import portions_of
 from wardsum.study.request import Request
 from wardsum.text import counted

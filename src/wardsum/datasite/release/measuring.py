@@ -6,13 +6,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from wardsum.data.distinct import count_distinct
 from wardsum.datasite.release.features import with_features
 from wardsum.datasite.release.pacing import Part
 from wardsum.datasite.release.refusals import Refused, RunFailed
 from wardsum.datasite.release.runs import RoundRunner, Runs
 from wardsum.learning.methods.chain import MODEL
 from wardsum.learning.methods.method import Method
-from wardsum.learning.numbering import count_distinct
 from wardsum.learning.rows import Rows
 from wardsum.learning.tensors import LatestDigest, Tensors
 from wardsum.study.messages import ReleaseId

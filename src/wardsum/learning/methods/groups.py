@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Protocol, Self
 
 import numpy as np
 
+from wardsum.data.distinct import firsts, numbered
 from wardsum.data.rows.values import level_places, numbers
 from wardsum.data.schema import Column
-from wardsum.learning.numbering import firsts, numbered
 from wardsum.learning.tensors import Flags, Floats, Integers
 
 if TYPE_CHECKING:
