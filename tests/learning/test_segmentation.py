@@ -17,11 +17,13 @@ from tests.ward import Ward
 from wardsum.data.schema import Mask, Pixels, Schema
 from wardsum.data.schema.columns import MARKED_COLUMN
 from wardsum.data.schema.mock import mock_table
+from wardsum.learning import workspace
 from wardsum.learning.methods.releases import EXACT_UNIT
 from wardsum.learning.outcomes.masks import PADDING
 from wardsum.learning.task import resolve_task
 from wardsum.privacy.gradients import PatientGradients
 from wardsum.researcher.reporting.report import render
+from wardsum.study import needs
 from wardsum.study.code import sliced
 from wardsum.study.messages import ReleaseId
 
@@ -217,6 +219,27 @@ def test_a_folder_of_pictures_with_masks_needs_no_label_or_model(tmp_path):
     written = np.asarray(Image.open(tmp_path / "out" / "0.png"))
     assert written.shape == (12, 16)
     assert answers["label_7 (pixels)"][0] == (written == 7).sum()
+
+
+def test_masks_on_disk_are_predicted_in_batches_to_the_same_sums(clinic, monkeypatch):
+    study = clinic.submit(**settings())
+    for site in study.sites:
+        site.approve(study.id, override="A test")
+    stage = next(s for s in study.request.study.stages if s.method.reads == "held-out")
+    state, real, runs = study.manifest.chain.start(study.plan.weights), clinic.sandbox.run, []
+    state |= {"model/network.last.bias": np.zeros(2, np.float32)}
+    monkeypatch.setattr(clinic.sandbox, "run", lambda *a, **k: runs.append(1) or real(*a, **k))
+
+    def summed():
+        release = ReleaseId(fit=0, stage=0, round=1, attempt=0)
+        return study.gate().measurer.begin(release, stage, state, {}).whole()
+
+    held = summed()
+    monkeypatch.setattr(needs, "HELD_BYTES", 0)
+    monkeypatch.setattr(needs, "_MANY_OUTPUTS", 100)
+    monkeypatch.setattr(workspace, "_BATCH_ROWS", 2)
+    np.testing.assert_array_equal(summed(), held)
+    assert held.any() and len(runs) > 2
 
 
 def test_dp_sgd_clips_a_scans_slices_together_and_predicts_as_the_code_does(clinic):

@@ -16,6 +16,7 @@ _COLUMN_BYTES = 9  # a value, and whether it is missing
 _BOOKKEEPING_BYTES = 160
 # A run shuffles its rows. Each output is gathered, joined and packed, and the site unpacks it.
 _ORDER_BYTES, _OUTPUT_BYTES = 16, 16
+_MANY_OUTPUTS = 1024
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,11 @@ class Needs:
         rows, task, model = manifest.members[site].most_rows, manifest.task, manifest.model
         outputs = model.outputs if model else 0
         working = predicted = 0.0
+        holds_outputs = not predicts_in_batches(manifest)
         for method in manifest.steps:
             share = _share_read(manifest, method)
             own_outputs = _OUTPUT_BYTES * outputs * share * method.reads_outputs()
-            working = max(working, method.working_bytes() * share + own_outputs)
+            working = max(working, method.working_bytes() * share + own_outputs * holds_outputs)
             predicted = max(predicted, own_outputs)
         runs = bool(model and not model.built_in)
         x, frame = 4 * math.prod(task.input_shape), _COLUMN_BYTES * len(task.columns)
@@ -46,12 +48,12 @@ class Needs:
             if model
             else 0
         )
-        stored = copies * x + max(copies, 2) * y + (2 if model else 4) * frame + predicted
+        stored = copies * x + max(copies, 3) * y + (2 if model else 4) * frame + predicted
         encoded = max(x, 4 * math.prod(task.image or ()))
         is_held = rows * (encoded + frame + y) < HELD_BYTES
         return cls(
             memory=_AGENT_BYTES + math.ceil(rows * max(working, Method.LEAST_WORKING_BYTES)),
-            run_memory=math.ceil(rows * max(predicted, _ORDER_BYTES)) * runs,
+            run_memory=math.ceil(rows * max(predicted * holds_outputs, _ORDER_BYTES)) * runs,
             disk=0 if is_held else math.ceil(rows * (stored + _BOOKKEEPING_BYTES)),
         )
 
@@ -69,6 +71,13 @@ class Needs:
                     f"at the dataset's declared size it needs {megabytes(needed)} of {what}; "
                     f"{whose} {limit >> 20:,} MB"
                 )
+
+
+def predicts_in_batches(manifest: Manifest) -> bool:
+    """As for masks. With noise, the number of runs would count the rows."""
+    model = manifest.model
+    is_wide = bool(model and not model.graph and model.outputs > _MANY_OUTPUTS)
+    return is_wide and bool(manifest.task.image) and not manifest.privacy
 
 
 def megabytes(size: int) -> str:

@@ -75,9 +75,14 @@ class Measurer:
         x = rows.mapped("x", lambda x: chain.inputs(x, state, method))
         y = rows.mapped("y", task.outcome.within_bounds) if noised else rows.by_batch("y")
         rows = rows.changed(x=x, y=y, unit=stage.unit, noised=noised, site_min_cell=least)
-        # The time to impute depends on the values, so it must not fall in a later, tighter slot.
-        at_once = noised and self._manifest.model and not task.image
-        return rows.changed(x=rows.x) if at_once else rows
+        if not (noised and self._manifest.model):
+            return rows
+        # Work on all the rows must fall in this slot, and not in a step's tight one or in none.
+        rows = rows.changed(
+            x=rows.by_batch("x") if task.image and not task.encoder else rows.x, y=rows.y
+        )
+        rows.by_patient  # noqa: B018
+        return rows
 
     def _stands_alone(self) -> bool:
         """Whether it cannot count on the cohort's screening. With noise, a rule would leak."""

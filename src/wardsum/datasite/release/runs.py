@@ -38,6 +38,7 @@ from wardsum.sandbox import Limits, Outcome, Sandbox
 from wardsum.study.code.job import CORRECTION, GRADIENT, STATE, WORKED, Job
 from wardsum.study.manifest import Manifest
 from wardsum.study.messages import ReleaseId
+from wardsum.study.needs import predicts_in_batches
 from wardsum.study.policy import Policy
 from wardsum.study.stages import Stage
 from wardsum.study.terms import Member
@@ -156,6 +157,18 @@ class RoundRunner:
         return {"x": column(rows, "x", for_model), "y": column(rows, "y", targets)}
 
     def _outputs(self, rows: Rows) -> NDArray[Any]:
+        if not (rows.space and predicts_in_batches(self.runs.manifest)):
+            return self._in_one_run(rows)
+
+        def of_batch(batch: slice) -> NDArray[Any]:
+            chosen = np.zeros(len(rows), bool)
+            chosen[batch] = True
+            return self._in_one_run(rows.take(chosen))
+
+        assert self.runs.manifest.model
+        return rows.computed(of_batch, work=4 * self.runs.manifest.model.outputs)
+
+    def _in_one_run(self, rows: Rows) -> NDArray[Any]:
         manifest, count = self.runs.manifest, len(rows)
         assert manifest.model
         finish = partial(manifest.chain.outputs, state=self.state, method=self.stage.method)
