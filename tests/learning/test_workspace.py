@@ -120,6 +120,7 @@ def test_an_analysis_holds_no_more_than_it_says(tmp_path, monkeypatch, method):
     task = resolve_task({"site": TABLE}, "ill", ["age", "marker", "ward"])
     rows = Rows.of(task, table_of(TABLE, 15_000), b"", None, Workspace(tmp_path))
     said = methods.bound(method, task).working_bytes() * len(rows)
+    methods.run(method, task, [rows.take(np.arange(len(rows)) < 1000)])  # for its late imports
     assert said / 4 < peak_of(lambda: methods.run(method, task, [rows])) < said
 
 
