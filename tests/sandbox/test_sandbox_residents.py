@@ -84,6 +84,12 @@ def test_a_waiting_child_is_stopped_and_ends_with_its_study(sandbox):
     eventually(lambda: not child.is_running())
 
 
+def test_a_series_that_is_ended_gives_up_its_child(sandbox):
+    first = process(sandbox, series := object())
+    sandbox.end_series(series)
+    assert process(sandbox, series) != first
+
+
 def test_a_child_stays_only_so_long_and_only_if_there_is_room(sandbox, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(supervisor, "STAY_SECONDS", 0.2)
@@ -139,6 +145,7 @@ def two_rounds(sandbox, statements):
     parts = {"weights": pack({}), "rows": pack(rows)}
     parts["weights"] = sandbox.run(parts | {"job": job.to_bytes()}, LIMITS).output
     parts["job"] = job.changed(action="train", tensors=tuple(unpack(parts["weights"]))).to_bytes()
+    sandbox._servers.current.residents.clear()  # Other tests' children may fill the room.
     series = object()
     outcomes = [sandbox.run(parts, LIMITS, series=series) for _ in range(2)]
     assert all(outcome.output for outcome in outcomes), outcomes

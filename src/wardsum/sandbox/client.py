@@ -119,6 +119,11 @@ class Sandbox:
             except (OSError, ValueError) as error:  # The latter for a socket that `close` took.
                 raise server.fault(f"The sandbox failed: {error}") from error
 
+    def end_series(self, series: Hashable) -> None:
+        """Make room at once, rather than when its child's time is up."""
+        if server := self._servers.current:
+            server.residents.dismiss(series)
+
     def close(self) -> None:
         """End the server and any runs, for good."""
         self._servers.close()
@@ -136,6 +141,10 @@ class _Servers:
         self._closed = False
         self._running = 0
         self._resting: threading.Timer | None = None
+
+    @property
+    def current(self) -> ForkServer | None:
+        return self._server
 
     def live(self, loan: Loan | None = None) -> ForkServer:
         with self._lock:
@@ -165,7 +174,8 @@ class _Servers:
         with self._lock:
             self._closed = True
             self._discard()
-        if resting := self._resting:
+            resting = self._resting
+        if resting:
             resting.cancel()
             resting.join()
 

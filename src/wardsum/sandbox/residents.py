@@ -65,6 +65,12 @@ class Residents:
             threading.Thread(target=self._end, args=(series, lodging, stop), daemon=True).start()
         return True
 
+    def dismiss(self, series: Hashable) -> None:
+        with self._lock:
+            lodging = self._waiting.pop(series, None)
+        if lodging:
+            lodging.cleanup.close()
+
     def clear(self) -> None:
         with self._lock:
             waiting, self._waiting = self._waiting, {}

@@ -227,6 +227,8 @@ class RoundRunner:
         else:
             with runs.pacer.lending(seconds) if job.code else nullcontext():
                 outcome = runs.sandbox.run(parts, limits, sealed_after=modules, series=series)
+        if series and self.release.round == self.stage.rounds:
+            runs.sandbox.end_series(series)
         title = f"[{self.stage.method.name}]"
         if outcome.log or outcome.failure:
             runs.log(f"{title} {outcome.failure or 'output'}\n{outcome.log}")
