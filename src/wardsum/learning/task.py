@@ -65,6 +65,8 @@ class Task(Record):
         check_imaging(self.image, self.pixels, None)
         if self.encoder and not (self.image and self.image[:-2] in ((1,), (3,))):
             raise ValueError("a public network takes flat images that are grey or RGB")
+        if self.encoder and self.outcome.kind == "mask":
+            raise ValueError("a public network's features cannot give a mask")
         if not self.outcome.fits(self.image):
             raise ValueError("a mask is predicted from its image, and from no features")
         if sum(map(input_width, self.features)) > MAX_INPUTS:

@@ -40,4 +40,5 @@ class Probe(Linear):
     ) -> None:
         with explained("ws.models.Probe", "docs/models.md lists its options."):
             self.encoder = Encoder.of(network, size, layers)
-        super().__init__(inputs, classes)
+        # The planner first gives it the images' shape, to learn which network it asks for.
+        super().__init__(inputs if isinstance(inputs, int) else self.encoder.width, classes)
