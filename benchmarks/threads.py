@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
             for ours in timed_rounds(Path(folder), sandbox, tables, arguments.gpu, **study)
         )
     seconds = {name: statistics.median(turn[name] for turn in later) for name in first}
-    ratio = statistics.median(turn["wardsum"] / turn["plain_torch"] for turn in later)
+    ratio = statistics.median(turn["plain_torch"] / turn["wardsum"] for turn in later)
     seconds |= {f"{name}_first": value for name, value in first.items()}
     return {
         "threads": machine_threads(),
