@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from Crypto.Cipher import AES
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,7 +16,7 @@ def test_the_inner_product_is_exact(values, repeats):
     values = np.tile(values, repeats)
     stream = AES.new(bytes(32), AES.MODE_CTR, nonce=b"").encrypt(bytes(8 * len(values)))
     pairs = zip(np.frombuffer(stream, "<u8").tolist(), values.tolist(), strict=True)
-    assert cohort._inner_product(values, bytes(32)) == sum(key * value for key, value in pairs)
+    assert cohort._inner_product(values, 64, bytes(32)) == sum(key * value for key, value in pairs)
 
 
 @given(arrays(np.int64, (3, 5), elements=st.integers(-(2**60), 2**60)), st.integers(4, 60))
@@ -41,3 +42,9 @@ def test_pads_hide_a_sum_until_all_are_taken_away():
     assert 0.28 < (words / 2**32).std() < 0.3
     SECRET.reveal(words, "b", CALL)
     assert not words.any()
+
+
+@pytest.mark.parametrize("bits", [8, 16, 17, 32, 33, 48, 63])
+def test_a_tag_is_the_same_in_any_width_that_holds_the_values(bits):
+    values = np.array([-(2 ** (bits - 1)), -1, 0, 1, 2 ** (bits - 1) - 1])
+    assert SECRET.tag(values, "values", "a", CALL, bits) == SECRET.tag(values, "values", "a", CALL)

@@ -6,6 +6,7 @@ vectors, and whoever lacks the secret alters a sum unnoticed with a chance of at
 
 import hashlib
 import json
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -39,10 +40,13 @@ class CohortSecret:
         """Take, in place, these sites' pads from their sum."""
         add_streams(words, [(np.subtract, self._key(context, "pad", site)) for site in sites])
 
-    def tag(self, values: Integers, label: str, sites: Iterable[str], context: bytes) -> int:
-        """Of one site's values, or of the sum of several sites' values."""
+    def tag(
+        self, values: Integers, label: str, sites: Iterable[str], context: bytes, bits: int = 64
+    ) -> int:
+        """Of one site's values, or of the sum of several sites'. All fit in so many signed bits."""
         pads = (int.from_bytes(self._key(context, "tag pad", label, site)) for site in sites)
-        return (_inner_product(values, self._key(context, "tag key", label)) + sum(pads)) % _PRIME
+        product = _inner_product(values, bits, self._key(context, "tag key", label))
+        return (product + sum(pads)) % _PRIME
 
     def _key(self, context: bytes, *labels: str) -> bytes:
         info = json.dumps([context.hex(), *labels]).encode()
@@ -58,9 +62,9 @@ def tag_from_limbs(limbs: Sequence[int], bits: int) -> int:
     return sum(limb << place * bits for place, limb in enumerate(limbs)) % _PRIME
 
 
-def _inner_product(values: Integers, key: bytes) -> int:
+def _inner_product(values: Integers, bits: int, key: bytes) -> int:
     """Exactly, with one 64-bit number of the key's stream for each value."""
-    limbs, stream = _limbs(values), Stream(key)
+    limbs, stream = _limbs(values, bits), Stream(key)
     numbers = np.empty((_PIECE, _LIMBS), "<u2")
     # A piece adds less than 2^45 to each, so these hold 2^31 values.
     sums = np.zeros((len(limbs), _LIMBS), np.int64)
@@ -72,9 +76,8 @@ def _inner_product(values: Integers, key: bytes) -> int:
     return sum(int(sums[i, j]) << _LIMB_BITS * (i + j) for i, j in np.ndindex(sums.shape))
 
 
-def _limbs(values: Integers) -> list[NDArray[np.integer]]:
-    """Only as many as the largest value needs. The last has the sign."""
-    reach = max(int(values.max(initial=0)), ~int(values.min(initial=0)))
-    *low, top = range(reach.bit_length() // _LIMB_BITS + 1)
+def _limbs(values: Integers, bits: int) -> list[NDArray[np.integer]]:
+    """The last has the sign. Their number is public, so the work tells nothing of the values."""
+    *low, top = range(math.ceil(bits / _LIMB_BITS))
     unsigned = np.ascontiguousarray(values, "<i8").view("<u2").reshape(-1, _LIMBS)
     return [*(unsigned[:, place] for place in low), unsigned[:, top].view("<i2")]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from Crypto.Cipher import AES
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
@@ -15,10 +16,8 @@ class Stream:
     """GCM is the same stream from its third block on, and OpenSSL runs it over twice as fast."""
 
     def __init__(self, key: bytes) -> None:
-        aes = algorithms.AES(key)
-        counter = Cipher(aes, modes.CTR(bytes(_BLOCK_BYTES))).encryptor()
-        self._first = counter.update(bytes(2 * _BLOCK_BYTES))
-        self._rest = Cipher(aes, modes.GCM(bytes(_NONCE_BYTES))).encryptor()
+        self._first = AES.new(key, AES.MODE_CTR, nonce=b"").encrypt(bytes(2 * _BLOCK_BYTES))
+        self._rest = Cipher(algorithms.AES(key), modes.GCM(bytes(_NONCE_BYTES))).encryptor()
 
     def fill(self, piece: NDArray[Any]) -> None:
         """With the next bytes, at most `PIECE_BYTES` of them."""

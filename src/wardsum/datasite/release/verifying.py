@@ -13,7 +13,8 @@ def tag_and_hide(words: Words, stage: Stage, secret: CohortSecret, site: str, ca
     """In place, before any mask. `call` is the call's hash."""
     own, limbs = signed(words, stage.shape.bits), []
     for label, place in _tagged(stage).items():
-        limbs += tag_to_limbs(secret.tag(own[place], label, [site], call), stage.tag_limb_bits)
+        tag = secret.tag(own[place], label, [site], call, stage.shape.bits)
+        limbs += tag_to_limbs(tag, stage.tag_limb_bits)
     words[stage.headcount + 1 :] = limbs
     if stage.hidden:
         secret.hide(words[: stage.size], site, call)
@@ -28,7 +29,8 @@ def verified_sums(
     sums = signed(words, stage.shape.bits)
     limbs = words[stage.headcount + 1 :].reshape(2, -1).tolist()
     for (label, place), tag in zip(_tagged(stage).items(), limbs, strict=True):
-        if tag_from_limbs(tag, stage.tag_limb_bits) != secret.tag(sums[place], label, sites, call):
+        expected = secret.tag(sums[place], label, sites, call, stage.shape.bits)
+        if tag_from_limbs(tag, stage.tag_limb_bits) != expected:
             raise Refused("The call carries a sum that the cohort did not release.")
         # A site that left a range has spoilt the values, and nothing is made of them.
         if stage.has_ranges and sums[stage.flags].any():
