@@ -50,7 +50,18 @@ class Run:
     def outputs(self, x: Tensor) -> Tensor:
         with torch.no_grad(), in_mode(self.model, training=False):
             batches = torch.split(x, rows_at_once(x, _ROWS_AT_ONCE))
-            return torch.cat([self._outcome.answers(self.model(rows)) for rows in batches])
+            first = self._outcome.answers(self.model(batches[0]))
+            if len(first) != len(batches[0]):  # The caller reports its shape.
+                return first
+            # Small answers, kept apart between the batches' large work, would pin all its memory.
+            answers = first.new_empty(len(x), *first.shape[1:])
+            answers[: len(first)], start = first, len(first)
+            for rows in batches[1:]:
+                own = self._outcome.answers(self.model(rows))
+                answers[start : (start := start + len(rows))] = own.reshape(
+                    len(rows), *first.shape[1:]
+                )
+            return answers
 
     def train(self, number: int, rows: Named, frame: bytes | memoryview, state: bytes) -> bytes:
         """Run one round, add to `problems`, and return the `round.state` that it leaves."""
