@@ -99,11 +99,9 @@ def test_a_name_that_windows_or_syft_reserves_is_refused(name):
 
 def test_a_researcher_keeps_no_output_with_a_reserved_name(tmp_path):
     researcher = MagicMock()
-    researcher._stored().folder = tmp_path
-    researcher._cohort.return_value = {"do@org.com": None}
     researcher.board.read.return_value = Outputs(files={"syft.pub.yaml": b""}).to_bytes()
     with pytest.raises(WardsumError, match="reserved for Syft"):
-        Researcher.released(researcher, "ab")
+        Researcher._fetch_outputs(researcher, MagicMock(), MagicMock(), tmp_path / "kept")
     assert not list(tmp_path.iterdir())
 
 
