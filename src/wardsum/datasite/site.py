@@ -488,6 +488,7 @@ class Site(Datasite):
         ):
             from wardsum.datasite.agent.agent import Agent
 
+            self.datasets.sweep()
             self._shared.append(shared)
             try:
                 Agent(self, board, shared, received, alerted).run(stop or threading.Event(), ready)

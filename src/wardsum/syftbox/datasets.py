@@ -73,9 +73,13 @@ class DatasetStore:
             raise _damaged(name) from error
 
     def private_files(self, name: str) -> list[Path]:
-        """Even if what Syft says of the dataset cannot be read."""
-        ref = self._storage.find_dataset_ref(self._owner, name)
-        return list(self._storage.private_dataset_dir(ref).glob("*"))
+        """Even if what Syft says of the dataset cannot be read, or is not written yet."""
+        storage = self._storage
+        refs = [ref for ref in storage.iter_dataset_refs(self._owner) if ref.name == name] or [
+            storage.new_dataset_ref(name, version)
+            for version in storage.target_protocol_versions_for_peers(None)
+        ]
+        return [path for ref in refs for path in storage.private_dataset_dir(ref).glob("*")]
 
     def share(self, name: str, readers: Iterable[str]) -> None:
         """ "*" is everyone."""

@@ -2,9 +2,9 @@
 
 import hashlib
 import secrets
-import tempfile
+import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from wardsum.data.table import Table
 
 _ROWS = "rows-*.safetensors"
+_STAGING = ".partial-datasets"
 _CLOCK_STEP_SECONDS = 2  # A second change within one step would leave a file's times as they are.
 
 
@@ -70,7 +71,7 @@ class DatasetFiles:
         replacing: bool,
         bundle: bytes | None = None,
     ) -> Iterator[tuple[str, str]]:
-        """Yields the new private file's name and SHA-256. Earlier files go when the block ends.
+        """Yields the new private file's name and SHA-256. Earlier files go with the next `sweep`.
 
         A `bundle` of files is stored in place of the table that lists them.
         """
@@ -80,27 +81,44 @@ class DatasetFiles:
         store = self._records.syft_datasets
         # Landlock does not stop `stat`, so the file's name must not be guessable.
         file = _ROWS.replace("*", secrets.token_hex(16))
-        with tempfile.TemporaryDirectory(dir=self._records.home, prefix=".partial-") as scratch:
-            empty, private = private_folder(Path(scratch, "empty")), Path(scratch, file)
-            mock = {} if bundle else mock_files(table.schema)
-            if bundle:
-                write_durably(private, bundle)
-            else:
-                write_clean(table, private)
-            sha256 = _sha256(private)
-            if replacing:
-                stored = store.folders(name)[1]
-                private.replace(stored / file)
-                flush(stored)
-            else:
-                self._clear_leftover(name)
-                store.create(name, empty, private, summary)
-                store.replace_mock(name, mock)
-            yield file, sha256
-            if replacing:
-                store.replace_mock(name, mock)
-                for path in set(stored.glob(_ROWS)) - {stored / file}:
-                    path.unlink()
+        staging = self.staging(name)
+        empty, private = private_folder(staging / "empty"), staging / file
+        mock = {} if bundle else mock_files(table.schema)
+        if bundle:
+            write_durably(private, bundle)
+        else:
+            write_clean(table, private)
+        sha256 = _sha256(private)
+        if replacing:
+            stored = store.folders(name)[1]
+            private.replace(stored / file)
+            flush(stored)
+        else:
+            self._clear_leftover(name)
+            store.create(name, empty, private, summary)
+            store.replace_mock(name, mock)
+        yield file, sha256
+        if replacing:
+            store.replace_mock(name, mock)
+
+    def staging(self, name: str) -> Path:
+        """For the files of a change. It stays until a `sweep`, so even a crash leaves this sign."""
+        return private_folder(self._records.folder(_STAGING) / name)
+
+    def unswept(self) -> list[Path]:
+        return list(self._records.home.glob(f"{_STAGING}/*"))
+
+    def sweep(self, find: Callable[[str], Dataset | None]) -> None:
+        """Delete the rows that changes have replaced, or have not come to use."""
+        for staging in self.unswept():
+            name, dataset = staging.name, find(staging.name)
+            rows = [p for p in self._records.syft_datasets.private_files(name) if p.match(_ROWS)]
+            if rows and not dataset:
+                self.delete(name)
+            for path in rows:
+                if not dataset or path.name != dataset.file:
+                    path.unlink(missing_ok=True)
+            shutil.rmtree(staging)
 
     def delete(self, name: str) -> None:
         if name in self._records.syft_datasets.names():

@@ -75,7 +75,7 @@ class Datasets:
             raise WardsumError(
                 f"There never was a dataset {same_patients_as!r}.", "Check its name."
             )
-        with locked(self._records.home / "datasets.lock"):
+        with self._changing():
             self.require_free(name)
             dataset = self._describe(name, table, reading, summary[:2000], None)
             dataset = dataset.model_copy(update={"scripts_only": bool(bundle)})
@@ -149,21 +149,41 @@ class Datasets:
                 f"The update would publish another schema or size of {name}, and is not confirmed.",
                 "Nothing was changed. Check the new ones, and confirm them.",
             )
-        with locked(self._records.home / "datasets.lock"):
+        with self._changing():
             if self.get(name) != earlier:
                 raise WardsumError(f"{name} was changed meanwhile.", "Update it again.")
+            if earlier.has_ids and not dataset.has_ids and self.opt_outs(name):
+                raise WardsumError(
+                    f"Patients have opted out of {name}, and the new rows have no ids to show "
+                    "which they are.",
+                    "Name their column with --patient-id. Images need it in a labels file.",
+                )
             return self._store(dataset, table, actor, replacing=True)
 
     def remove(self, name: str, actor: str) -> None:
         """The rows go. What studies have cost their patients stays in the ledger."""
-        with locked(self._records.home / "datasets.lock"):
-            self.get(name)
+        with self._changing():
+            self._files.staging(self.get(name).name)
             with self._database.transaction():
                 self._database.execute("DELETE FROM datasets WHERE name = ?", name)
                 self._database.set(f"mock/{name}", "")
                 self._records.audit.add(actor, "dataset removed", dataset=name)
                 self._changed(Change(name, "the dataset was removed", actor, replaced=True))
             self._files.delete(name)
+
+    def sweep(self) -> None:
+        """Delete the rows that a crash in the middle of a change has left behind."""
+        if self._files.unswept():
+            with locked(self._records.home / "datasets.lock"):
+                self._files.sweep(self.find)
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        with locked(self._records.home / "datasets.lock"):
+            try:
+                yield
+            finally:
+                self._files.sweep(self.find)
 
     def publish(
         self, name: str, readers: Collection[str], actor: str, *, mock_only: bool = False
@@ -311,14 +331,11 @@ class Datasets:
         with scratch_in(records.scratch):
             by_id = [] if table.patient_ids is None else [patient_pseudonyms(table, key)]
             pseudonyms = distinct(row_pseudonyms(table, key), *by_id)
+        summary = dataset.summary
+        writing = self._files.writing(name, table, summary, replacing=replacing, bundle=bundle)
         with (
             scratch_in(records.scratch),
-            self._files.writing(
-                name, table, dataset.summary, replacing=replacing, bundle=bundle
-            ) as (
-                file,
-                digest,
-            ),
+            writing as (file, digest),
             self._noticing_opt_outs(actor),  # Joining two accounts joins their opt-outs.
         ):
             dataset = dataset.model_copy(update={"file": file, "sha256": digest})

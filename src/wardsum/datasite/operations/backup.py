@@ -75,6 +75,7 @@ def back_up(site: Site, file: Path | str) -> Label:
             f"A backup cannot go in {file.parent}.",
             "Choose a folder that exists, outside the site's own and best on another disk.",
         )
+    site.datasets.sweep()
     with (
         locked(site.home / "datasets.lock"),
         tempfile.TemporaryDirectory(dir=file.parent, prefix=_PARTIAL) as scratch,
