@@ -218,6 +218,7 @@ def test_a_png_mask_turns_with_its_dicom_image(tmp_path):
     [
         (MARKS[0].T, "6 x 8 x 1, and its image is 8 x 6 x 1"),
         (MARKS[:3].transpose(1, 2, 0), "in colours"),
+        (np.dstack([0 * MARKS[0]] * 3 + [MARKS[0]]), "by transparency alone"),
         (np.arange(0, 240, 5, np.uint8).reshape(6, 8), "blurred"),
         (np.array([0, 1, 255] * 16, np.uint8).reshape(6, 8), "other masks mark with 1"),
     ],

@@ -143,7 +143,49 @@ def at_height(folder, height):
 def test_what_is_not_the_schemas_volume_is_refused(spoil, complaint, tmp_path):
     spoil(save_series(tmp_path, CT, series="1.2"))
     with pytest.raises(WardsumError, match=complaint):
-        read(tmp_path)
+        load_table(tmp_path, schema=VOLUMES)
+
+
+def test_only_scans_to_predict_for_are_read_beside_one_that_does_not_fit(tmp_path):
+    for name, voxels in zip("abc", (np.tile(CT, (2, 1, 1)), CT, CT), strict=True):
+        save_nifti(tmp_path / f"ill/{name}.nii", voxels)
+    (tmp_path / "ill/c.nii").write_bytes(b"damaged")
+    cases = load_cases(tmp_path, VOLUMES)
+    large, sound, damaged = cases.row_faults
+    assert "8 x 6 x 10 voxels" in large
+    assert "Cannot read" in damaged
+    assert (sound, cases.table.depths.tolist()) == ("", [0, 5, 0])
+    np.testing.assert_array_equal(cases.table.images[1, 0], CT)
+    with pytest.raises(WardsumError, match="8 x 6 x 10 voxels"):
+        load_table(tmp_path, schema=VOLUMES)
+
+
+def test_slices_are_resampled_alike_in_any_batches_and_a_blank_scan_stays_blank(monkeypatch):
+    whole = [*interpolated(CT, (11, 7, 5))]
+    monkeypatch.setattr("wardsum.data.geometry._VOXELS_AT_ONCE", 100)
+    np.testing.assert_allclose([*interpolated(CT, (11, 7, 5))], whole, atol=0.01)
+    assert np.ptp([*interpolated(np.full((9, 13, 17), -1000, np.int16), (7, 11, 5))]) == 0
+
+
+def test_one_patients_many_scans_do_not_set_the_drafts_spacing(tmp_path):
+    for number, (patient, step) in enumerate([(1, 0.43)] * 4 + [(2, 0.8), (3, 0.8)]):
+        scan = nifti_of(CT + number, (2.5 * HEAD, 0.5 * BACK, step * LEFT))
+        save_nifti(tmp_path / f"ill/Patient_{patient}/{number}.nii", scan)
+    assert drafted(tmp_path).schema.pixels.spacing == (2.5, 0.5, 0.8)
+
+
+def test_registering_holds_one_volume_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(scratch, "HELD_BYTES", 0)
+    monkeypatch.setattr("wardsum.data.geometry._VOXELS_AT_ONCE", 1)
+    voxels = np.zeros((64, 128, 128), np.int16)
+    for number in range(3):
+        scan = nifti_of(voxels + number, (2.5 * HEAD, 0.5 * BACK, 0.7 * LEFT))
+        save_nifti(tmp_path / f"ill/{number}.nii", scan)
+    tracemalloc.start()
+    load_table(tmp_path, schema=VOLUMES.changed(image=(1, *voxels.shape)))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * voxels.nbytes
 
 
 def test_a_volume_is_resampled_to_the_spacing_and_padded_with_its_lowest_value(tmp_path):
@@ -165,7 +207,7 @@ def test_resampling_agrees_with_pillow(sides):
     plane = np.random.default_rng(0).normal(size=(17, 23)).astype(np.float32)
     for ours, kind in [(interpolated, "BILINEAR"), (nearest, "NEAREST")]:
         theirs = Image.fromarray(plane).resize(sides[:0:-1], Image.Resampling[kind])
-        np.testing.assert_allclose(ours(plane[None], sides)[0], theirs, atol=1e-5)
+        np.testing.assert_allclose([*ours(plane[None], sides)], [theirs], atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["CT_small", "MR_small", "MR_small_jpeg_ls_lossless"])

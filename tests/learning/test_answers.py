@@ -154,3 +154,20 @@ def test_batches_give_the_answers_of_the_whole(model, form, tmp_path, site_sandb
         assert frame.attrs == expected.attrs
     assert batched[3]["reason"][0].startswith("most values of chol")
     assert len(list(model.predict_in_batches(low))) == 10
+
+
+@pytest.mark.parametrize("form", [[], ["--json"]])
+def test_a_model_that_fails_midway_prints_no_answer(model, form, tmp_path, monkeypatch):
+    def outputs(self, table, run):
+        if (table.frame["age"] == 60).any():
+            raise ws.WardsumError("The model failed.", "Mend it.")
+        return np.zeros((len(table), 2))
+
+    monkeypatch.setattr("wardsum.sandbox.choosing.model_sandbox", nullcontext)
+    monkeypatch.setattr("wardsum.learning.answers._BATCH_ROWS", 3)
+    monkeypatch.setattr(ws.TrainedModel, "outputs", outputs)
+    model.save(tmp_path)
+    (tmp_path / "new.csv").write_text(FILE)
+    done = CliRunner().invoke(app, ["predict", str(tmp_path), f"{tmp_path}/new.csv", *form])
+    assert "The model failed" in f"{done.exception}{done.output}"
+    assert "probability" not in done.stdout

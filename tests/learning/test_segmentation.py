@@ -13,6 +13,7 @@ from torch import nn
 
 import wardsum as ws
 from tests.lesions import add_scans, scan, write_scans
+from tests.scans import save_nifti
 from tests.ward import Ward
 from wardsum.data.schema import Mask, Pixels, Schema
 from wardsum.data.schema.columns import MARKED_COLUMN
@@ -195,6 +196,11 @@ def test_masks_are_learned_judged_reported_written_and_exported(clinic, tmp_path
         assert answer["lesion (mL)"] == pytest.approx((found == 7).sum() * 0.012)
     with pytest.raises(ws.WardsumError, match="already holds"):
         result.model.predict(source, masks=source)
+    save_nifti(source / "0-tall.nii.gz", np.zeros((99, 2, 2), np.int16))
+    mixed = result.model.predict(source, masks=tmp_path / "mixed")
+    assert mixed["reason"][0].startswith("the scan cannot be used: it takes")
+    assert list(mixed["lesion (voxels)"][1:]) == list(answers["lesion (voxels)"])
+    assert sorted(path.name for path in (tmp_path / "mixed").iterdir()) == list(answers["mask"])
 
     result.model.export(tmp_path / "model.onnx")
     image, true = scan(np.random.default_rng(0), 4)
@@ -219,6 +225,12 @@ def test_a_folder_of_pictures_with_masks_needs_no_label_or_model(tmp_path):
     written = np.asarray(Image.open(tmp_path / "out" / "0.png"))
     assert written.shape == (12, 16)
     assert answers["label_7 (pixels)"][0] == (written == 7).sum()
+
+    for name in ("0.png", "1.png"):
+        (tmp_path / "images" / name).rename(tmp_path / "out" / name)
+    save_nifti(tmp_path / "out" / "2.nii", scan(random, 4)[0].astype(np.int16))
+    answers = found.result.model.predict(tmp_path / "out", masks=tmp_path / "mixed")
+    assert list(answers["reason"]) == ["", "", "it is a volume, and the model marks flat images"]
 
 
 def test_masks_on_disk_are_predicted_in_batches_to_the_same_sums(clinic, monkeypatch):

@@ -1,13 +1,17 @@
 """`wardsum predict`."""
 
 import json
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from wardsum.cli.options import Json, MappingFile, say
+
+_HELD_BYTES = 16 << 20
 
 
 def predict(
@@ -32,8 +36,13 @@ def predict(
     """
     from wardsum.sandbox.choosing import model_sandbox
 
-    with model_sandbox() as sandbox:
+    # Nothing is printed before the last answer, since some rows would pass for all of them.
+    with (
+        model_sandbox() as sandbox,
+        tempfile.SpooledTemporaryFile(_HELD_BYTES, "w+", encoding="utf-8", newline="") as held,
+    ):
         from wardsum.data.schema import Mapping
+        from wardsum.data.scratch import needing_room
         from wardsum.learning.answers import Remarks, to_csv
         from wardsum.sandbox.predicting import confined
         from wardsum.study.trained import TrainedModel
@@ -48,9 +57,14 @@ def predict(
             remarks.add(answers)
             if as_json:
                 records = answers.to_json(orient="records")[1:-1]
-                sys.stdout.write(("," if number else opening) + records)
+                text = ("," if number else opening) + records
             else:
-                sys.stdout.write(to_csv(answers, header=not number))
+                text = to_csv(answers, header=not number)
+            with needing_room(None):
+                held.write(text)
+                held.flush()
+        held.seek(0)
+        shutil.copyfileobj(held, sys.stdout)
     if as_json:
         print("]}")
     for remark in remarks.lines():

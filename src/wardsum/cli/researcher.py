@@ -105,14 +105,15 @@ def datasets(
             blocks.append("\n  ".join([f"Columns at {holders}", *schema.describe().splitlines()]))
         if mock:
             from wardsum.data.public import table_to_csv
-            from wardsum.data.schema.mock import MOCK_ROWS, mock_table
+            from wardsum.data.schema.mock import MOCK_ROWS, mock_columns
 
             (mock / name).mkdir(parents=True, exist_ok=True)
             for site, offer in offers.items():
                 if offer.own_mock:
                     write_folder(mock / name / site, offer.own_mock.files)
                 else:
-                    table_to_csv(mock_table(offer.columns, MOCK_ROWS), mock / name / f"{site}.csv")
+                    rows = mock_columns(offer.columns, MOCK_ROWS)
+                    table_to_csv(rows, mock / name / f"{site}.csv")
     listed = [
         {"site": site, **offer.model_dump(mode="json", exclude={"own_mock"})}
         for offers in published.values()

@@ -128,7 +128,7 @@ def load_cases(
         table=table_of(assembly, schema, frame, np.zeros(sheet.length, np.uint64)),
         ids=as_pandas(id_cells.text) if id_cells else None,
         typed=pd.DataFrame(typed, index, copy=False),
-        row_faults=_row_faults(sheet.ragged, sheet.lines) if sheet.ragged else blank,
+        row_faults=_row_faults(sheet),
         id_column=id_cells.name if id_cells else None,
         **_judged(frame, faults, schema.columns),
     )
@@ -163,7 +163,15 @@ def _explained(faults: list[Fault], typed: pa.Array, rows: range) -> pa.Array:
     return pa.array(texts, pa.large_string())
 
 
-def _row_faults(ragged: Ragged, lines: NDArray[Any] | None) -> Texts:
+def _row_faults(sheet: Sheet) -> Texts:
+    if sheet.unusable:
+        faults = np.full(sheet.length, "", object)
+        faults[list(sheet.unusable)] = [f"cannot be used: {why}" for why in sheet.unusable.values()]
+        return faults
+    return _ragged_rows(sheet.ragged, sheet.lines) if sheet.ragged else blank_texts(sheet.length)
+
+
+def _ragged_rows(ragged: Ragged, lines: NDArray[Any] | None) -> Texts:
     def complaints(part: NDArray[Any]) -> pa.Array:
         places = ragged.rows.searchsorted(part).clip(max=len(ragged.rows) - 1)
         found, texts = ragged.rows[places] == part, np.full(len(part), "", object)

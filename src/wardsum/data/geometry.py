@@ -1,5 +1,6 @@
 """Where a scan's voxels lie, and the way from its own grid to a schema's and back."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import permutations, product
 from typing import Any, NamedTuple, Self
@@ -16,6 +17,7 @@ Sides = tuple[int, ...]
 _VOLUME_AXES = np.array([[0, 0, 1], [0, -1, 0], [-1, 0, 0]])
 SAME_SPACING = 0.051  # a spacing that rounds to the schema's two digits is left alone
 _SAME_PLACE = 0.25  # of a voxel
+_VOXELS_AT_ONCE = 1 << 22
 
 
 class Turn(NamedTuple):
@@ -144,18 +146,33 @@ def nearest(voxels: NDArray[Any], sides: Sides) -> NDArray[Any]:
     return voxels
 
 
-def interpolated(voxels: NDArray[Any], sides: Sides) -> NDArray[Any]:
-    """Linearly, and over all the voxels that a new one covers, as Pillow resizes pictures."""
-    changed = [axis for axis in range(3) if voxels.shape[axis] != sides[axis]]
-    for axis in sorted(changed, key=lambda axis: sides[axis] / voxels.shape[axis]):
-        lines = np.moveaxis(voxels, axis, 0)
-        old, new = len(lines), sides[axis]
-        distances = np.abs(np.arange(old) + 0.5 - (np.arange(new)[:, None] + 0.5) * old / new)
-        weights = np.maximum(1 - distances / max(old / new, 1), 0)
-        weights = (weights / weights.sum(1, keepdims=True)).astype(np.float32)
-        result = np.empty((new, *lines.shape[1:]), np.float32)
-        for place, own in enumerate(weights):
-            near = np.flatnonzero(own)
-            result[place] = np.tensordot(own[near], lines[near], 1)
-        voxels = np.moveaxis(result, 0, axis)
-    return voxels
+def interpolated(voxels: NDArray[Any], sides: Sides) -> Iterator[NDArray[Any]]:
+    """Each new slice: linearly, and over all the voxels that a new one covers, as Pillow does."""
+    if voxels.shape == sides:
+        yield from voxels
+        return
+    through, *within = map(_weights, voxels.shape, sides)
+    step = max(_VOXELS_AT_ONCE // max(voxels[0].size, sides[1] * sides[2]), 1)
+    ends = np.float32(voxels.min()), np.float32(voxels.max())
+    for start in range(0, sides[0], step):
+        slab = _mixed(voxels, 0, through[start : start + step])
+        for axis, weights in enumerate(within, 1):
+            if slab.shape[axis] != sides[axis]:
+                slab = _mixed(slab, axis, weights)
+        yield from slab.clip(*ends)  # Only rounding passes them, but a blank scan must stay blank.
+
+
+def _weights(old: int, new: int) -> NDArray[np.float32]:
+    """A row for each new voxel along an axis, and a column for each old one."""
+    distances = np.abs(np.arange(old) + 0.5 - (np.arange(new)[:, None] + 0.5) * old / new)
+    weights = np.maximum(1 - distances / max(old / new, 1), 0)
+    return np.asarray(weights / weights.sum(1, keepdims=True), np.float32)
+
+
+def _mixed(voxels: NDArray[Any], axis: int, weights: NDArray[np.float32]) -> NDArray[np.float32]:
+    lines = np.moveaxis(voxels, axis, 0)
+    result = np.empty((len(weights), *lines.shape[1:]), np.float32)
+    for place, own in enumerate(weights):
+        near = np.flatnonzero(own)
+        result[place] = np.tensordot(own[near], lines[near], 1)
+    return np.moveaxis(result, 0, axis)

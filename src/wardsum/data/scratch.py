@@ -65,7 +65,9 @@ def gathered(pieces: Iterable[NDArray[Any]], length: int) -> NDArray[Any]:
         return kept(first)
     if first.dtype.hasobject or _space.has_room(length * row_bytes(first)):
         return kept(np.concatenate([first, *rest]))
-    return _space.written(chain([first], rest), first, length)
+    like, each = np.empty_like(first[:0]), chain(iter([first]), rest)
+    del first  # A piece may be a whole volume, so none is held while the next is made.
+    return _space.written(each, like, length)
 
 
 def by_batch(function: Callable[..., NDArray[Any]], *arrays: Any) -> NDArray[Any]:
@@ -133,6 +135,7 @@ class _Space:
                 target.file.seek(end)
                 end += target.file.write(bytes_of(piece))
                 target.file.flush()
+            del piece
         assert end == start + size
         whole = np.frombuffer(target.content, like.dtype, size // like.dtype.itemsize, start)
         weakref.finalize(whole, id, target)  # Views keep `whole`, and so its file, alive.

@@ -152,8 +152,8 @@ def reasons_for(task: Task, cases: Cases, predictor: Predictor | None = None) ->
     """Each row's first kind of trouble, or ""."""
     table, columns = cases.table, task.needed_to_predict
     reasons = _joined(len(table), (faults_in(column, cases) for column in columns))
-    ragged = np.flatnonzero(cases.row_faults != "")
-    reasons[ragged] = [f"the row {fault}" for fault in cases.row_faults[ragged]]
+    unread, what = np.flatnonzero(cases.row_faults != ""), "scan" if task.image else "row"
+    reasons[unread] = [f"the {what} {fault}" for fault in cases.row_faults[unread]]
 
     def unless_refused(chosen: Flags, reason: str) -> None:
         rows = np.flatnonzero(chosen)
@@ -166,6 +166,8 @@ def reasons_for(task: Task, cases: Cases, predictor: Predictor | None = None) ->
         spread = table.images.max(sides).astype(float) - table.images.min(sides)
         blank = (spread <= (0 if task.pixels else BLANK_RANGE)).all(axis=1)
         unless_refused(blank, "the image is blank")
+    if isinstance(task.outcome, Masked) and table.geometries is not None:
+        unless_refused(pd.isna(table.geometries), "it is a volume, and the model marks flat images")
     unless_refused(~passes_filter(task, table), f"the study covers {task.describe_rows()}")
     if predictor:
         lacking = np.isnan(predictor.scores(with_derived(task, table).frame))

@@ -112,10 +112,11 @@ def _file_names(table: Table) -> list[str]:
         stem = (
             re.sub(r"[^\w.-]|^[.-]|^$", "_", stem).encode()[:_LONGEST_STEM].decode(errors="ignore")
         )
-        name, number = stem + geometry.suffix, 1
+        suffix = geometry.suffix if geometry else ""  # Such a row gets no mask.
+        name, number = stem + suffix, 1
         while name.casefold() in taken:
             number += 1
-            name = f"{stem}-{number}{geometry.suffix}"
+            name = f"{stem}-{number}{suffix}"
         names.append(name)
         taken.add(name.casefold())
     return names

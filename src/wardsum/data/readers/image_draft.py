@@ -123,7 +123,9 @@ def _picture_sides(rows: Sequence[Facts]) -> Sides:
 def _volume_grid(rows: Sequence[Facts], channels: int) -> tuple[Any, Sides]:
     """The median spacing in two digits, and room for every scan at that spacing."""
     spacings = [row.geometry.spacing for row in rows if row.geometry.spacing is not None]
-    median = np.median(spacings, axis=0) if len(spacings) == len(rows) else None
+    median = None
+    if len(spacings) == len(rows):  # By patient, or one with many scans would set it.
+        median = np.median([_by_patient(rows, own) for own in np.transpose(spacings)], axis=1)
     while True:
         spacing = None if median is None else tuple(float(f"{step:.2g}") for step in median)
         each = zip(*(row.geometry.sides_at(spacing) for row in rows), strict=True)

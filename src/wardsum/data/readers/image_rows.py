@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -21,15 +20,18 @@ from wardsum.data.scratch import gathered
 from wardsum.errors import WardsumError
 from wardsum.text import counted, visible
 
+Read = Callable[[], Scan]
+
 _LOST = "Resizing has lost a small mark of some masks. Larger images in the schema would keep it."
+_CORRECT = "Correct the file or take it out, or change the schema (docs/images.md)."
 
 
 @dataclass(frozen=True)
 class Scans:
     """A source's images before they are decoded."""
 
-    # Each row's title and scan, as they suit that schema. A draft gives None.
-    each: Callable[[Imaging | None], Iterator[tuple[str, Scan]]]
+    # Each row's title, and how to read its scan as it suits that schema. A draft gives None.
+    each: Callable[[Imaging | None], Iterator[tuple[str, Read]]]
     described: Description = field(default_factory=Description)
 
 
@@ -42,8 +44,8 @@ def draft_and_fill(sheets: Sequence[Sheet], patient_id: str | None) -> None:
     for place, (sheet, scans) in enumerate(unread):
         name = patient_id or sheet.patient_id
         ids = sheet.column(name, "for the patient id").text.to_pylist() if name else None
-        for row, (title, scan) in enumerate(scans.each(None)):
-            facts.append(Facts.of(title, (place, ids[row] if ids else row), scan))
+        for row, (title, read) in enumerate(scans.each(None)):
+            facts.append(Facts.of(title, (place, ids[row] if ids else row), read()))
     first, scans = unread[0]
     if len({own.described for _, own in unread} - {Description()}) > 1:
         raise WardsumError("The dataset.json files differ in labels or channels.", "Align them.")
@@ -52,42 +54,50 @@ def draft_and_fill(sheets: Sequence[Sheet], patient_id: str | None) -> None:
         fill(sheet, scans, imaging)
 
 
-def fill(sheet: Sheet, scans: Scans, imaging: Imaging) -> None:
+def fill(sheet: Sheet, scans: Scans, imaging: Imaging, every_row: bool = False) -> None:
+    """With `every_row`, a scan that cannot be used is a blank row, unless none can be used."""
     shape, pixels, mask = imaging
     scans.described.check(imaging)
     fields = [("image", pixels.type if pixels else "u1", shape)]
     kind = np.dtype([*fields, ("mask", "u1", shape[1:])] if mask else fields, align=True)
-    digests, geometries, marked, resized, beyond = [], [], [], [], []
+    digests, geometries = np.zeros(sheet.length, np.uint64), np.full(sheet.length, None)
+    marked, resized, beyond, refusals = [], [], [], list[tuple[str, str]]()
 
-    def stored(title: str, scan: Scan) -> NDArray[Any]:
-        row = np.zeros(1, kind)
-        try:
-            geometry = _placed(scan, imaging)
-            _write_image(scan, geometry, imaging, row["image"][0])
-            if mask:
-                row["mask"] = _places(scan, geometry, mask, grid_of(imaging), sheet.notes)
-                marked.append(row["mask"].any())
-        except ValueError as error:
-            raise WardsumError(
-                f"{listed([title])} does not fit the schema: {visible(str(error))}.",
-                "Correct the file or take it out, or change the schema (docs/images.md).",
-            ) from None
-        digests.append(_digest(scan))
-        geometries.append(geometry if scan.geometry else None)
+    def write(number: int, scan: Scan, row: NDArray[Any]) -> None:
+        geometry = _placed(scan, imaging)
+        _write_image(scan, geometry, imaging, row["image"][0])
+        if mask:
+            places = row["mask"][0].reshape(grid_of(imaging))
+            _write_mask(scan, geometry, mask, places, sheet.notes)
+            marked.append(places.any())
+        digests[number], geometries[number] = _digest(scan), geometry if scan.geometry else None
         resized.append(_filled(geometry) != geometry.sides)
         if pixels:
             low, high = pixels.range
             beyond.append(float(scan.values.min()) < low or float(scan.values.max()) > high)
         sheet.notes += [caveat for caveat in scan.caveats if caveat not in sheet.notes]
+
+    def stored(number: int, title: str, read: Read) -> NDArray[Any]:
+        row = np.zeros(1, kind)
+        try:
+            write(number, read(), row)
+        except WardsumError as error:
+            sheet.unusable[number] = error.cause.removesuffix(".")
+            refusals.append((error.cause, error.remedy))
+        except ValueError as error:
+            sheet.unusable[number] = why = visible(str(error))
+            refusals.append((f"{listed([title])} does not fit the schema: {why}.", _CORRECT))
+        if len(refusals) == (sheet.length if every_row else 1):
+            raise WardsumError(*refusals[0])
         return row
 
-    rows = gathered(starmap(stored, scans.each(imaging)), sheet.length)
+    each = (stored(number, *entry) for number, entry in enumerate(scans.each(imaging)))
+    rows = gathered(each, sheet.length)
     sheet.images, sheet.masks = rows["image"], rows["mask"] if mask else None
     sheet.imaging, sheet.scans = imaging, None
-    sheet.image_digests = np.array(digests, np.uint64)
-    sheet.geometries = np.array(geometries, object)
+    sheet.image_digests, sheet.geometries = digests, geometries
     if len(shape) == 4:
-        sheet.depths = np.array([_filled(own)[0] for own in geometries if own], np.int32)
+        sheet.depths = np.array([_filled(own)[0] if own else 0 for own in geometries], np.int32)
     if count := sum(resized):
         sheet.notes.append(f"Resized {counted(count, 'image')} to {describe_image(shape, pixels)}.")
     if count := sum(beyond):
@@ -132,9 +142,9 @@ def _write_image(scan: Scan, geometry: Geometry, imaging: Imaging, image: NDArra
     _check_values(scan, shape[0], pixels)
     for stored, values in zip(image.reshape(-1, *grid_of(imaging)), scan.values, strict=True):
         stored[:] = values.min()
-        values = interpolated(values, _filled(geometry))
-        rounds = values.dtype.kind == "f" and pixels.type != "float32"
-        for place, plane in zip(stored[geometry.box], values, strict=True):
+        planes = interpolated(values, _filled(geometry))
+        for place, plane in zip(stored[geometry.box], planes, strict=True):
+            rounds = plane.dtype.kind == "f" and pixels.type != "float32"
             place[:] = plane.round() if rounds else plane
 
 
@@ -153,21 +163,19 @@ def _check_values(scan: Scan, channels: int, pixels: Pixels) -> None:
         raise ValueError(f'the type "{pixels.type}" cannot hold its values')
 
 
-def _places(
-    scan: Scan, geometry: Geometry, mask: Mask, grid: tuple[int, ...], notes: list[str]
-) -> NDArray[np.uint8]:
+def _write_mask(
+    scan: Scan, geometry: Geometry, mask: Mask, places: NDArray[np.uint8], notes: list[str]
+) -> None:
     if scan.mask is None:
         raise ValueError("it has no mask")
     found = np.unique(scan.mask)
     if unknown := [value for value in found.tolist() if value not in mask.values]:
         raise ValueError(f"its mask holds the value {unknown[0]:g}, and not only {mask.describe()}")
     values = nearest(scan.mask, _filled(geometry))
-    places = np.zeros(grid, np.uint8)
     for value in found.tolist():
         places[geometry.box][chosen := values == value] = mask.values.index(value)
         if not chosen.any() and _LOST not in notes:
             notes.append(_LOST)
-    return places
 
 
 def _digest(scan: Scan) -> np.uint64:

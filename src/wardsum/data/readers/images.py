@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,8 @@ from numpy.typing import NDArray
 
 from wardsum.data.readers import layouts
 from wardsum.data.readers.cells import matches, tidy
-from wardsum.data.readers.display import Scan
 from wardsum.data.readers.folders import SPLIT, Folders, held_out, read_folders
-from wardsum.data.readers.image_rows import Scans, fill
+from wardsum.data.readers.image_rows import Read, Scans
 from wardsum.data.readers.layouts import Entry
 from wardsum.data.readers.nnunet import Description, read_description
 from wardsum.data.readers.npz import open_archive, reading
@@ -54,12 +54,12 @@ def read_images(
     sheet = _sheet(origin, entries, labels, masked=bool(masks), drafting=not imaging)
     sheet.notes += notes
 
-    def each(wanted: Imaging | None) -> Iterator[tuple[str, Scan]]:
+    def each(wanted: Imaging | None) -> Iterator[tuple[str, Read]]:
         whole = not wanted or bool(wanted.pixels or wanted.mask)
-        return ((entry.title, read_entry(root, entry, whole=whole)) for entry in entries)
+        return ((entry.title, partial(read_entry, root, entry, whole=whole)) for entry in entries)
 
     described = read_description(root) if masks else Description()
-    return _with_scans(sheet, Scans(each, described), imaging)
+    return replace(sheet, scans=Scans(each, described))
 
 
 def _entries(
@@ -111,15 +111,6 @@ def _beside_masks(folders: Folders, entries: list[Entry]) -> Folders:
     return Folders(None, patients, "Each folder of images is read as one patient's.")
 
 
-def _with_scans(sheet: Sheet, scans: Scans, imaging: Imaging | None) -> Sheet:
-    """Without a schema they stay unread, since a draft must see every source first."""
-    if imaging:
-        fill(sheet, scans, imaging)
-    else:
-        sheet.scans = scans
-    return sheet
-
-
 def _by_folder(origin: str, folders: Folders, names: list[Path]) -> Sheet:
     sheet = _labels(origin, np.array(folders.classes) if folders.classes else None, len(names))
     if folders.classes and folders.classes_are_sure:
@@ -167,7 +158,7 @@ def _labelled(labels: Sheet, entries: list[Entry]) -> list[Entry]:
     return chosen
 
 
-def read_npz(path: Path, labels: Sheet | None, imaging: Imaging | None) -> Sheet:
+def read_npz(path: Path, labels: Sheet | None) -> Sheet:
     archive = open_archive(path)
     length, ids = sum(archive.lengths.values()), archive.patient_ids
     with reading(path):
@@ -178,7 +169,7 @@ def read_npz(path: Path, labels: Sheet | None, imaging: Imaging | None) -> Sheet
         sheet = _with_patients(sheet, ids.tolist())
     tests = np.repeat(["test" in key for key in archive.lengths], [*archive.lengths.values()])
     sheet.held_out = tests if tests.any() else None
-    return _with_scans(sheet, Scans(archive.scans), imaging)
+    return replace(sheet, scans=Scans(archive.scans))
 
 
 def _labels(origin: str, values: NDArray[Any] | None, length: int) -> Sheet:

@@ -2,8 +2,9 @@
 
 import math
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -30,12 +31,13 @@ class Archive(NamedTuple):
     labels: NDArray[Any] | None
     patient_ids: NDArray[Any] | None
 
-    def scans(self, imaging: Imaging | None) -> Iterator[tuple[str, Scan]]:
+    def scans(self, imaging: Imaging | None) -> Iterator[tuple[str, Callable[[], Scan]]]:
+        read = reading(self.path)(_scan)
         with reading(self.path), zipfile.ZipFile(self.path) as archive:
             for key in self.lengths:
                 with archive.open(f"{key}.npy") as file:
                     for number, values in enumerate(_rows(file)):
-                        yield f"{key}[{number}]", _scan(values, imaging)
+                        yield f"{key}[{number}]", partial(read, values, imaging)
 
 
 @contextmanager

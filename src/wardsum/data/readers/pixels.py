@@ -156,6 +156,9 @@ def _mask(path: Path) -> Scan:
                     return scan._replace(
                         values=in_slices(np.asarray(ImageOps.exif_transpose(stored)))
                     )
+                has_alpha = stored.mode in ("LA", "RGBA")
+                if has_alpha and np.ptp(stored.getchannel("A")) and not np.ptp(scan.values):
+                    raise ValueError("it is a mask that marks by transparency alone")
         elif not path.name.lower().endswith(_NIFTI):
             raise ValueError("a mask cannot be a DICOM file")
         if len(scan.values) > 1:

@@ -61,13 +61,14 @@ class Sheet:
     length: int
     notes: list[str] = field(default_factory=list)
     named: bool = True  # False if the file has no header and nothing gave one
-    scans: "Scans | None" = None  # images that await a draft
+    scans: "Scans | None" = None  # images that are not decoded yet
     imaging: Imaging | None = None
     images: NDArray[Any] | None = None
     masks: NDArray[np.uint8] | None = None
     depths: NDArray[np.int32] | None = None
     geometries: NDArray[np.object_] | None = None
     image_digests: NDArray[np.uint64] | None = None
+    unusable: dict[int, str] = field(default_factory=dict)  # why, by row, where every row is wanted
     held_out: NDArray[np.bool_] | None = None
     row_names: list[str] | None = None
     patient_id: str | None = None  # the column that a recipe knows to be the patient

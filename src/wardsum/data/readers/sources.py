@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from wardsum.data.readers.files import read_file
+from wardsum.data.readers.image_rows import fill
 from wardsum.data.readers.images import image_files, read_images, read_npz
 from wardsum.data.readers.redcap import as_redcap
 from wardsum.data.readers.sheet import Sheet
@@ -59,9 +60,9 @@ def read_source(
         path.stat()
         label_sheet = read_file(Path(labels), mapping, expected) if labels else None
         if path.suffix.lower() == ".npz" and not cohort:
-            return read_npz(path, label_sheet, image)
+            return _decoded(read_npz(path, label_sheet), image, every_row)
         if not (recipe or cohort) and (files := image_files(path)) and not recipe_of_tables(path):
-            return read_images(path, files, label_sheet, image)
+            return _decoded(read_images(path, files, label_sheet, image), image, every_row)
         if labels:
             raise WardsumError(f"{shown} holds no images.", "Give labels only with images.")
         if recipe := recipe or recipe_of_tables(path) or ("fhir" if fhir_files(path) else None):
@@ -82,3 +83,10 @@ def read_source(
             f"Cannot read {visible(str(error.filename or source))}: {error.strerror or error}.",
             "Check the path and its permissions.",
         ) from None
+
+
+def _decoded(sheet: Sheet, image: Imaging | None, every_row: bool) -> Sheet:
+    """Without a schema the scans stay unread, since a draft must see every source first."""
+    if image and sheet.scans:
+        fill(sheet, sheet.scans, image, every_row)
+    return sheet

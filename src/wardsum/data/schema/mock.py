@@ -45,6 +45,11 @@ def mock_table(schema: Schema, rows: int, seed: int = 0) -> Table:
     )
 
 
+def mock_columns(schema: Schema, rows: int, seed: int = 0) -> Table:
+    """The same rows without their scans, which may be large."""
+    return mock_table(schema.changed(image=None, pixels=None, mask=None), rows, seed)
+
+
 def _mock_scans(imaging: Imaging, rows: int, random: np.random.Generator) -> dict[str, Any]:
     """Noise, brighter under a mask. Large rows overlap in one buffer, which bounds the memory."""
     shape, pixels, mask = imaging
@@ -78,13 +83,14 @@ def mock_files(schema: Schema) -> dict[str, bytes]:
     """The public half of a table's Syft dataset."""
     from wardsum.data.public import csv_of
 
-    rows = csv_of(mock_table(schema, MOCK_ROWS))
+    rows = csv_of(mock_columns(schema, MOCK_ROWS))
     return {"mock.csv": rows, "schema.toml": schema.to_toml().encode()}
 
 
 def published_mock(schema: Schema, rows: int = MOCK_ROWS) -> pd.DataFrame:
     """What owners and researchers are shown. However many they ask for, the rows start alike."""
-    frame = mock_table(schema, MOCK_ROWS).frame
+    frame = mock_columns(schema, MOCK_ROWS).frame
     if rows <= MOCK_ROWS:
         return frame.head(rows)
-    return pd.concat([frame, mock_table(schema, rows - MOCK_ROWS, seed=1).frame], ignore_index=True)
+    further = mock_columns(schema, rows - MOCK_ROWS, seed=1).frame
+    return pd.concat([frame, further], ignore_index=True)

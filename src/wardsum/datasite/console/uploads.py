@@ -52,6 +52,7 @@ def uploaded_cases(
     table = replace(cases.table, notes=tuple(map(as_known, cases.table.notes)))
     if table.row_names is not None:
         table = replace(table, row_names=np.array([*map(as_known, table.row_names)], object))
+        cases = replace(cases, row_faults=np.array([*map(as_known, cases.row_faults)], object))
     return replace(cases, table=table)
 
 
