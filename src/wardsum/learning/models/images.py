@@ -10,7 +10,7 @@ from wardsum.learning.models.inputs import Inputs, image_shape
 from wardsum.learning.models.tables import Logistic
 
 _GRID = 8
-_SLICE_SIDE = 64
+WORKING_SIDE = 64
 
 
 class CNN(nn.Sequential):
@@ -22,7 +22,7 @@ class CNN(nn.Sequential):
         inputs: An image's channels, depth if it is a volume, height and width, from the study.
         classes: The number of outputs, which the study also gives.
         width: The first convolution's channels, a multiple of 4. Each later one doubles them.
-        size: Longer sides are averaged down to this. By default a volume's are, to 64.
+        size: Longer sides are averaged down to this. A study gives 64, unless it has its own.
     """
 
     learning_rate = 0.003
@@ -36,17 +36,18 @@ class CNN(nn.Sequential):
     ) -> None:
         depth = 0
         if not isinstance(inputs, int) and len(inputs) == 4:
-            depth, inputs, size = inputs[1], (inputs[0], *inputs[2:]), size or _SLICE_SIDE
+            depth, inputs, size = inputs[1], (inputs[0], *inputs[2:]), size or WORKING_SIDE
         channels, rows, columns = image_shape(inputs, self, smallest=8)
         if size is not None and size < 8:
             raise WardsumError(f"CNN needs 8 pixels a side, not {size}.", "Give a larger `size`.")
-        # Scanners differ in brightness and contrast, so each image is standardised first.
-        layers: list[nn.Module] = [nn.GroupNorm(1, channels, affine=False)]
-        if depth:
-            layers.append(_Slices())
+        layers: list[nn.Module] = []
         if size and max(rows, columns) > size:
             rows, columns = min(rows, size), min(columns, size)
-            layers.append(nn.AdaptiveAvgPool2d((rows, columns)))
+            layers.append(_Shrunk(rows, columns))
+        # Scanners differ in brightness and contrast, so each image is standardised.
+        layers.append(nn.GroupNorm(1, channels, affine=False))
+        if depth:
+            layers.append(_Slices())
         for before, after in pairwise([channels, width, 2 * width, 4 * width]):
             convolution = nn.Conv2d(before, after, 3, padding=1)
             layers += [convolution, nn.MaxPool2d(2), nn.GroupNorm(4, after), nn.ReLU()]
@@ -56,7 +57,19 @@ class CNN(nn.Sequential):
         super().__init__(*layers, nn.Flatten(), nn.Dropout(0.25), nn.Linear(features, classes))
 
     def augment(self, x: Tensor) -> Tensor:
+        if isinstance(first := self[0], _Shrunk):
+            x = first(x)  # Moving a large image would take longer than learning from it.
         return imaging.augment(x.flatten(1, -3)).view_as(x)  # a volume's slices move as one
+
+
+class _Shrunk(nn.Module):
+    def __init__(self, *sides: int) -> None:
+        super().__init__()
+        self.sides = sides
+
+    def forward(self, x: Tensor) -> Tensor:
+        planes = nn.functional.adaptive_avg_pool2d(x.flatten(1, -3), self.sides)
+        return planes.reshape(-1, *x.shape[1:-2], *self.sides)
 
 
 class _Slices(nn.Module):

@@ -1,12 +1,15 @@
 """What a study's model contributes to the manifest. The researcher's own code runs here."""
 
+import inspect
+import math
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import pandas as pd
 import torch
@@ -16,6 +19,7 @@ from wardsum.errors import WardsumError, refuse_all
 from wardsum.learning.hooks import Hooks
 from wardsum.learning.methods.chain import CLASS_WEIGHTS, as_targets
 from wardsum.learning.models import Slicewise
+from wardsum.learning.models.images import CNN, WORKING_SIDE
 from wardsum.learning.models.inputs import image_shape
 from wardsum.learning.models.probe import Probe
 from wardsum.learning.outcomes.masks import Masked
@@ -43,7 +47,10 @@ from wardsum.study.manifest import Model
 from wardsum.study.settings import DPSGD
 from wardsum.study.starting import public_checkpoint
 
+Factory = Callable[..., Any]
+
 _PRELOADED = {"numpy", "pandas", "torch", "wardsum", *sys.stdlib_module_names}
+_TIMED_VALUES = 1 << 24
 _IMPORT_SECONDS = 8
 _SLOW_IMPORT_SECONDS = {"monai": 24}  # It loads all of itself, and every library that it can use.
 
@@ -71,10 +78,11 @@ class BuiltModel:
             )
         if loss and not dp_sgd:
             raise WardsumError("Only DP-SGD takes loss=.", "Use the loss in a train= function.")
-        code = None if dp_sgd else capture(study.model, study.train or fit)
-        module = _built(study, task, code)
+        factory = _at_working_size(study.model, task)
+        code = None if dp_sgd else capture(factory, study.train or fit)
+        module = _built(study, factory, task, code)
         if (probed := _as_probed(task, module)).encoder:
-            task, module = probed, _built(study, probed, code)
+            task, module = probed, _built(study, factory, probed, code)
         supplied = _start_from(module, study.starting_weights) if study.starting_weights else ()
         if dp_sgd:
             if is_left_to_us(study, task):
@@ -144,9 +152,10 @@ class BuiltModel:
         """A late shard counts as zero, so this leaves room for a slow, busy site.
 
         It is processor time, which this machine's load leaves alone, on as many made-up rows as
-        `frame` has. The first of two runs only warms up.
+        `frame` has, or reckoned from fewer large ones. The first of two runs only warms up.
         """
         assert self.code
+        wanted, frame = len(frame), frame[: max(_TIMED_VALUES // math.prod(task.input_shape), 2)]
         job = Job(
             action="train", code=self.code, input_shape=task.input_shape, outcome=task.outcome
         )
@@ -156,7 +165,7 @@ class BuiltModel:
             start = time.process_time()
             with suppress(Exception):  # The rehearsal reports it, with any other problem.
                 Run(job, self.module.state_dict()).train(1, rows, frame_to_bytes(frame), b"")
-        seconds = 0.5 + 8 * (time.process_time() - start)
+        seconds = 0.5 + 8 * (time.process_time() - start) * wanted / len(frame)
         packages = {name.partition(".")[0] for name in self.code.imports}
         imports = (
             _SLOW_IMPORT_SECONDS.get(name, _IMPORT_SECONDS) for name in packages - _PRELOADED
@@ -164,10 +173,18 @@ class BuiltModel:
         return round(seconds + max(imports, default=0), 1)
 
 
-def _built(study: Study, task: Task, code: Code | None) -> torch.nn.Module:
-    assert callable(study.model)
+def _at_working_size(factory: Factory, task: Task) -> Factory:
+    """The size goes into the study's code. A default would also change models that are saved."""
+    given = partial(factory)  # which merges with one that is there
+    is_cnn = inspect.getattr_static(given.func, "__init__", None) is CNN.__init__
+    if not is_cnn or "size" in given.keywords or max((task.image or (0,))[-2:]) <= WORKING_SIDE:
+        return factory
+    return partial(given, size=WORKING_SIDE)
+
+
+def _built(study: Study, factory: Factory, task: Task, code: Code | None) -> torch.nn.Module:
     with seeded(study.seed):
-        factory = getattr(Program(code).main, code.model) if code else study.model
+        factory = getattr(Program(code).main, code.model) if code else factory
         try:
             module = build_model(factory, task.input_shape, task.outcome.outputs)
             weights_of(module)

@@ -52,11 +52,11 @@ def privacy_of(
         return Privacy(sharing=sharing, delta=asked.delta, noise=noise)
     seconds = asked.shard_seconds
     if seconds is None and model:
-        from wardsum.data.schema.mock import mock_table
+        from wardsum.data.schema.mock import mock_columns
         from wardsum.learning.encoding import with_derived
 
         rows = math.ceil(2 * max(member.rows / member.shards for member in terms.cohort))
-        frame = with_derived(task, mock_table(next(iter(offers.values())).columns, rows)).frame
+        frame = with_derived(task, mock_columns(next(iter(offers.values())).columns, rows)).frame
         seconds = model.shard_seconds(task, frame)
     usual_delta = 0 if asked.mechanism == "laplace" else 1e-5
     return Privacy(

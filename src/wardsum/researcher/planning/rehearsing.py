@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -27,6 +28,7 @@ OpenSandbox = Callable[[], AbstractContextManager[Sandbox]]
 
 # Each leaves one row over, with the usual sizes of a batch.
 _ROWS, _IMAGES = 129, 9
+_MOST_VALUES = 1 << 24  # Fewer large scans are tried.
 _LIMITS = Limits(60, 8 << 30, 1 << 20)
 
 
@@ -69,6 +71,11 @@ def _mock_parts(manifest: Manifest, weights: Tensors, offer: Offer) -> dict[str,
     task = manifest.task
     count = _IMAGES if task.image else _ROWS
     table = with_derived(task, mock_table(offer.columns, 3 * count))
+    if task.image:
+        assert manifest.model
+        # BatchNorm, which has buffers, cannot learn from one row.
+        fewest = 2 if any(spec.buffer for spec in manifest.model.tensors.values()) else 1
+        count = min(count, max(_MOST_VALUES // math.prod(task.image), fewest))
     table = table.take(np.flatnonzero(task.outcome.known(table.frame))[:count])
     x = for_model(encode_features(task, table))
     if task.encoder:
