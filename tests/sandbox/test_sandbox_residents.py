@@ -59,6 +59,14 @@ def test_a_child_that_is_no_longer_as_new_is_ended(sandbox, source):
     assert process(sandbox, series) != first
 
 
+def test_a_run_does_not_fail_for_what_befell_its_used_child(sandbox):
+    once = "assert not hasattr(os, 'mark'); os.mark = 1"
+    first = process(sandbox, series := object(), once)
+    assert (second := process(sandbox, series, once)) != first
+    psutil.Process(second).kill()
+    assert process(sandbox, series) != second
+
+
 @pytest.mark.parametrize(
     "change",
     [{"limits": Limits(60, 2**29, 2**20)}, {"source": "#" * 2**15}],
@@ -129,10 +137,14 @@ TRACES = [
     "torch.get_default_dtype(); torch.set_default_dtype(torch.float64)",
     "os.getenv('MARK'); os.environ.update(MARK='1')",
     "len(warnings.filters); warnings.simplefilter('ignore')",
+    "float(torch.tensor(1e-38) / 4); torch.set_flush_denormal(True)",
+    "0; import pandas as p; seen = p.get_option('max_colwidth'); p.set_option('max_colwidth', 9)",
+    # After this, torch refuses to say what the precision is.
+    "0; torch.backends.cuda.matmul.fp32_precision = 'tf32'",
 ]
 
 
-def two_rounds(sandbox, statements):
+def two_rounds(sandbox, statements, shared=(True, True)):
     """Each one's process, what it saw, and its weights."""
     job = Job(
         action="build",
@@ -147,7 +159,7 @@ def two_rounds(sandbox, statements):
     parts["job"] = job.changed(action="train", tensors=tuple(unpack(parts["weights"]))).to_bytes()
     sandbox._servers.current.residents.clear()  # Other tests' children may fill the room.
     series = object()
-    outcomes = [sandbox.run(parts, LIMITS, series=series) for _ in range(2)]
+    outcomes = [sandbox.run(parts, LIMITS, series=series if each else None) for each in shared]
     assert all(outcome.output for outcome in outcomes), outcomes
     return zip(*((*each.log.split(maxsplit=1), each.output) for each in outcomes), strict=True)
 
@@ -163,3 +175,9 @@ def test_a_round_never_sees_what_the_last_one_did_to_a_library(
     _, seen, weights = two_rounds(site_sandbox, statements)
     assert seen[0] == seen[1]
     assert weights[0] == weights[1]
+
+
+def test_a_library_that_draws_as_it_loads_leaves_the_seed_alone(can_confine, site_sandbox):
+    drawing = "0; import random, rich.style; seen = random.random()"
+    _, seen, _ = two_rounds(site_sandbox, drawing, shared=(True, False))
+    assert seen[0] == seen[1]

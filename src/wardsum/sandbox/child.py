@@ -84,10 +84,14 @@ def _serve(agent: socket.socket, worker: Worker, confinement: "Confinement | Non
         mapped = zip(job.mapped, map(_mapped, files, job.mapped.values()), strict=True)
         return unpack(_mapped(input_file, job.input_bytes)) | dict(mapped)
 
-    is_fit = worker.watch(parts()) if job.may_stay and worker.watch else None
+    # A check that fails only keeps the child from staying.
+    is_fit = None
+    with contextlib.suppress(Exception):
+        is_fit = worker.watch(parts()) if job.may_stay and worker.watch else None
     while True:
-        written = _write(worker.work(parts()), output_file, job)
-        stays = bool(is_fit and is_fit())
+        written, stays = _write(worker.work(parts()), output_file, job), False
+        with contextlib.suppress(Exception):
+            stays = bool(is_fit and is_fit())
         _say(Kind.STAYING if stays else Kind.DONE, written)
         if not (stays and os.read(_CHANNEL, 1)):
             return

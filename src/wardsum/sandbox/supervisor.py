@@ -53,18 +53,25 @@ def supervise(
     size = sum(map(len, pieces))
     is_light = sealed_after is None and not (limits.gpu or files)
     may_stay = series is not None and server.confined and is_light
-    lodging = server.residents.take(series, limits, size) if may_stay else None
-    lodging = lodging or _lodge(server, size, files, limits, sealed_after, deadline, may_stay)
-    with contextlib.ExitStack() as leaving, selectors.DefaultSelector() as selector:
-        leaving.push(lodging.cleanup)
-        lodging.input_file.seek(0)
-        lodging.input_file.writelines(pieces)
-        lodging.input_file.flush()
-        run = _Run(server, lodging, deadline, selector, stop)
-        outcome = run.outcome()
-        if run.stays and server.residents.keep(series, lodging, stop):
-            leaving.pop_all()
-        return outcome
+
+    def run_in(lodging: Lodging) -> Outcome:
+        with contextlib.ExitStack() as leaving, selectors.DefaultSelector() as selector:
+            leaving.push(lodging.cleanup)
+            lodging.input_file.seek(0)
+            lodging.input_file.writelines(pieces)
+            lodging.input_file.flush()
+            run = _Run(server, lodging, deadline, selector, stop)
+            outcome = run.outcome()
+            if run.stays and server.residents.keep(series, lodging, stop):
+                leaving.pop_all()
+            return outcome
+
+    # A used child may have been killed as it waited, or fail for what earlier runs left in it.
+    if may_stay and (used := server.residents.take(series, limits, size)):
+        outcome = run_in(used)
+        if not outcome.failure or time.monotonic() >= deadline:
+            return outcome
+    return run_in(_lodge(server, size, files, limits, sealed_after, deadline, may_stay))
 
 
 def _lodge(

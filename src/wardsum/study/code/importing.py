@@ -1,9 +1,11 @@
 """Running a study's files as modules, from their text and apart from the process's own."""
 
 import builtins
+import contextlib
 import linecache
 import sys
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from importlib.util import resolve_name
 from types import ModuleType
 from typing import Any
@@ -12,6 +14,13 @@ from wardsum.study.code.source import Code, module_of
 
 MAIN = ""
 LOADED = "submitted_study"
+
+
+def load_libraries(code: Code) -> None:
+    """Before any seed is set, since some draw random numbers as they load."""
+    for name in code.imports:
+        with contextlib.suppress(Exception):  # The code meets the same error, if it asks.
+            import_module(name)
 
 
 class Program:

@@ -17,7 +17,7 @@ from wardsum.learning.tensors import Tensors
 from wardsum.learning.training import Data, Round, rows_at_once, summed_gradient
 from wardsum.study.code import allowances, round_state
 from wardsum.study.code.contents import fingerprint, parts
-from wardsum.study.code.importing import Program
+from wardsum.study.code.importing import Program, load_libraries
 from wardsum.study.code.job import Job
 from wardsum.study.code.loading import build_model, first_names, idle_counters, in_mode
 
@@ -33,6 +33,8 @@ class Run:
     def __init__(self, job: Job, weights: Named) -> None:
         assert job.code and job.outcome
         self._job, self._outcome, self._weights = job, job.outcome, weights
+        if job.seed is not None:
+            load_libraries(job.code)
         seed_everything(job.seed)
         self._program = Program(job.code)
         factory = getattr(self._program.main, job.code.model)

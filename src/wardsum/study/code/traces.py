@@ -6,9 +6,7 @@ hides something for its next round gains only what `round.state` gives it.
 
 import ast
 import builtins
-import contextlib
 import gc
-import importlib
 import os
 import sys
 import threading
@@ -23,28 +21,31 @@ import torch
 from torch.nn.modules import module as layers
 from torch.optim import optimizer
 
-from wardsum.study.code.importing import LOADED
+from wardsum.study.code.importing import LOADED, load_libraries
 from wardsum.study.code.source import Code, module_of
 
 _ABSENT = object()
 _CACHES = {"__warningregistry__", "__slotnames__", "__annotations__"}
+# A library's function with such a name changes a setting that may be kept anywhere.
+_SETTERS = ("set_", "enable_", "disable_", "use_")
 
 
 class Surroundings:
     """The library objects that the code names, and the settings, from before its first run."""
 
     def __init__(self, code: Code) -> None:
-        for name in code.imports:
-            with contextlib.suppress(Exception):  # The run meets the same error, if it asks.
-                importlib.import_module(name)
+        load_libraries(code)
         self._own_modules = [LOADED, *(f"{LOADED}.{module_of(path)}" for path in code.files)]
         self._held = [(named, dict(_contents(named))) for named in _named_by(code)]
+        names = (getattr(named, "__name__", "") for named, _ in self._held)
+        self._names_a_setter = any(name.startswith(_SETTERS) for name in names)
         self._settings = _settings()
         gc.freeze()  # Each collection then looks only at what the runs have made.
 
     def are_unchanged(self) -> bool:
         return (
-            _are_gone(self._own_modules)
+            not self._names_a_setter
+            and _are_gone(self._own_modules)
             and _settings() == self._settings
             and all(_is_same(before, _contents(named)) for named, before in self._held)
         )
