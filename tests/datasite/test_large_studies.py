@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import wardsum as ws
-from tests.ward import add_patients, patients
+from tests.ward import SCHEMA, add_patients, patients
 from wardsum.data.rows.frames import frame_from_bytes
 from wardsum.data.scratch import NoRoom
 from wardsum.datasite.agent.serving import StudyServing
@@ -113,6 +113,32 @@ def test_a_sample_is_padded_to_the_same_public_size(ward, monkeypatch):
         np.testing.assert_array_equal(values, seen[0].rows[name])
 
 
+def test_a_study_with_noise_stays_within_the_disk_that_it_took(ward, monkeypatch):
+    """Beyond that, what it takes would follow the number of rows that pass its filter."""
+    on_disk(monkeypatch)
+    monkeypatch.setattr(workspace, "_BATCH_ROWS", 1000)
+    levels = "".join(f', "annex {number}"' for number in range(100))
+    monkeypatch.setattr("tests.ward.SCHEMA", SCHEMA.replace('"west"', f'"west"{levels}'))
+    add_patients(ward.site, patients(500, 0), "wide")
+    study = ward.approved(sites=[ward.site.email], dataset="wide", **DP_SGD).ready()
+    set_aside, unused = workspace.Workspace._set_aside, []
+
+    def noted(space, more):
+        set_aside(space, more)
+        unused.append(space._unused)
+
+    monkeypatch.setattr(workspace.Workspace, "_set_aside", noted)
+    study.gate().release(study.call())
+    assert 0 <= min(unused) < max(unused) / 2
+
+
+def test_the_demo_needs_no_reservation_where_there_is_none(ward, monkeypatch):
+    on_disk(monkeypatch)
+    monkeypatch.delattr(os, "posix_fallocate")  # as on macOS
+    space = room.workspace(ward.site.records, ward.plan().manifest)
+    assert space.keep(np.arange(3)).tolist() == [0, 1, 2]
+
+
 def test_a_refusal_gives_the_figure_and_follows_from_the_declared_size(ward, monkeypatch):
     on_disk(monkeypatch)
     monkeypatch.setattr(needs, "_BOOKKEEPING_BYTES", 1 << 20)
@@ -122,7 +148,7 @@ def test_a_refusal_gives_the_figure_and_follows_from_the_declared_size(ward, mon
     entries = [ward.site.inbox.entry(ward.file(plan.manifest).id) for plan in plans]
     assert {entry.state for entry in entries} == {"denied"}
     assert entries[0].reason == entries[1].reason
-    assert "needs 71 MB of scratch disk; the policy allows 50 MB" in entries[0].reason
+    assert "needs 141 MB of scratch disk; the policy allows 50 MB" in entries[0].reason
     assert "needs 513 MB of memory; the policy allows 100 MB" in entries[0].reason
     with pytest.raises(ws.WardsumError, match="71 MB of scratch disk"):
         ward.plan()

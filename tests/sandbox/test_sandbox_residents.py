@@ -62,7 +62,8 @@ def test_a_child_that_is_no_longer_as_new_is_ended(sandbox, source):
 def test_a_run_does_not_fail_for_what_befell_its_used_child(sandbox):
     once = "assert not hasattr(os, 'mark'); os.mark = 1"
     first = process(sandbox, series := object(), once)
-    assert (second := process(sandbox, series, once)) != first
+    second = process(sandbox, series, once)
+    assert second != first
     psutil.Process(second).kill()
     assert process(sandbox, series) != second
 

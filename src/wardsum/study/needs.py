@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from wardsum.learning.methods.method import Method
+from wardsum.learning.task import Task
 from wardsum.study.manifest import Manifest
+from wardsum.study.terms import Member
 
 # A study whose encoded rows take less than this holds them in memory, and uses no disk.
 HELD_BYTES = 32 << 20
@@ -17,6 +19,8 @@ _BOOKKEEPING_BYTES = 160
 # A run shuffles its rows. Each output is gathered, joined and packed, and the site unpacks it.
 _ORDER_BYTES, _OUTPUT_BYTES = 16, 16
 _MANY_OUTPUTS = 1024
+# More blank rows than hold this many values are not made, and their time is reckoned from fewer.
+_MOST_BLANK_VALUES, _FEWEST_BLANK_ROWS = 2**24, 64
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,8 @@ class Needs:
 
     @classmethod
     def of(cls, manifest: Manifest, site: str) -> Self:
-        rows, task, model = manifest.members[site].most_rows, manifest.task, manifest.model
+        member, task, model = manifest.members[site], manifest.task, manifest.model
+        rows, blanks = member.most_rows, blank_member(task, member).most_rows
         outputs = model.outputs if model else 0
         working = predicted = 0.0
         holds_outputs = not predicts_in_batches(manifest)
@@ -51,10 +56,11 @@ class Needs:
         stored = copies * x + max(copies, 3) * y + (2 if model else 4) * frame + predicted
         encoded = max(x, 4 * math.prod(task.image or ()))
         is_held = rows * (encoded + frame + y) < HELD_BYTES
+        on_disk = rows + blanks if manifest.privacy else rows
         return cls(
             memory=_AGENT_BYTES + math.ceil(rows * max(working, Method.LEAST_WORKING_BYTES)),
             run_memory=math.ceil(rows * max(predicted * holds_outputs, _ORDER_BYTES)) * runs,
-            disk=0 if is_held else math.ceil(rows * (stored + _BOOKKEEPING_BYTES)),
+            disk=0 if is_held else math.ceil(on_disk * (stored + _BOOKKEEPING_BYTES)),
         )
 
     def beyond(
@@ -71,6 +77,14 @@ class Needs:
                     f"at the dataset's declared size it needs {megabytes(needed)} of {what}; "
                     f"{whose} {limit >> 20:,} MB"
                 )
+
+
+def blank_member(task: Task, declared: Member, columns: int = 0) -> Member:
+    """As the site would be declared if it held the made-up rows on which it times noised work."""
+    width = columns + max(math.prod(task.input_shape), math.prod(task.image or ()), 1)
+    rows = min(declared.rows, max(_MOST_BLANK_VALUES // width, _FEWEST_BLANK_ROWS))
+    patients = math.ceil(declared.patients * rows / declared.rows)
+    return declared.changed(rows=rows, patients=patients)
 
 
 def predicts_in_batches(manifest: Manifest) -> bool:

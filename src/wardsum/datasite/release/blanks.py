@@ -14,10 +14,9 @@ from wardsum.learning.rows import Rows
 from wardsum.learning.task import Task
 from wardsum.learning.workspace import Workspace
 from wardsum.study.features import Features
+from wardsum.study.needs import blank_member
 from wardsum.study.terms import Member
 
-# More rows than hold this many values are not made, and their time is reckoned from fewer.
-_MOST_VALUES, _FEWEST_ROWS = 2**24, 64
 _DEVIATIONS = 5
 
 
@@ -43,12 +42,7 @@ class Blank:
 
     @cached_property
     def member(self) -> Member:
-        """As the site would be declared if it held these rows."""
-        values = max(math.prod(self.task.input_shape), math.prod(self.task.image or ()))
-        width = len(self.schema.columns) + values
-        rows = min(self.declared.rows, max(_MOST_VALUES // width, _FEWEST_ROWS))
-        patients = math.ceil(self.declared.patients * rows / self.declared.rows)
-        return self.declared.changed(rows=rows, patients=patients)
+        return blank_member(self.task, self.declared, len(self.schema.columns))
 
     @property
     def scale(self) -> float:

@@ -1,5 +1,6 @@
 """Whether this machine has room for a study, and the part of its disk that the study takes."""
 
+import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -39,7 +40,7 @@ def workspace(records: Records, manifest: Manifest, *, reserve: bool = True) -> 
     """None for a study that is small enough to hold its rows. Raises `NoRoom`."""
     if not (disk := Needs.of(manifest, records.email).disk):
         return None
-    if not reserve:
+    if not (reserve and hasattr(os, "posix_fallocate")):  # The demo also runs on macOS.
         return Workspace(records.scratch)
     require_free_disk(records, manifest)  # A reservation that failed would first fill the disk.
     return Workspace(records.scratch, disk)
