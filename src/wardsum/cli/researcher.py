@@ -112,8 +112,8 @@ def datasets(
                 if offer.own_mock:
                     write_folder(mock / name / site, offer.own_mock.files)
                 else:
-                    rows = mock_columns(offer.columns, MOCK_ROWS)
-                    table_to_csv(rows, mock / name / f"{site}.csv")
+                    made_up = mock_columns(offer.columns, MOCK_ROWS)
+                    table_to_csv(made_up, mock / name / f"{site}.csv")
     listed = [
         {"site": site, **offer.model_dump(mode="json", exclude={"own_mock"})}
         for offers in published.values()

@@ -157,7 +157,7 @@ def _mask(path: Path) -> Scan:
                         values=in_slices(np.asarray(ImageOps.exif_transpose(stored)))
                     )
                 has_alpha = stored.mode in ("LA", "RGBA")
-                if has_alpha and np.ptp(stored.getchannel("A")) and not np.ptp(scan.values):
+                if has_alpha and np.ptp(np.asarray(stored)[..., -1]) and not np.ptp(scan.values):
                     raise ValueError("it is a mask that marks by transparency alone")
         elif not path.name.lower().endswith(_NIFTI):
             raise ValueError("a mask cannot be a DICOM file")

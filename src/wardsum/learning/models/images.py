@@ -63,9 +63,9 @@ class CNN(nn.Sequential):
 
 
 class _Shrunk(nn.Module):
-    def __init__(self, *sides: int) -> None:
+    def __init__(self, rows: int, columns: int) -> None:
         super().__init__()
-        self.sides = sides
+        self.sides = rows, columns
 
     def forward(self, x: Tensor) -> Tensor:
         planes = nn.functional.adaptive_avg_pool2d(x.flatten(1, -3), self.sides)
