@@ -22,6 +22,11 @@ PATHS = ("residual", "cnn")
 WEIGHTED = nn.CrossEntropyLoss(torch.tensor([0.5, 2.0, 4.0]), reduction="sum")
 
 
+@pytest.fixture(params=[0, math.inf], ids=["by patient", "by chunk"])
+def either_way(request, monkeypatch):
+    monkeypatch.setattr("wardsum.privacy.gradients._FEW_WEIGHTS", request.param)
+
+
 def summer(model, shape, loss=None):
     gradients, state = PatientGradients(trace(model, shape, 3, loss)), model.state_dict()
 
@@ -47,12 +52,14 @@ def assert_matches_autograd(name, patients, clip, loss=f.cross_entropy):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.usefixtures("either_way")
 def test_each_patients_mean_gradient_is_clipped(name):
     assert_matches_autograd(name, shuffled_patients(1, 1, 1, 2, 3, 5), 0.1, WEIGHTED)
 
 
 @pytest.mark.parametrize("name", PATHS)
 @pytest.mark.parametrize("clip", [0.01, 2.0])
+@pytest.mark.usefixtures("either_way")
 def test_patients_may_span_chunks(name, clip):
     counts = (*[1] * (CHUNK_ROWS + 1), 2 * CHUNK_ROWS + 3, 40, 40, CHUNK_ROWS)
     assert_matches_autograd(name, shuffled_patients(*counts), clip)
@@ -112,6 +119,7 @@ def test_padding_takes_the_same_operations_as_patients(name):
 @pytest.mark.parametrize("name", PATHS)
 @pytest.mark.parametrize("own_rows", [1, 3, CHUNK_ROWS + 1])
 @pytest.mark.parametrize("poison", [math.nan, math.inf])
+@pytest.mark.usefixtures("either_way")
 def test_a_non_finite_gradient_zeroes_that_patient_alone(name, own_rows, poison):
     model, shape = built(name)
     clipped_sum = summer(model, shape)
@@ -126,6 +134,7 @@ def test_a_non_finite_gradient_zeroes_that_patient_alone(name, own_rows, poison)
 
 @pytest.mark.parametrize("name", PATHS)
 @pytest.mark.parametrize("counts", [[], [1, 1], [2, 3]])
+@pytest.mark.usefixtures("either_way")
 def test_no_sum_keeps_what_its_memory_held(name, counts, monkeypatch):
     model, shape = built(name)
     patients = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts, dtype=torch.int64))
@@ -176,6 +185,34 @@ def test_one_patient_moves_the_sum_by_the_sensitivity_at_most(name, own_rows):
         x[others], y[others], patients[others], 0.01
     )
     assert np.linalg.norm(moved) <= STEPS + rounding_slack(len(moved))
+
+
+@pytest.mark.usefixtures("either_way")
+def test_a_patients_sum_rounds_alike_wherever_a_chunk_ends():
+    """Huge gradients that cancel leave a remainder that depends on the order of adding."""
+    clipped_sum = summer(nn.Linear(1, 3), (1,), lambda logits, y: logits.sum())
+    own = torch.tensor([1, 1e30, 2, -1e30, 4, 1e30, 8, -1e30, 16, 32])
+
+    def beside(others):
+        x, y = torch.cat([torch.zeros(others), own])[:, None], torch.zeros(others + 10).long()
+        patients = (torch.arange(len(x)) >= others).long()
+        return clipped_sum(x, y, patients, 100)[:3].tolist()
+
+    alone = beside(0)
+    assert all(beside(others) == alone for others in range(CHUNK_ROWS - 10, CHUNK_ROWS + 1))
+    assert any(alone)
+
+
+def test_a_small_model_takes_as_many_operations_however_rows_are_grouped():
+    model, shape = built("logistic")
+    clipped_sum, (x, y) = summer(model, shape), rows(240, shape)
+
+    def products(own_rows):
+        with torch.profiler.profile() as profile:
+            clipped_sum(x, y, torch.arange(240) // own_rows)
+        return sum(event.name == "aten::addmv_" for event in profile.events())
+
+    assert 0 < products(2) == products(3) == products(40) < 20
 
 
 def assert_same_at_any_place(gradients, state, x, y):

@@ -28,6 +28,8 @@ from wardsum.privacy.graph.spec import Graph
 PADDING = -1
 
 _FLOAT32_MAX = torch.finfo(torch.float32).max
+# Up to so many weights, writing out each row's gradient is quicker than a call for each patient.
+_FEW_WEIGHTS = 2**11
 
 
 class PatientGradients:
@@ -87,16 +89,39 @@ class PatientGradients:
                 del chunk  # The next one can then use this memory while it is still in the cache.
             by_patient = owners.argsort(stable=True)
             waiting = torch.from_numpy(by_patient[~alone[by_patient]])
-            for own, count in self._own_sums(gradients, waiting, counts[counts > 1].tolist()):
-                scale = _scales(own.norm() / count, clip, steps) / count
-                total.values.addcmul_(own.nan_to_num_(0, 0, 0), scale)
+            own_sums = self._sums_by_chunk if sum(self._sizes) <= _FEW_WEIGHTS else self._own_sums
+            for own, lengths in own_sums(gradients, waiting, counts[counts > 1].tolist()):
+                norms = torch.linalg.vector_norm(own, dim=1)
+                scales = _scales(norms / lengths, clip, steps) / lengths
+                total.values.addmv_(own.nan_to_num_(0, 0, 0).T, scales)
         self._rows.put_in_order(total.parts)
         return round_in_place(total.values.numpy())
 
+    def _sums_by_chunk(
+        self, gradients: Callable[[Tensor], list[Factors]], rows: Tensor, counts: list[int]
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """As `_own_sums`, for all the patients that a chunk completes at once.
+
+        A patient's rows are added one by one in their own order, wherever a chunk ends, so the
+        rounding does not depend on anyone else. Chunks are full however the rows are grouped.
+        """
+        lengths, size = torch.tensor(counts, dtype=torch.int64), self._rows.size
+        owners = torch.repeat_interleave(lengths)
+        carried: Tensor | float = 0
+        for start in range(0, len(rows), size):
+            own, end = owners[start : start + size], start + size
+            first, following = int(own[0]), int(owners[end]) if end < len(rows) else len(counts)
+            # The last place is for the patient with whom the next chunk starts.
+            sums = torch.zeros(following - first + 1, sum(self._sizes), dtype=torch.float64)
+            sums[0] = carried
+            sums.index_add_(0, own - first, _Widened(gradients(rows[start:end])).flat())
+            carried = sums[-1]
+            yield sums[:-1], lengths[first:following]
+
     def _own_sums(
         self, gradients: Callable[[Tensor], list[Factors]], rows: Tensor, counts: list[int]
-    ) -> Iterator[tuple[Tensor, int]]:
-        """Each patient's unclipped sum and row count, from rows in order of patient."""
+    ) -> Iterator[tuple[Tensor, Tensor | int]]:
+        """Stacks of patients' unclipped sums and their row counts, from rows in patients' order."""
         if not counts:
             return
         own = _Sum(self._sizes)
@@ -107,7 +132,7 @@ class PatientGradients:
                 ones = torch.ones(piece.stop - piece.start, dtype=torch.float64)
                 own.add(_Widened(factors, piece), ones)
                 if completed_rows:
-                    yield own.take(), completed_rows
+                    yield own.take()[None], completed_rows
 
 
 class _Widened:
@@ -132,6 +157,14 @@ class _Widened:
         ]
         total: Tensor = torch.linalg.vector_norm(torch.stack(norms, 1), dim=1)
         return total
+
+    def flat(self) -> Tensor:
+        """Each row's whole gradient. Products of float32 numbers are exact here."""
+        parts = [
+            left if right is None else (left[:, :, None] * right[:, None]).flatten(1)
+            for left, right in self
+        ]
+        return torch.cat(parts, 1)
 
     def finite(self) -> Self:
         """Zero what is not finite, so that a row with a scale of zero adds nothing."""
