@@ -146,3 +146,10 @@ def test_class_weights_do_not_count_a_class():
 
     assert weights(0)[0] / weights(0)[1] == pytest.approx(2)
     np.testing.assert_equal(weights(0), weights(1))
+
+
+def test_the_report_says_how_far_scaling_lets_a_value_lie():
+    done = fitted(Scaling(), correlated(500)[0])
+    far = filled(done, np.array([[50] * 6, [-50] * 6], np.float32))
+    assert set(far.flat) == {-10, 10}
+    assert "within 10 standard deviations" in done.method.sentence()

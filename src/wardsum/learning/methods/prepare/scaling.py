@@ -84,7 +84,10 @@ class Scaling(Preparation):
         return scores.clip(-_LARGEST_SCORE, _LARGEST_SCORE, out=scores)
 
     def sentence(self) -> str:
-        return "Inputs were standardised, and any number still missing was set to its mean."
+        return (
+            f"Inputs were standardised and held within {_LARGEST_SCORE} standard deviations of "
+            "their means, and any number still missing was set to its mean."
+        )
 
     def _from_moments(self, total: Total) -> tuple[Floats, Floats]:
         first, second, counts = np.split(total.values, [self.width, 2 * self.width])
