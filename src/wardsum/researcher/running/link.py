@@ -170,8 +170,9 @@ class NetworkLink:
             self._waiting(f"{site} is held: {reason}")
         elif waited > _WORTH_MENTIONING:
             self._waiting(
-                f"waiting for {site}{last_seen(self._stored.standing(), site)}; if it is gone for "
-                f"good, see `wardsum researcher status {self._id}`"
+                f"waiting for {site}{last_seen(self._stored.standing(), site)}; a round on many "
+                "rows can take minutes, but if the site is gone for good, see "
+                f"`wardsum researcher status {self._id}`"
             )
 
     def _way_on(self) -> str:
