@@ -116,6 +116,15 @@ def test_slices_with_labels_of_their_own_stay_rows(tmp_path):
     assert (table.schema.image, table.schema.pixels, len(table)) == ((1, 6, 8), FLAT.pixels, 5)
 
 
+def test_a_nifti_file_that_states_no_orientation_is_noted(tmp_path):
+    voxels = np.arange(120, dtype=np.int16).reshape(4, 5, 6)
+    for name in "ab":
+        save_nifti(tmp_path / "stated" / name / "scan.nii", voxels)
+        save_nifti(tmp_path / "unstated" / name / "scan.nii", nibabel.Nifti1Image(voxels, None))
+    assert "no orientation" in " ".join(load_table(tmp_path / "unstated").notes)
+    assert "no orientation" not in " ".join(load_table(tmp_path / "stated").notes)
+
+
 def at_height(folder, height):
     paths = sorted(folder.iterdir())
     return next(p for p in paths if pydicom.dcmread(p).ImagePositionPatient[2] == height)

@@ -19,6 +19,7 @@ from wardsum.data.readers.display import (
 from wardsum.data.schema.imaging import MAX_CHANNELS
 
 _MILLIMETRES = {"meter": 1e3, "micron": 1e-3}
+_UNORIENTED = "A NIfTI file states no orientation, so its left and right may be swapped."
 
 
 def is_one_slice(path: Path) -> bool:
@@ -46,7 +47,9 @@ def read_nifti(path: Path) -> Scan:
     turn = _slice_turn(volume, sides.index(1)) if 1 in sides else Turn.of_volume(volume.affine)
     unit = _MILLIMETRES.get(volume.header.get_xyzt_units()[0], 1)
     geometry = Geometry(sides, turn, volume.affine, volume.header, unit)
-    return Scan(turn.applied(np.moveaxis(voxels.reshape(*sides, -1), 3, 0)), geometry)
+    scan = Scan(turn.applied(np.moveaxis(voxels.reshape(*sides, -1), 3, 0)), geometry)
+    is_oriented = volume.header["sform_code"] or volume.header["qform_code"]
+    return scan if is_oriented else scan._replace(caveats=(_UNORIENTED,))
 
 
 def read_slice(path: Path) -> Scan:
