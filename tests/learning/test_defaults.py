@@ -190,3 +190,8 @@ def test_scalings_bound_holds_when_an_earlier_step_fills_every_level(variances, 
     for x in rows.x, np.ones_like(rows.x):
         added = method.measure(replace(rows, x=x), {}, None) / EXACT_UNIT
         assert np.linalg.norm(added, norm) <= method.release().sensitivity(norm)
+
+
+def test_a_batch_of_large_scans_stays_small():
+    assert ws.models.CNN((1, 224, 224), 2, size=64).batch_size == 32
+    assert ws.models.CNN((1, 200, 512, 512), 2).batch_size == 1

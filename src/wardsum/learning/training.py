@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SAMPLED, _ROWS_AT_ONCE = 0.8, 2048
-_VALUES_AT_ONCE = 1 << 21
+_VALUES_AT_ONCE, _VALUES_A_BATCH = 1 << 21, 1 << 26
 _MASK_VOXELS = 1 << 15  # in a batch
 
 
@@ -88,6 +88,11 @@ def rows_at_once(x: Tensor, most: int) -> int:
     return min(max(_VALUES_AT_ONCE // max(math.prod(x.shape[1:]), 1), 1), most)
 
 
+def fitting_batch(usual: int, row_shape: Sequence[int]) -> int:
+    """Fewer rows where they are as large as whole scans."""
+    return min(max(_VALUES_A_BATCH // max(math.prod(row_shape), 1), 1), usual)
+
+
 def default_epochs(rows: int, batch_size: int) -> int:
     """Five, or fewer once they pass 100 batches."""
     return min(5, math.ceil(100 * batch_size / max(rows, 1)))
@@ -130,7 +135,7 @@ def fit(
         usual = min(max(64, len(data) // 16), 1024) if data.x.dim() == 2 else 64
         if data.y.dim() > 2:
             usual = max(_MASK_VOXELS // math.prod(data.y.shape[1:]), 1)
-        batch_size = hooks.batch_size or usual
+        batch_size = hooks.batch_size or fitting_batch(usual, data.x.shape[1:])
     if epochs is None:
         epochs = default_epochs(len(data), batch_size) if hooks.epochs is None else hooks.epochs
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]

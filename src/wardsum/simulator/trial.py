@@ -1,5 +1,6 @@
 """`wardsum researcher try`: a study on the sites' mock data, before any owner is asked."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -21,6 +22,8 @@ from wardsum.study.request import StudyRequest
 from wardsum.text import visible
 
 _MOCK_ROWS, _ROUNDS = 200, 2
+# Of large scans there are fewer, but enough to hold some out.
+_MOCK_VALUES, _FEWEST_MOCK_ROWS = 1 << 24, 10
 
 
 class Trial(Record):
@@ -50,7 +53,8 @@ def try_study(researcher: Researcher, study: Study) -> Trial:
         manifest = request.manifest
         parts = {}
         for seed, (site, offer) in enumerate(offers.items()):
-            table = mock_table(offer.columns, min(offer.rows, _MOCK_ROWS), seed)
+            fitting = max(_MOCK_VALUES // math.prod(offer.columns.image or ()), _FEWEST_MOCK_ROWS)
+            table = mock_table(offer.columns, min(offer.rows, _MOCK_ROWS, fitting), seed)
             parts[site] = Population(
                 table, np.zeros(len(table), np.int64), np.linspace(0, 1, len(table), False)
             )

@@ -8,6 +8,7 @@ from wardsum.errors import WardsumError
 from wardsum.learning import imaging
 from wardsum.learning.models.inputs import Inputs, image_shape
 from wardsum.learning.models.tables import Logistic
+from wardsum.learning.training import fitting_batch
 
 _GRID = 8
 WORKING_SIDE = 64
@@ -34,7 +35,7 @@ class CNN(nn.Sequential):
     def __init__(
         self, inputs: Inputs, classes: int, width: int = 16, size: int | None = None
     ) -> None:
-        depth = 0
+        depth, whole = 0, (inputs,) if isinstance(inputs, int) else inputs
         if not isinstance(inputs, int) and len(inputs) == 4:
             depth, inputs, size = inputs[1], (inputs[0], *inputs[2:]), size or WORKING_SIDE
         channels, rows, columns = image_shape(inputs, self, smallest=8)
@@ -55,6 +56,8 @@ class CNN(nn.Sequential):
             layers.append(_Strongest(depth))
         features = 4 * width * (rows // 8) * (columns // 8)
         super().__init__(*layers, nn.Flatten(), nn.Dropout(0.25), nn.Linear(features, classes))
+        if type(self).batch_size == CNN.batch_size:
+            self.batch_size = fitting_batch(CNN.batch_size, whole)
 
     def augment(self, x: Tensor) -> Tensor:
         if isinstance(first := self[0], _Shrunk):

@@ -62,7 +62,7 @@ class Calibration(Method):
     def measure(self, rows: "Rows", state: State, runner: Runner) -> Integers:
         outputs = runner.outputs(rows)
         counts = np.zeros((len(self._scored), 2, len(_CENTRES)), np.int64)
-        for block in blocks(len(rows), len(self.task.classes)):
+        for block in blocks(len(outputs), len(self.task.classes)):
             scores, y = _log_odds(outputs[block]), rows.y[block]
             for own, place in zip(counts, self._scored, strict=True):
                 cells = (y == place).astype(np.int64), np.searchsorted(_EDGES, scores[:, place])
