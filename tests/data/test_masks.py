@@ -8,7 +8,7 @@ from PIL import Image
 
 from tests.scans import BACK, HEAD, LEFT, ct_image, nifti_of, save_nifti, save_series
 from wardsum.data.cases import load_cases
-from wardsum.data.mask_files import write_mask
+from wardsum.data.mask_files import mask_file
 from wardsum.data.schema import Mask, Pixels, Schema
 from wardsum.data.schema.mock import mock_table
 from wardsum.data.table import load_table, load_tables, read_clean, write_clean
@@ -19,6 +19,11 @@ MARKS = (CT > 0).astype(np.uint8) + (CT > 2000)
 LEVELS = Mask(levels=("background", "label_1", "label_2"), values=(0, 1, 2))
 OBLIQUE = ((0, -0.7, 2.4), (0, 0.48, 0.14), (-0.8, 0, 0))
 TILTED = (2.5 * HEAD, (0, 0.48, 0.14), 0.8 * LEFT)
+
+
+def write_mask(places, geometry, mask, path):
+    assert path.name.endswith(geometry.suffix)
+    path.write_bytes(mask_file(places, geometry, mask))
 
 
 def save_picture(path, pixels):
@@ -187,8 +192,6 @@ def test_pictures_with_png_masks(mode, value, tmp_path):
     np.testing.assert_array_equal(table.masks, [CT[0] > 0] * 3)
     write_mask(table.masks[0], table.geometries[0], schema.mask, tmp_path / "a.png")
     np.testing.assert_array_equal(Image.open(tmp_path / "a.png"), marks * value)
-    with pytest.raises(WardsumError, match=r"End its name with \.png"):
-        write_mask(table.masks[0], table.geometries[0], schema.mask, tmp_path / "a.nii.gz")
 
 
 def test_a_mark_that_resizing_loses_is_reported(tmp_path):

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 import nibabel
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -12,7 +13,7 @@ from sklearn.metrics import f1_score
 from torch import nn
 
 import wardsum as ws
-from tests.lesions import add_scans, scan, write_scans
+from tests.lesions import SCHEMA, add_scans, scan, write_scans
 from tests.scans import save_nifti
 from tests.ward import Ward
 from wardsum.data.schema import Mask, Pixels, Schema
@@ -23,6 +24,9 @@ from wardsum.learning.methods.releases import EXACT_UNIT
 from wardsum.learning.outcomes.masks import PADDING
 from wardsum.learning.task import resolve_task
 from wardsum.privacy.gradients import PatientGradients
+from wardsum.privacy.graph.trace import trace
+from wardsum.researcher.planning import plan as planning
+from wardsum.researcher.planning.modelling import _traced
 from wardsum.researcher.reporting.report import render
 from wardsum.study import needs
 from wardsum.study.code import sliced
@@ -176,9 +180,11 @@ def eagerly(model, data, round):
 def test_masks_are_learned_judged_reported_written_and_exported(clinic, tmp_path):
     study, result = run(clinic, train=eagerly)
     assert result.metrics.dice > 0.8
+    assert result.summary()["dice_by_level"] == {"lesion": result.metrics.dice}
     review = clinic.site.review(study.id).text()
     assert "mark each voxel of a scan as 'lesion'" in review
     assert "mean Dice of held-out patients" in review
+    assert "share a group" not in review
     assert "Dice coefficient of each held-out patient" in render(result)
 
     write_scans(tmp_path / "new", 9, count=2)
@@ -221,6 +227,7 @@ def test_a_folder_of_pictures_with_masks_needs_no_label_or_model(tmp_path):
         data=tmp_path, sites=2, rounds=1, encryption="masks", holdout=0.5, quiet=True
     )
     assert 0 <= found.summary["dice"] <= 1
+    assert found.summary["dice_by_level"] == {"label_7": found.summary["dice"]}
     answers = found.result.model.predict(tmp_path / "images" / "0.png", masks=tmp_path / "out")
     written = np.asarray(Image.open(tmp_path / "out" / "0.png"))
     assert written.shape == (12, 16)
@@ -276,6 +283,60 @@ def test_dp_sgd_clips_a_scans_slices_together_and_predicts_as_the_code_does(clin
         )
 
 
+def gradient_of(graph, model, *rows):
+    return PatientGradients(graph).clipped_sum(model.state_dict(), *rows, 100, 2**24) / 2**24
+
+
+@pytest.mark.parametrize("loss", [None, lambda logits, y: (logits[:, 1] - y).square().mean()])
+def test_padding_neither_thins_a_scans_gradient_nor_meets_its_loss(loss):
+    torch.manual_seed(0)
+    task = resolve_task({"site": schema()}, ws.Segmentation())
+    graph = _traced(model := ws.models.UNet(task.input_shape, 3), task, loss)
+    x, y, patient = torch.randn(1, 1, 4, 8, 8), torch.from_numpy(masks(1)), torch.tensor([0])
+    short = sliced.as_rows(graph, x[:, :, :2], y[:, :2], patient)
+    x[:, :, 2:], y[:, 2:] = x[:, :, :2].min(), PADDING
+    padded = sliced.as_rows(graph, x, y, patient)
+    assert len(padded[0]) == 4
+    wanted = gradient_of(graph, model, *short)
+    assert (
+        np.linalg.norm(gradient_of(graph, model, *padded) - wanted) < np.linalg.norm(wanted) / 100
+    )
+
+
+def test_a_traced_cross_entropy_ignores_padding():
+    torch.manual_seed(0)
+    model, x = nn.Conv2d(1, 3, 1), torch.randn(1, 1, 8, 8)
+    y = torch.from_numpy(masks(1)[:, 0]).long()
+    y[:, 5:] = PADDING
+
+    def loss(logits, y):
+        return nn.functional.cross_entropy(logits, y, reduction="sum")
+
+    graph = trace(model, (1, 8, 8), 192, loss, lambda logits: logits.flatten(1), y)
+    wanted = torch.autograd.grad(loss(model(x), y), [*model.parameters()])
+    found = 100 * gradient_of(graph, model, x, y, torch.tensor([0]))
+    assert found == pytest.approx(torch.cat([own.flatten() for own in wanted]).numpy(), abs=1e-3)
+
+
+def test_dp_sgd_takes_the_default_unet_at_a_ct_slices_size():
+    task = resolve_task({"site": schema((1, 4, 512, 512))}, ws.Segmentation())
+    assert _traced(ws.models.UNet(task.input_shape, 3), task).input_shape == (3, 512, 512)
+
+
+def test_the_memory_that_a_study_needs_counts_filled_up_masks_and_sampled_slices(clinic):
+    def needed(**privacy):
+        manifest = clinic.plan(**settings(privacy=ws.DPSGD(epsilon=1, **privacy))).manifest
+        member = manifest.cohort[0].changed(rows=1000, patients=1000)
+        manifest = manifest.model_copy(update={"cohort": (member,)})
+        vars(manifest).pop("members", None)
+        return member, needs.Needs.of(manifest, member.email)
+
+    voxels, (member, few) = 4 * 12 * 16, needed(sampling_rate=0.01)
+    assert few.run_memory == pytest.approx(16 * voxels * member.sample_rows(0.5), abs=1)
+    assert few.memory > needs._AGENT_BYTES + few.run_memory
+    assert needed(sampling_rate=1)[1].run_memory == 13 * voxels * member.most_rows
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("noise", [ws.DPSGD, ws.UpdateNoise])
 def test_a_study_with_noise_trains_and_releases_only_noised_sums(clinic, noise):
@@ -284,6 +345,71 @@ def test_a_study_with_noise_trains_and_releases_only_noised_sums(clinic, noise):
     assert not result.metrics.sums
     assert result.metrics.rows != round(result.metrics.rows) or not result.metrics.rows
     assert all((result.model.weights[k] != start).any() for k, start in study.plan.weights.items())
+
+
+def brighter(inputs, classes):
+    """Marks the lesions, and the brightest of the background too."""
+    layer = nn.Conv3d(1, 2, 1)
+    layer.weight.data = torch.tensor([0.0, 1]).reshape(2, 1, 1, 1, 1)
+    layer.bias.data = torch.tensor([0, 1 - 2 * 85.5 / 255])
+    return layer
+
+
+def barely(model, data, round):
+    ws.fit(model, data, round, epochs=1, learning_rate=1e-7)
+
+
+def dice_of(seeds, numbers):
+    """Of `brighter`, on each of these patients' two scans."""
+    each = []
+    for random in map(np.random.default_rng, seeds):
+        scans = [scan(random, 3 + number % 2) for number in range(16)]
+        for first in numbers:
+            image, mask = map(np.concatenate, zip(*scans[first : first + 2], strict=True))
+            each.append(f1_score(mask.ravel() > 0, image.ravel() > 85))
+    return pytest.approx(np.mean(each), abs=6e-4)
+
+
+@pytest.mark.slow
+def test_folds_subgroups_and_a_validation_pool_each_patients_scans(clinic, tmp_path):
+    (tmp_path / "schema.toml").write_text(
+        f'{SCHEMA}[columns.scanner]\nkind = "category"\nlevels = ["new", "old"]\n'
+    )
+    for seed, site in enumerate(clinic.sites, 30):
+        write_scans(folder := tmp_path / str(seed), seed)
+        rows = [(f"{seed}-{n}", f"P{n // 2}", "old" if n < 7 else "new") for n in range(16)]
+        labels = pd.DataFrame(rows, columns=["file", "mrn", "scanner"])
+        labels.to_csv(tmp_path / "labels.csv", index=False)
+        files = {"schema": tmp_path / "schema.toml", "labels": tmp_path / "labels.csv"}
+        site.add_dataset("twice", folder, patient_id="mrn", **files)
+        site.publish("twice")
+    usual = {"dataset": "twice", "label": ws.Segmentation(), "subgroups": ["scanner"]}
+    study = clinic.submit(**usual, model=brighter, train=barely, rounds=1, folds=2)
+    for site in study.sites:
+        site.approve(study.id, override="A test")
+    (crossed := study.run()).save(tmp_path / "model")
+    study = clinic.submit(**usual, analysis=ws.Validation(model=tmp_path / "model"))
+    for site in study.sites:
+        site.approve(study.id, override="A test")
+    for result in (crossed, study.run()):
+        assert result.metrics.rows == 24
+        assert result.summary()["dice_by_level"] == {
+            "lesion": dice_of((30, 31, 32), range(0, 16, 2))
+        }
+        old = next(own for name, own in result.summary()["subgroups"].items() if "old" in name)
+        assert old == {"rows": 12, "dice": dice_of((30, 31, 32), range(0, 8, 2))}
+
+
+def worse(model, data, round):
+    model.bias.data[1] += 0.02
+
+
+@pytest.mark.slow
+def test_early_stopping_keeps_the_round_with_the_best_dice(clinic, monkeypatch):
+    monkeypatch.setattr(planning, "_STOPPING_SHARE", 0.5)
+    changes = {"model": brighter, "train": worse, "rounds": 4, "early_stopping": 1}
+    _, result = run(clinic, **changes, holdout=0, evaluations=None)
+    assert "Training ended after round 2 of 4, with round 1's model." in result.notes
 
 
 def test_a_level_that_few_training_patients_have_stops_the_study(clinic):

@@ -88,11 +88,11 @@ WINDOW = {"stride": [1, 1], "padding": [0, 0], "dilation": [1, 1], "groups": 1}
         (predicting(call("sum", 0, dim=[-1])), "greater than or equal to 0"),
         (predicting(call("add", 0, 1), call("matmul", 2, 1)), "do not fit"),
         (predicting(call("expand", 0, size=[2**24, 6])), "too large"),
-        (predicting(*[call("expand", 0, size=[2**21, 6])] * 3), "a row takes over"),
+        (predicting(*[call("expand", 0, size=[2**22, 6])] * 11), "a row takes over"),
         (
             predicting(
-                call("expand", 0, size=[1, 1, 2**13, 6]),
-                call("expand", 0, size=[1, 1, 2**12, 6]),
+                call("expand", 0, size=[1, 1, 2**15, 6]),
+                call("expand", 0, size=[1, 1, 2**14, 6]),
                 call("conv2d", 2, 3, **WINDOW),
             ),
             "a row takes over",

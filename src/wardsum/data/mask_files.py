@@ -2,7 +2,6 @@
 
 import gzip
 import io
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,6 @@ from numpy.typing import NDArray
 
 from wardsum.data.geometry import Geometry, nearest
 from wardsum.data.schema import Mask
-from wardsum.errors import WardsumError
-from wardsum.files import write_durably
-from wardsum.text import visible
 
 
 def on_own_grid(places: NDArray[Any], geometry: Geometry) -> NDArray[Any]:
@@ -31,15 +27,6 @@ def mask_file(places: NDArray[Any], geometry: Geometry, mask: Mask) -> bytes:
         Image.fromarray(np.ascontiguousarray(voxels[..., 0].T)).save(file := io.BytesIO(), "PNG")
         return file.getvalue()
     return gzip.compress(_nifti(voxels, geometry), compresslevel=3, mtime=0)
-
-
-def write_mask(places: NDArray[Any], geometry: Geometry, mask: Mask, path: Path) -> None:
-    if not path.name.lower().endswith(geometry.suffix):
-        raise WardsumError(
-            f"The mask of this scan cannot be written as {visible(path.name)}.",
-            f"End its name with {geometry.suffix}.",
-        )
-    write_durably(path, mask_file(places, geometry, mask))
 
 
 def _nifti(voxels: NDArray[Any], geometry: Geometry) -> bytes:

@@ -67,7 +67,7 @@ class Table:
     unlisted: pd.DataFrame | None = None  # the true text of rows under `other`; see `with_levels`
     masks: NDArray[np.uint8] | None = None  # places in the mask's levels; no axis for channels
     depths: NDArray[np.int32] | None = None  # a volume's real slices, after which it is padded
-    geometries: NDArray[np.object_] | None = None  # for `write_mask`; never stored
+    geometries: NDArray[np.object_] | None = None  # for `mask_file`; never stored
 
     def __len__(self) -> int:
         return len(self.frame)

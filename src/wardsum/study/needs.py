@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from wardsum.learning.methods.method import Method
+from wardsum.learning.methods.train.dp_sgd import PrivateTraining
 from wardsum.learning.task import Task
 from wardsum.study.manifest import Manifest
 from wardsum.study.terms import Member
@@ -40,7 +41,9 @@ class Needs:
         holds_outputs = not predicts_in_batches(manifest)
         for method in manifest.steps:
             share = _share_read(manifest, method)
-            own_outputs = _OUTPUT_BYTES * outputs * share * method.reads_outputs()
+            # A graph's rows are filled up to a public number.
+            run = member.sample_rows(share) / rows if model and model.graph else share
+            own_outputs = _OUTPUT_BYTES * outputs * run * method.reads_outputs()
             working = max(working, method.working_bytes() * share + own_outputs * holds_outputs)
             predicted = max(predicted, own_outputs)
         runs = bool(model and not model.built_in)
@@ -56,10 +59,11 @@ class Needs:
         stored = copies * x + max(copies, 3) * y + (2 if model else 4) * frame + predicted
         encoded = max(x, 4 * math.prod(task.image or ()))
         is_held = rows * (encoded + frame + y) < HELD_BYTES
+        in_a_run = math.ceil(rows * max(predicted * holds_outputs, _ORDER_BYTES))
         on_disk = rows + blanks if manifest.privacy else rows
         return cls(
             memory=_AGENT_BYTES + math.ceil(rows * max(working, Method.LEAST_WORKING_BYTES)),
-            run_memory=math.ceil(rows * max(predicted * holds_outputs, _ORDER_BYTES)) * runs,
+            run_memory=max(in_a_run, _sampled_slices(manifest, member)) * runs,
             disk=0 if is_held else math.ceil(on_disk * (stored + _BOOKKEEPING_BYTES)),
         )
 
@@ -96,6 +100,15 @@ def predicts_in_batches(manifest: Manifest) -> bool:
 
 def megabytes(size: int) -> str:
     return f"{math.ceil(size / 2**20):,} MB"
+
+
+def _sampled_slices(manifest: Manifest, member: Member) -> int:
+    """A step of DP-SGD copies its scans, as slices beside their neighbours, and their masks."""
+    graph, shape = manifest.model and manifest.model.graph, manifest.task.input_shape
+    if not (isinstance(manifest.main, PrivateTraining) and graph) or graph.input_shape == shape:
+        return 0
+    a_slice = 4 * math.prod(graph.input_shape) + math.prod(graph.label_shape)
+    return member.sample_rows(manifest.main.sampling_rate) * shape[1] * a_slice
 
 
 def _share_read(manifest: Manifest, method: Method) -> float:

@@ -13,6 +13,7 @@ from wardsum.study.settings import MAX_SHARDS
 
 MAX_SITES = 1000
 MAX_SCRIPT_CHARACTERS = 1 << 20
+_DEVIATIONS = 5
 
 DatasetName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,63}$")]
 Count = Annotated[int, Field(ge=1, le=10**9)]
@@ -46,6 +47,15 @@ class Member(Party):
     def row_cap(self) -> int:
         """How many rows of one patient a study with noise uses."""
         return self.max_rows_per_patient or 1
+
+    def sample_rows(self, rate: float) -> int:
+        """The rows that a sample of patients stays under, but for a tiny chance."""
+        rows, cap = self.most_rows, self.row_cap
+        further_rows = max(rows - self.patients / size_error(self.version), 0)
+        # The sum of the squares of each patient's rows is at most this.
+        squares = rows + cap * further_rows if cap > 1 else rows
+        deviation = math.sqrt(squares * rate * (1 - rate))
+        return min(math.ceil(rate * rows + _DEVIATIONS * deviation) + cap, rows)
 
 
 class Terms(Record):

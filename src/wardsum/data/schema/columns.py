@@ -118,11 +118,11 @@ class Schema(Record):
     @classmethod
     def load(cls, path: Path | str) -> Self:
         fields = read_toml(Path(path), "schema")
-        columns = fields.get("columns")
+        columns = fields.get("columns", {} if "mask" in fields else None)
         if isinstance(columns, dict) and all(isinstance(c, dict) for c in columns.values()):
             fields["columns"] = [{**column, "name": name} for name, column in columns.items()]
-        elif columns is None and "mask" in fields:
-            fields["columns"] = [MARKED_COLUMN]
+            if "mask" in fields and MARKED not in columns:
+                fields["columns"].append(MARKED_COLUMN)
         with explained(f"The schema {path}", "Correct it; docs/data.md shows the format."):
             return cls.model_validate(fields)
 

@@ -71,8 +71,8 @@ def name_outcome(site: Site, visit: Visit, study: str) -> Reply:
 def diagnose(site: Site, visit: Visit, study: str) -> Reply:
     from wardsum.learning.answers import faults_in, remarks_on, to_csv
 
-    model = _model(site, study)
-    masks = HeldMasks(_SHOWN_ROWS) if model.levels else None
+    model, as_csv = _model(site, study), visit.text("as") == "csv"
+    masks = HeldMasks(_SHOWN_ROWS) if model.levels and not as_csv else None
     try:
         if visit.text("source") == "form":
             cases = _typed(visit, model)
@@ -88,7 +88,7 @@ def diagnose(site: Site, visit: Visit, study: str) -> Reply:
         return _page(site, visit, model, problem=error)
     site.audit.add(site.actor, "model used", model.entry.id, rows=len(answers))
     text = to_csv(answers)
-    if visit.text("as") == "csv":
+    if as_csv:
         return _saved(model, text.encode())
     held = {"csv": text.encode()}
     if masks:

@@ -91,9 +91,7 @@ class ModelView:
         names, words = self._shown_columns(answers), self._yes_or_no
 
         def text(value: object) -> str:
-            if self.levels and isinstance(
-                value, float
-            ):  # A volume, unless the scan has no spacing.
+            if self.levels and isinstance(value, float):  # Millilitres need a scan's spacing.
                 return "not known" if math.isnan(value) else figure(value)
             return f"{value:.4g}" if isinstance(value, float) else words.get(str(value), str(value))
 

@@ -1,6 +1,5 @@
-"""Public bounds on a site's rows, and made-up rows on which to time work before it meets any."""
+"""Made-up rows on which to time work before it meets any of a site's own."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,7 +7,6 @@ import numpy as np
 
 from wardsum.data.schema import Schema
 from wardsum.data.schema.mock import mock_table
-from wardsum.data.sizes import size_error
 from wardsum.data.table import Table
 from wardsum.learning.rows import Rows
 from wardsum.learning.task import Task
@@ -16,18 +14,6 @@ from wardsum.learning.workspace import Workspace
 from wardsum.study.features import Features
 from wardsum.study.needs import blank_member
 from wardsum.study.terms import Member
-
-_DEVIATIONS = 5
-
-
-def sample_rows(member: Member, rate: float) -> int:
-    """The rows that a sample of patients stays under, but for a tiny chance."""
-    rows, cap = member.most_rows, member.row_cap
-    further_rows = max(rows - member.patients / size_error(member.version), 0)
-    # The sum of the squares of each patient's rows is at most this.
-    squares = rows + cap * further_rows if cap > 1 else rows
-    deviation = math.sqrt(squares * rate * (1 - rate))
-    return min(math.ceil(rate * rows + _DEVIATIONS * deviation) + cap, rows)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from wardsum.datasite.release.blanks import Blank, sample_rows
+from wardsum.datasite.release.blanks import Blank
 from wardsum.datasite.release.measuring import Measurement, Measurer
 from wardsum.datasite.release.pacing import Pacer, Part
 from wardsum.datasite.release.refusals import RunFailed
@@ -77,7 +77,7 @@ class NoisedMeasurement:
         def rehearsal(blank: Blank) -> Callable[[], object]:
             measurement = _on_blank(self.measurement, blank)
             rows = measurement.rows()
-            largest = sample_rows(blank.member, 1 / count)
+            largest = blank.member.sample_rows(1 / count)
             return partial(_shard, measurement, rows.take(np.arange(len(rows)) < largest), to_grid)
 
         shards = self._paced(replace(self._part(), name="dealing patients into shards"), deal)

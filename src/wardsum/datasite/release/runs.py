@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from wardsum.datasite.release.blanks import sample_rows
 from wardsum.datasite.release.handing import Column, Parts, as_files, column, frame_part, row_parts
 from wardsum.datasite.release.pacing import Pacer
 from wardsum.datasite.release.refusals import RunFailed
@@ -137,7 +136,7 @@ class RoundRunner:
         release, runs = self.stage.release, self.runs
         assert isinstance(release, Gradients)
         rate = release.sampling_rate * runs.manifest.split.training_share(self.release.fit)
-        count = sample_rows(runs.member, rate)
+        count = runs.member.sample_rows(rate)
         columns = self._labelled(rows) | {"patients": (rows.by_patient[0].__getitem__, _PADDING)}
         sample = row_parts(rows, columns, {}, least=count)
         job = self._job("gradient", clip=release.clip, unit=self.stage.unit, usual_rows=count)
@@ -178,7 +177,7 @@ class RoundRunner:
         if manifest.model.graph:
             training = manifest.split.training_share(self.release.fit)
             rate = 1 - training if self.stage.method.reads == "held-out" else training
-            count = max(count, sample_rows(self.runs.member, rate))
+            count = max(count, self.runs.member.sample_rows(rate))
         outputs = np.zeros((0, manifest.model.outputs), np.float32)
         if count:
             expected = {"logits": TensorSpec(shape=(count, manifest.model.outputs))}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
@@ -179,6 +180,9 @@ class Masked(Outcome):
         pairs = zip(self.marked_levels, everyone.by_level, strict=True)
         each = ([level, everyone.changed(dice=dice).text("dice")] for level, dice in pairs)
         return [*tables, text_table("Each level of the mask", ["Level", "Dice"], each)]
+
+    def summary(self, metrics: MaskMetrics) -> dict[str, object]:
+        return {"dice_by_level": dict(zip_longest(self.marked_levels, metrics.by_level))}
 
     def masks_in(self, outputs: NDArray[Any]) -> NDArray[np.uint8]:
         return levels_in(outputs, self.outputs).reshape(-1, *self.sides)

@@ -155,6 +155,10 @@ class Outcome(Record, ABC):
             "intervals that treat rows as independent (Jeffreys intervals for proportions)."
         )
 
+    def summary(self, metrics: Any) -> dict[str, object]:
+        """What a study's JSON has beside the figures."""
+        return {}
+
     def with_threshold(self, threshold: float) -> Self:
         raise WardsumError("Only an outcome of two classes has a threshold.", "Remove threshold=.")
 

@@ -194,7 +194,8 @@ def _negative_log_likelihood(
     if smoothing:
         shares = g.call("mul", picked, 1 - smoothing), g.call("mul", average, smoothing)
         picked = g.call("add", *shares)
-    if ignored >= 0:
+    # A class is never negative, but a mask's padding is.
+    if ignored >= 0 or (math.prod(average.shape) > 1 and not target.is_floating_point()):
         picked = g.call("where", g.call("eq", labels, ignored), 0, picked)
     loss = g.call("neg", picked)
     if reduction == _NO_REDUCTION or math.prod(loss.shape) == 1:

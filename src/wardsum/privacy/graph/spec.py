@@ -18,7 +18,8 @@ MAX_NODES = 2048
 MAX_RANK = 6
 MAX_STATE_VALUES = 2**24
 MAX_CONSTANT_VALUES = 2**18
-MAX_ROW_VALUES = 2**25
+MAX_RESULT_VALUES = 2**25
+MAX_ROW_VALUES = 2**28  # A row this large runs alone.
 
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 Dimensions = Annotated[tuple[Size, ...], Field(max_length=MAX_RANK)]
@@ -89,7 +90,11 @@ def problems(graph: Graph) -> list[str]:
             inferred = shapes(graph, form)
             require(inferred[-1] == result, f"it ends in shape {inferred[-1]}, not {result}")
             size = row_values(form, inferred)
-            require(size <= MAX_ROW_VALUES, f"a row takes over {MAX_ROW_VALUES:,} values")
+            require(
+                size <= MAX_ROW_VALUES,
+                f"a row takes over {MAX_ROW_VALUES:,} values: {size / MAX_ROW_VALUES:.1f} times as "
+                "many. Use narrower layers, or smaller inputs",
+            )
             size = sum(len(node.data) // 4 for node in form if isinstance(node, Constant))
             require(size <= MAX_CONSTANT_VALUES, f"it has over {MAX_CONSTANT_VALUES:,} constants")
         except ValueError as error:
@@ -128,7 +133,7 @@ def shapes(graph: Graph, form: Form) -> list[Shape]:
                 case Call():
                     shape = result_shape(node, known)
             require(len(shape) <= MAX_RANK, f"the result has over {MAX_RANK} dimensions")
-            require(math.prod(shape) <= MAX_ROW_VALUES, "the result is too large")
+            require(math.prod(shape) <= MAX_RESULT_VALUES, "the result is too large")
             bounded = all(1 <= size <= MAX_SIZE for size in shape)
             require(bounded, f"a dimension is outside 1 to {MAX_SIZE:,}")
         except ValueError as error:

@@ -109,6 +109,7 @@ class Result:
             "id": self.id,
             "name": manifest.name,
             **self.figures(self.metrics),
+            **(manifest.task.outcome.summary(self.metrics) if self.metrics else {}),
             "epsilon": self.epsilon,
             "delta": self.request.delta,
             "encryption": manifest.carriage.kind,

@@ -24,14 +24,21 @@ def _slices(graph: Graph, scan: Tensor) -> Tensor:
 
 
 def as_rows(graph: Graph, x: Tensor, y: Tensor, patients: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Padding stays among them, so the work does not tell how long a scan is."""
+    """Real slices are repeated in place of padding and of other blank ones.
+
+    So no loss meets padding, and the work does not tell how long a scan is.
+    """
     if not takes_slices(graph, x):
         return x, y, patients
-    slices = torch.empty(len(x), x.shape[2], *graph.input_shape)
+    depth = x.shape[2]
+    slices, masks = torch.empty(len(x), depth, *graph.input_shape), torch.empty_like(y)
     with steady_arithmetic():
-        for own, scan in zip(slices, x, strict=True):
-            own[:] = _slices(graph, scan)
-    return slices.flatten(0, 1), y.flatten(0, 1), patients.repeat_interleave(x.shape[2])
+        for row, scan in enumerate(x):
+            filled = is_filled(scan[None])
+            filled_first = filled.argsort(descending=True, stable=True)
+            chosen = filled_first[torch.arange(depth) * filled.sum() // depth]
+            slices[row], masks[row] = _slices(graph, scan)[chosen], y[row, chosen]
+    return slices.flatten(0, 1), masks.flatten(0, 1), patients.repeat_interleave(depth)
 
 
 def predicted(graph: Graph, weights: Mapping[str, Tensor], x: Tensor) -> Tensor:

@@ -109,6 +109,11 @@ class Evaluation(Method):
         return f"how well the model does on held-out patients{parts}: {figures}{curve}"
 
     def warnings(self) -> list[str]:
+        if self.task.outcome.kind == "mask":
+            return [
+                "The study's code gives the masks, so it sways each held-out patient's part in the "
+                "mean Dice. Someone who knows the other patients' parts can work out the last."
+            ]
         return [
             "The study's code gives the scores, so it chooses which held-out patients share a "
             "group. Someone who knows the outcomes of the rest of a group can work out the last."
