@@ -60,9 +60,10 @@ def test_masks_lie_on_their_images_however_they_are_stored(tmp_path):
         ("a.nii.gz", nifti_of(MARKS, (3 * HEAD, 0.5 * BACK, 0.8 * LEFT)), "spacing"),
         ("a.nii.gz", nifti_of(MARKS * np.float32(0.5)), "value 0.5, as a blurred"),
         ("a.nii.gz", nifti_of(MARKS + (CT.max() == CT)), "'images/a.nii' holds the value 3"),
-        ("a_mask.nii", nifti_of(MARKS), "exactly one mask for 'images/a.nii'"),
+        ("a_mask.nii", nifti_of(MARKS), "several masks: 'masks/a.nii.gz', 'masks/a_mask.nii'"),
+        ("a.nii.gz", nifti_of(MARKS, (2.5 * LEFT, 0.5 * BACK, 0.8 * HEAD)), "direction differs"),
         ("z.nii", nifti_of(MARKS), "no image for 'masks/z.nii'"),
-        ("../images/z.nii", nifti_of(CT), "exactly one mask for 'images/z.nii'"),
+        ("../images/z.nii", nifti_of(CT), "no mask for 'images/z.nii'"),
     ],
 )
 def test_a_mask_that_does_not_match_is_refused(name, mask, complaint, tmp_path):
@@ -231,6 +232,26 @@ def test_a_picture_that_is_no_mask_of_its_image_is_refused(mask, complaint, tmp_
     save_picture(tmp_path / "masks/a.png", mask)
     with pytest.raises(WardsumError, match=complaint):
         load_table(tmp_path)
+
+
+@pytest.mark.parametrize(("usual", "slip"), [(1, 255), (255, 1)])
+def test_the_one_mask_that_marks_otherwise_is_named(usual, slip, tmp_path):
+    for name, value in zip("abc", [usual, slip, usual], strict=True):
+        save_picture(tmp_path / f"images/{name}.png", MARKS[0])
+        save_picture(tmp_path / f"masks/{name}.png", (MARKS[0] > 0) * np.uint8(value))
+    with pytest.raises(WardsumError, match=rf"'images/b.png' holds the value {slip},.* {usual}\."):
+        load_table(tmp_path)
+
+
+def test_masks_beside_their_images_are_no_images_of_a_class(tmp_path):
+    images = ["benign/a (1)", "benign/a (1)_2", "malignant/b", "malignant/a (1)_label"]
+    images += [f"{kind}/{number}" for kind in ("benign", "malignant") for number in range(5)]
+    for name in [*images, "benign/a (1)_mask", "benign/a (1)_mask_1", "malignant/b-Seg"]:
+        save_picture(tmp_path / f"{name}.png", MARKS[0] if name in images else 0 * MARKS[0])
+    table = load_table(tmp_path)
+    assert len(table) == len(images)
+    assert all(image.any() for image in table.images)
+    assert any("Left out 3 files named as the mask" in note for note in table.notes)
 
 
 def test_mock_volumes_fit_their_schema_and_many_take_little_memory(tmp_path):

@@ -116,7 +116,8 @@ class Geometry:
                 for axis, flip in zip(*turn, strict=True)
             ]
             voxels = turn.applied(voxels)
-            if voxels.shape == self.shape and abs(to_own[:3] @ ends - wanted).max() > _SAME_PLACE:
+            moved = abs(to_own[:3] @ ends - wanted).max() > _SAME_PLACE
+            if moved if voxels.shape == self.shape else other.shape == self.shape:
                 raise ValueError("its origin, spacing or direction differs from its image's")
         elif self.header is not None or other.header is not None or not self.is_flat:
             raise ValueError("only one of it and its image states where it lies in the patient")

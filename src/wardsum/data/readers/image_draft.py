@@ -180,8 +180,10 @@ def _mask(rows: Sequence[Facts], described: Description) -> Mask:
             for value in values
             if value % 1 or value < 0 or (len(values) > 8 and value >= MAX_MASK_LEVELS)
         ],
-        "where other masks mark with 1": [255] if values == [1, 255] else [],
     }
+    if values == [1, 255]:
+        usual, slip = sorted(values, key=lambda value: -len(holders[value]))
+        doubts[f"where other masks mark with {usual:g}"] = [slip]
     for doubt, odd in reversed(doubts.items()):
         if odd:
             title = next(row.title for row in rows if row.marks and odd[0] in row.marks)

@@ -48,7 +48,10 @@ def draft_and_fill(sheets: Sequence[Sheet], patient_id: str | None) -> None:
             facts.append(Facts.of(title, (place, ids[row] if ids else row), read()))
     first, scans = unread[0]
     if len({own.described for _, own in unread} - {Description()}) > 1:
-        raise WardsumError("The dataset.json files differ in labels or channels.", "Align them.")
+        raise WardsumError(
+            "The dataset.json files differ in labels or channels.",
+            "Folders that are read together share one schema, so number and name them alike.",
+        )
     imaging = draft_imaging(facts, scans.described, first.notes)
     for sheet, scans in unread:
         fill(sheet, scans, imaging)

@@ -39,7 +39,9 @@ def read_images(
     root, origin = source if source.is_dir() else source.parent, visible(source.name)
     names, notes = [path.relative_to(root) for path in files], list[str]()
     masks = layouts.masks_among(names)
-    entries = _entries(root, [name for name in names if name not in masks], labels, imaging, notes)
+    names = [name for name in names if name not in masks]
+    names = names if labels else layouts.without_loose_masks(names, notes)
+    entries = _entries(root, names, labels, imaging, notes)
     if not imaging or imaging.pixels or imaging.mask:
         several = bool(imaging and imaging.pixels and imaging.shape[0] > 1)
         entries = layouts.with_channels(entries, masks, several)

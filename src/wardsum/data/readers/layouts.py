@@ -15,6 +15,7 @@ _IMAGES = re.compile(r"(?i)images(tr|ts)?")
 _MASKS = re.compile(r"(?i)(?:masks|labels)(tr|ts)?")
 _CHANNEL = re.compile(r"(.+)_(00\d\d)")
 _MASK_ENDING = re.compile(r"(?i)[_-](mask|seg|segmentation|label)$")
+_NUMBER = re.compile(r"[_-]\d+$")
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,23 @@ def masks_among(names: Collection[Path]) -> set[Path]:
     """The files under a `masks` or `labels` folder that has an `images` folder beside it."""
     beside = {key[0] for name in names if (key := _key(name, _IMAGES))}
     return {name for name in names if (key := _key(name, _MASKS)) and key[0] in beside}
+
+
+def without_loose_masks(names: Sequence[Path], notes: list[str]) -> list[Path]:
+    """`3_mask.png` or `3_mask_2.png` beside `3.png` would pass for another image of its class."""
+    stems = {(name.parent, stem_of(name)) for name in names}
+
+    def is_mask(name: Path) -> bool:
+        stem, endings = _MASK_ENDING.subn("", _NUMBER.sub("", stem_of(name)))
+        return bool(endings) and (name.parent, stem) in stems
+
+    images = [name for name in names if not is_mask(name)]
+    if loose := len(names) - len(images):
+        notes.append(
+            f"Left out {counted(loose, 'file')} named as the mask of an image in the same folder. "
+            "Masks are read from masks/, beside images/."
+        )
+    return images
 
 
 def _key(name: Path, kind: re.Pattern[str]) -> tuple[Path, str, Path] | None:
@@ -168,16 +186,21 @@ def with_masks(entries: Sequence[Entry], masks: Collection[Path], notes: list[st
     for entry in entries:
         places = [entry.name.with_name(stem_of(entry.name)), *entry.places[1:]]
         keys = [key for place in places if (key := _key(place, _IMAGES))]
-        if len(found := {mask for key in keys for mask in named.get(key, ())}) == 1:
-            paired.append(replace(entry, mask=found.pop()))
-        elif keys and keys[0][1] == "ts" and not found:
+        if len(found := sorted({mask for key in keys for mask in named.get(key, ())})) > 1:
+            raise WardsumError(
+                f"One image has several masks: {listed(map(str, found))}.",
+                "Keep one, with a value for each level.",
+            )
+        if found:
+            paired.append(replace(entry, mask=found[0]))
+        elif keys and keys[0][1] == "ts":
             untested += 1
         else:
-            lacking.append(entry.title)
+            lacking.append((entry.folder or entry.files[0]).as_posix())
     if lacking:
         raise WardsumError(
-            f"There is not exactly one mask for {listed(lacking)}.",
-            "Put each image in images/, and a mask of the same name in masks/. "
+            f"There is no mask for {listed(lacking)}.",
+            "Put each image in images/ and a mask of the same name in masks/, or take it out. "
             "An image with nothing to mark needs an empty mask.",
         )
     if spare := sorted(set(masks) - {entry.mask for entry in paired}):
