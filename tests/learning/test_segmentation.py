@@ -467,6 +467,7 @@ def one_hot_of_padding(model, data, round):
     ("changes", "complaint"),
     [
         ({"model": ws.models.Logistic}, "cannot predict masks"),
+        ({"model": ws.models.BoostedTrees(), "evaluations": None}, "takes a table's columns"),
         ({"label": "marked"}, "UNet predicts masks"),
         ({"features": ["marked"]}, "no features|read twice"),
         ({"model": one_logit}, r"\(2, 4, 12, 16\) is needed"),

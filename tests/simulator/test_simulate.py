@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import torch
+from PIL import Image
 
 import wardsum as ws
 from tests.ward import patients, study
@@ -45,6 +46,16 @@ def test_a_seed_fixes_the_result_and_every_carrier_gives_it(clinic):
         1,
         0,
     ]
+
+
+def test_data_without_masks_is_told_what_it_lacks(clinic, tmp_path):
+    for shade, name in enumerate(["benign", "malignant"] * 6):
+        (tmp_path / "pictures" / name).mkdir(parents=True, exist_ok=True)
+        Image.new("L", (8, 8), shade).save(tmp_path / "pictures" / name / f"{shade}.png")
+    with pytest.raises(WardsumError, match="Give --label"):
+        simulate(data=tmp_path / "pictures")
+    with pytest.raises(WardsumError, match="it has no masks"):
+        simulate(study(label=ws.Segmentation(), model=ws.models.UNet), data=clinic)
 
 
 def test_a_dataframe_with_a_repeating_id_needs_a_choice(clinic):

@@ -10,6 +10,10 @@ if TYPE_CHECKING:
     from wardsum.researcher.reporting.results import Result
 
 
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
 def described(result: "Result", summary: Mapping[str, Any]) -> str:
     if result.analysis:
         return str(result)
@@ -24,9 +28,7 @@ def described(result: "Result", summary: Mapping[str, Any]) -> str:
         **{f"ε = {point['epsilon']:g}": point for point in summary.get("curve", ())},
     }
     cells = [
-        [name, *("-" if row[key] is None else f"{row[key]:.3f}" for key in result.titles)]
-        for name, row in rows.items()
-        if row
+        [name, *(_figure(row[key]) for key in result.titles)] for name, row in rows.items() if row
     ]
     epsilon, size = summary["epsilon"], counted(summary["parameters"], "parameter")
     size = counted(summary["trees"], "tree") if "trees" in summary else size
@@ -41,6 +43,9 @@ def described(result: "Result", summary: Mapping[str, Any]) -> str:
         if epsilon is None
         else f"ε = {epsilon:.3g}, δ = {summary['delta']:g}.",
     ]
+    if len(levels := summary.get("dice_by_level", {})) > 1:  # A mean hides a level that is missed.
+        each = ([visible(name), _figure(dice)] for name, dice in levels.items())
+        lines[2:2] = [table(["Level", "Dice"], list(each)), ""]
     lines += result.notes
     if audit := summary.get("audit"):
         lines.append(

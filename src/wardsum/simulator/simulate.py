@@ -151,6 +151,8 @@ def simulate(
             *(study.stored_columns(label) if study else texts_of(label)),
             *filter(None, [site_column]),
         ]
+        if isinstance(label, Segmentation):  # Masks bring this column; other data must lack it.
+            kept = [name for name in kept if name not in label.texts]
         tables, extracts = population.load(
             sources,
             schema=schema,

@@ -81,6 +81,11 @@ class Composition:
 
     def methods(self) -> tuple[Method, ...]:
         if trees := self.study.trees:
+            if self.task.image:
+                raise WardsumError(
+                    f"{type(trees).__name__} takes a table's columns, and this dataset has images.",
+                    "Use a model for images (docs/models.md), or list columns in features=.",
+                )
             binning, main = trees.methods(self._circumstances())
             balance = [ClassBalance()] if self.study.class_weights == "balanced" else []
             return (*balance, binning, main, *(self.judging(1) if self.evaluates else ()))

@@ -234,6 +234,6 @@ def joint_mask(schemas: Mapping[str, Schema]) -> Mask:
     refuse_all(
         "The study does not fit the data:",
         problems,
-        "Segmentation needs masks at every site, under one schema: see docs/segmentation.md.",
+        "Every site needs masks, in masks/ beside images/, under one schema: see docs/images.md.",
     )
     return Mask(levels=tuple(values), values=tuple(values.values()))
