@@ -120,6 +120,10 @@ def test_a_script_is_held_to_the_size_that_only_the_site_knows(ward):
     assert (entry.state, site.inbox.status(entry).state) == ("pending", "pending")
     with pytest.raises(WardsumError, match="the dataset has fewer than 100 patients"):
         site.approve(entry.id)
+    before = site.inbox.status(entry)
+    site.records.syft_jobs.move(entry.researcher, entry.id, "approved", site.email)
+    site.inbox.reconcile()
+    assert site.inbox.status(site.inbox.entry(entry.id)) == before
 
 
 @pytest.mark.parametrize("mock_only", [True, False])

@@ -227,9 +227,13 @@ class Inbox:
 
     def problems(self, study: str) -> list[str]:
         """Why the request may not be approved, or run, as things stand now."""
+        request = self.request(study)
+        private = objections.for_the_owner_alone(self._records, self._datasets, request)
+        return self._public_problems(study) + private
+
+    def _public_problems(self, study: str) -> list[str]:
         entry, request = self.entry(study), self.request(study)
         problems = objections.at_present(self._records, self._datasets, request, entry.epsilon)
-        problems += objections.for_the_owner_alone(self._records, self._datasets, request)
         if entry.expires < datetime.now(UTC):
             problems.append("it has expired")
         if not self._jobs.is_intact(request):
@@ -272,10 +276,11 @@ class Inbox:
         with self._database.transaction():
             if (entry := self.entry(study)).state != "pending":
                 return
-            if problems := self.problems(study):
+            if problems := self._public_problems(study):
                 self.close(study, "denied", "policy", "; ".join(problems))
                 return
             try:
+                refuse_all("It cannot be approved:", self.problems(study), "Remove the cause.")
                 _require_consent(self.request(study), entry.shares_figures)
                 self.overlaps.on_approval(self.request(study), actor, override="")
             except WardsumError as error:
