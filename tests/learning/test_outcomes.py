@@ -328,3 +328,15 @@ def test_an_outcome_that_sets_few_patients_apart_stops_the_study(ward, label, co
     study = ward.approved(dataset="alike", label=label, features=["ward"], holdout=0)
     with pytest.raises(ws.WardsumError, match=f"fewer than 5 training patients {complaint}"):
         study.run()
+
+
+@pytest.mark.parametrize(
+    ("other", "complaint"), [("age > 60", "just one"), ("age <= 60", "both or neither")]
+)
+def test_two_labels_that_differ_by_a_few_patients_stop_the_study(ward, other, complaint):
+    for seed, site in enumerate(ward.sites):
+        add_patients(site, patients(31, 10 + seed).assign(age=[55] + [40, 70] * 15), "alike")
+    labels = ["ill", "age > 50", other]
+    study = ward.approved(dataset="alike", label=labels, features=["ward"], holdout=0)
+    with pytest.raises(ws.WardsumError, match=f"have {complaint} of 'age > 50'.*'{other}'"):
+        study.run()

@@ -1,6 +1,7 @@
 """An outcome of several findings, each of which a patient may have or not."""
 
 from dataclasses import dataclass
+from itertools import chain, combinations, compress, product
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from pydantic import Field, model_validator
 from wardsum.data.schema import Column, listed, repeated
 from wardsum.data.schema.condition import Comparison
 from wardsum.learning.findings import TextTable, text_table
-from wardsum.learning.methods.groups import Groups, count_patients
+from wardsum.learning.methods.groups import Groups, Partition
 from wardsum.learning.outcomes.classes import Classes
 from wardsum.learning.outcomes.label import MAX_LABELS
 from wardsum.learning.outcomes.label_scores import EachLabel, LabelMetrics
@@ -66,11 +67,15 @@ class Labels(Outcome):
         return np.asarray((self.encode(frame) >= 0).all(axis=1))
 
     def groups(self) -> Groups:
-        return _Answers(2 * len(self.labels))
+        return _Answers(len(self.labels))
 
     def scarcity(self, small: Flags) -> str:
-        answers = (answer for label in self.labels for answer in label.classes)
-        return f"have {listed(answer for answer, own in zip(answers, small, strict=True) if own)}"
+        answers = [answer for label in self.labels for answer in label.classes]
+        if rare := list(compress(answers, small)):
+            return f"have {listed(rare)}"
+        pairs = product(combinations(self.names, 2), ("both or neither", "just one"))
+        pair, how_many = next(compress(pairs, small[len(answers) :]))
+        return f"have {how_many} of {listed(pair)}"
 
     def example(self, rows: int) -> Floats:
         return np.asarray((np.arange(rows)[:, None] + np.arange(self.outputs)) % 2, np.float64)
@@ -101,13 +106,24 @@ class Labels(Outcome):
 
 @dataclass(frozen=True)
 class _Answers:
-    """For each label, the patients without it and those with it."""
+    """The patients without each label and with it; then those on whom two agree, and differ.
 
-    size: int
+    Two labels' gradients differ by the features of just the patients on whom they differ.
+    """
+
+    labels: int
+
+    @property
+    def size(self) -> int:
+        return self.labels * (self.labels + 1)
 
     def count(self, rows: "Rows") -> Integers:
-        answers = rows.y.astype(np.int64).T
-        return np.concatenate([count_patients(own, rows.patients, 2) for own in answers])
+        def counted(answers: Flags) -> Integers:
+            return Partition(2, lambda _: answers.astype(np.int64)).count(rows)
+
+        each = (rows.y > 0).T
+        differing = (first != second for first, second in combinations(each, 2))
+        return np.concatenate([counted(answers) for answers in chain(each, differing)])
 
     def small(self, counts: Integers, least: int) -> Flags:
         return counts < least
