@@ -154,6 +154,9 @@ class Request(ABC):
         """What it reads of a site's rows that the site's schema does not show."""
         return []
 
+    def whose_code(self) -> list[str]:
+        return []
+
     def limits_on_rows(self) -> list[str]:
         return []
 
@@ -301,6 +304,9 @@ class StudyRequest(Request):
 
     def unpublished(self, schema: Schema) -> list[str]:
         return statement.unpublished_levels(self.terms, schema)
+
+    def whose_code(self) -> list[str]:
+        return statement.whose_code(self.terms)
 
     def limits_on_rows(self) -> list[str]:
         return statement.limits_on_rows(self.terms)

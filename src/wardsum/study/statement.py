@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from wardsum.data.schema import Schema, listed
+from wardsum.study.code.ready import ready_model
 from wardsum.study.manifest import Manifest
 from wardsum.study.stages import Stage
 from wardsum.text import counted, visible
@@ -34,6 +35,23 @@ def _features(manifest: Manifest) -> list[str]:
         f"The model sees no image, only features from {encoder.describe()}. Each site runs it "
         "with its own code, and fetches its weights from the Hugging Face Hub if it has no copy."
     ]
+
+
+def whose_code(manifest: Manifest) -> list[str]:
+    if not (manifest.model and (code := manifest.model.code)):
+        return []
+    if name := ready_model(code):
+        return [
+            f"Only this site's own. The code below just names Wardsum's {name} and fit, with any "
+            "options as constants, so it holds no logic to read."
+        ]
+    sees = (
+        "each image's features, which can identify a patient as the image can, and the study's "
+        "columns"
+        if manifest.task.encoder
+        else "the records described above"
+    )
+    return [f"The researcher's, in the sandbox. It sees {sees}."]
 
 
 def _labelled(manifest: Manifest) -> list[str]:

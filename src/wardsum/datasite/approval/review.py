@@ -84,6 +84,7 @@ def review(records: Records, datasets: Datasets, inbox: Inbox, study: str) -> Re
             *_unit(unit),
             *request.limits_on_rows(),
         ],
+        **({"Whose code runs": whose} if (whose := request.whose_code()) else {}),
         "What will leave": request.what_leaves(),
         "To whom": [*request.protection(), f"Sites: {', '.join(terms.members)}."],
         "What it costs": [
