@@ -12,6 +12,7 @@ from sklearn.metrics import r2_score, roc_auc_score
 import wardsum as ws
 from tests.learning.trees import FEATURES, SCHEMA, frames, grow, table, task_of
 from tests.methods import NO_RULES, rows_of
+from wardsum.learning.methods.prepare.scaling import Scaling
 from wardsum.learning.methods.releases import EXACT_UNIT
 from wardsum.learning.methods.trees.ensemble import Binned
 from wardsum.learning.methods.trees.grid import grid
@@ -236,6 +237,14 @@ def test_saved_trees_can_be_validated(ward, tmp_path):
 def test_settings_that_trees_cannot_use_are_refused(ward, settings, complaint):
     with pytest.raises(ws.WardsumError, match=complaint):
         ward.plan(**{"model": Trees, "rounds": None, "scale": True} | settings)
+
+
+def test_a_model_without_code_is_binned_columns_and_then_trees(ward):
+    manifest = ward.plan(model=Trees, rounds=None, scale=True).manifest
+    binning, trees, evaluation = manifest.methods
+    for methods in [(trees,), (binning,), (trees, binning), (Scaling(), binning, trees)]:
+        with pytest.raises(ValueError, match="trees on binned columns"):
+            manifest.changed(methods=(*methods, evaluation))
 
 
 def test_a_rows_bin_does_not_depend_on_the_row_before_it_whatever_the_edges():

@@ -8,6 +8,7 @@ from scipy.special import expit
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import wardsum as ws
+from tests.networks import scans
 from tests.ward import SCHEMA, Submitted, Ward, patients
 from wardsum.learning.tensors import pack
 from wardsum.researcher.planning import plan as planning
@@ -132,6 +133,8 @@ def test_a_cox_model_is_judged_by_its_concordance(world, tmp_path):
     assert again.summary()["concordance"] == result.summary()["concordance"]
     with pytest.raises(ws.WardsumError, match="TimeToEvent"):
         run(ward, validation(tmp_path / "cox"))
+    with pytest.raises(ws.WardsumError, match="only without noise"):
+        run(ward, validation(tmp_path / "cox", label=label, privacy=ws.DPSGD(epsilon=1)))
 
 
 @pytest.mark.parametrize(
@@ -157,7 +160,28 @@ def test_a_validation_cannot_be_made_to_train_or_to_lack_its_state(world):
     saved, evaluation = manifest.methods
     with pytest.raises(ValueError, match="only judges it"):
         manifest.changed(methods=(saved, *training.methods))
+    with pytest.raises(ValueError, match="only judges it"):
+        manifest.changed(methods=(evaluation,))
+    with pytest.raises(ValueError, match="belong in a validation"):
+        training.changed(methods=(*training.methods, saved))
     with pytest.raises(ValueError, match="only a validation may encode"):
         training.changed(task=training.task.changed(saved_encoding=True))
     with pytest.raises(ws.WardsumError, match="None, not"):
         manifest.changed(methods=(saved.changed(state=pack({})), evaluation))
+
+
+def test_images_are_scaled_as_the_model_knows_them(ward, tmp_path):
+    for name, pixels in {"narrow": "[0, 255]", "wide": "[-1000, 3000]"}.items():
+        (schema := tmp_path / "scans.toml").write_text(
+            f"version = 1\nimage = [1, 16, 20]\n[pixels]\nrange = {pixels}\n"
+            '[columns.label]\nkind = "category"\nlevels = ["0", "1"]\n'
+        )
+        for seed, site in enumerate(ward.sites):
+            images, labels = scans(30, 10 * len(name) + seed)
+            np.savez(tmp_path / "scans.npz", images=images.astype(np.int16), labels=labels)
+            site.add_dataset(name, tmp_path / "scans.npz", schema=schema)
+            site.publish(name)
+    ward.approved(dataset="narrow", label="label", holdout=0).run().save(tmp_path / "model")
+    result = run(ward, validation(tmp_path / "model", dataset="wide", label="label"))
+    assert result.request.manifest.task.pixels.range == (0, 255)
+    assert result.metrics.accuracy > 0.9

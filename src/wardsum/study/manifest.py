@@ -8,7 +8,6 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from wardsum.learning.methods.chain import Chain
-from wardsum.learning.methods.evaluate.saved import Saved
 from wardsum.learning.methods.method import Method, Rules, Setup
 from wardsum.learning.methods.registry import AnyMethod
 from wardsum.learning.methods.releases import Gradients, RowSums, Update
@@ -243,21 +242,17 @@ class Manifest(Terms):
         if problems := [problem for method in self.steps for problem in method.problems()]:
             yield from problems
             return
+        first, *later = listed = self.steps[-len(self.methods) :]
         if self.validates:
-            kinds = [method.kind for method in self.methods]
-            of_a_model = ["saved", "evaluation"], ["saved", "evaluation", "importance"]
-            if kinds not in (of_a_model if self.model else (["saved-regression"],)):
+            if not first.opens_validation(later):
                 yield "a validation has a saved model's steps, and then only judges it"
                 return
-        elif self.task.saved_encoding or any(m.kind.startswith("saved") for m in self.methods):
-            yield "only a validation may encode columns or predict as a saved model does"
-        elif self.methods[0].reads != "training":
+        elif self.task.saved_encoding:
+            yield "only a validation may encode columns as a saved model does"
+        elif first.reads != "training":
             yield "a plan needs rounds on the training patients before any on the held-out ones"
-        if self.model and self.model.built_in:
-            made_by = first.methods if isinstance(first := self.methods[0], Saved) else self.methods
-            growing = [m for m in made_by if not (m.judges or m.kind == "class-balance")]
-            if not (len(growing) == 2 and growing[0].kind == "binning" and growing[1].predicts):
-                yield "a model without code is trees on binned columns"
+        if self.model and self.model.built_in and not any(m.makes_trees(listed) for m in listed):
+            yield "a model without code is trees on binned columns"
         if not (self.model or len(self.methods) == 1):
             yield "a study without a model has one method, since two could be subtracted"
         summed = [method.kind for method in self.steps if not isinstance(method.release(), Update)]

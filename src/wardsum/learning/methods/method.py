@@ -168,6 +168,14 @@ class Method(Setting, ABC):
         """Why it cannot run in this study. It may also raise a WardsumError."""
         return []
 
+    def opens_validation(self, later: Sequence["Method"]) -> bool:
+        """Whether it brings a saved model, which these later methods only judge."""
+        return False
+
+    def makes_trees(self, plan: Sequence["Method"]) -> bool:
+        """Whether, in this plan, it leads to a model that needs no code."""
+        return False
+
     @abstractmethod
     def describe(self) -> str:
         """What it releases, as the owner reads it: a phrase with no full stop."""
@@ -192,6 +200,13 @@ class Method(Setting, ABC):
     def groups(self) -> dict[str, Groups]:
         """The sets of patients that it rests on, among the rows that it `uses`."""
         return {}
+
+    def backlog(self, rows: "Rows", state: State) -> int:
+        """0 for a usual round. With noise, each other number gets a deadline of its own.
+
+        It goes by the states that the site was sent, and never by the records.
+        """
+        return 0
 
     @abstractmethod
     def measure(self, rows: "Rows", state: State, runner: Runner) -> NDArray[Any]:

@@ -1,5 +1,6 @@
 """The steps around a saved model, such as its scaling, applied just as they were learned."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,6 +11,8 @@ from pydantic import Field
 
 from wardsum.learning.findings import Findings
 from wardsum.learning.methods.chain import MODEL, Chain
+from wardsum.learning.methods.evaluate.evaluation import Evaluation
+from wardsum.learning.methods.evaluate.importance import Importance
 from wardsum.learning.methods.method import Method, Part, Rules, Safeguard, State
 from wardsum.learning.methods.registry import AnyMethod
 from wardsum.learning.methods.safeguards import safeguards
@@ -64,6 +67,12 @@ class Saved(Safeguard):
         needed = {k: v for k, v in self._chain.specs.items() if not k.startswith(f"{MODEL}/")}
         require_specs({name: self._state[name] for name in needed.keys() & self._state}, needed)
         return []
+
+    def opens_validation(self, later: Sequence[Method]) -> bool:
+        return list(map(type, later)) in ([Evaluation], [Evaluation, Importance])
+
+    def makes_trees(self, plan: Sequence[Method]) -> bool:
+        return any(method.makes_trees(self.methods) for method in self.methods)
 
     def last_step(self) -> tuple[Method, State]:
         step = self._chain.methods[-1]

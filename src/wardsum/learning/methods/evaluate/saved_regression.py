@@ -1,5 +1,6 @@
 """Judging a saved regression. It has no code, so the site works out its predictions itself."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -12,7 +13,7 @@ from wardsum.learning.formulas.predictor import Predictor
 from wardsum.learning.methods.evaluate.evaluated import Evaluated
 from wardsum.learning.methods.evaluate.evaluation import Evaluation
 from wardsum.learning.methods.evaluate.saved import Saved
-from wardsum.learning.methods.method import Runner, State
+from wardsum.learning.methods.method import Method, Runner, State
 from wardsum.learning.methods.statistics.regression.generalised import GeneralisedLinear
 from wardsum.learning.methods.statistics.survival.method import Survival
 from wardsum.learning.outcomes.survival import TimeUntil
@@ -50,9 +51,16 @@ class SavedRegression(Evaluation):
         )
 
     def problems(self) -> list[str]:
-        if not (problems := super().problems() or self._saved.problems()):
-            self._predictor.reading(self.task)
-        return problems
+        if problems := super().problems() or self._saved.problems():
+            return problems
+        self._predictor.reading(self.task)
+        # With noise, concordance has a few bins around 0, and these scores may all lie in one.
+        if self.setup.noised and self.made_for:
+            return ["a Cox model's scores are not centred, so it is judged only without noise"]
+        return []
+
+    def opens_validation(self, later: Sequence[Method]) -> bool:
+        return not later and super()._lacks_a_model()
 
     def describe(self) -> str:
         return (

@@ -1,6 +1,6 @@
 """Turning each column of a table into bin numbers, which is all that trees look at."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import Field
 
 from wardsum.data.schema import Column
-from wardsum.learning.methods.method import Runner, State
+from wardsum.learning.methods.method import Method, Runner, State
+from wardsum.learning.methods.prepare.class_balance import ClassBalance
 from wardsum.learning.methods.prepare.inputs import ROUNDING, Inputs, Preparation
 from wardsum.learning.methods.releases import RowSums, Total, in_cells
 from wardsum.learning.methods.trees.grid import MISSING, digits, grid, whole_values
@@ -39,6 +40,10 @@ class Binning(Preparation):
         if self.task.image or not self.setup.built_in:
             return ["only trees on a table take binned columns"]
         return []
+
+    def makes_trees(self, plan: Sequence[Method]) -> bool:
+        steps = [m for m in plan if not (m.judges or isinstance(m, ClassBalance))]
+        return len(steps) == 2 and steps[0] is self and steps[1].predicts
 
     def describe(self) -> str:
         if self.setup.noised:
