@@ -18,6 +18,7 @@ from wardsum.datasite.release.pacing import Clock, Deadlines, Part
 from wardsum.datasite.release.refusals import Breach, RunFailed
 from wardsum.learning.methods.chain import Chain
 from wardsum.learning.methods.prepare.scaling import Scaling
+from wardsum.learning.methods.trees.ensemble import Ensemble
 from wardsum.learning.rows import Rows
 from wardsum.learning.tensors import pack, unpack
 from wardsum.researcher.reporting.report import render
@@ -359,3 +360,37 @@ def test_the_sandbox_does_not_rest_while_a_shard_waits(ward, clock, monkeypatch)
     monkeypatch.setattr(clock, "sleep", lambda _: awake.append(servers._running))
     gate.release(body)
     assert awake and all(awake)
+
+
+def trees_applied(ward, monkeypatch, clock, **settings):
+    """Two studies, of all the rows and of a few, in which a tree is a second's work for a row."""
+    real = Ensemble.places
+
+    def places(self, binned, *where):
+        clock.work(len(binned))
+        return real(self, binned, *where)
+
+    monkeypatch.setattr(Ensemble, "places", places)
+    trees = {"model": ws.models.BoostedTrees(depth=1), "rounds": 80, "scale": True, **DP_SGD}
+    return [ward.approved(**trees, **settings, where=where) for where in (None, "age > 80")]
+
+
+def test_a_site_that_has_many_trees_to_catch_up_on_does_not_show_its_rows(ward, monkeypatch, clock):
+    taken = []
+    for study in trees_applied(ward, monkeypatch, clock, min_sites=2, holdout=0):
+        gate = study.ready("trees").gate(clock=clock)
+        gate.release(study.call())
+        start = clock.now()
+        gate.release(study.call({"trees/grown": np.array([72])}, round=2))
+        taken.append(clock.now() - start)
+    assert taken[0] == pytest.approx(taken[1])
+
+
+def test_trees_are_the_same_work_to_judge_however_many_are_grown(ward, monkeypatch, clock):
+    trees = trees_applied(ward, monkeypatch, clock)[0].manifest.main
+    taken = []
+    for grown in (0, 80):
+        start = clock.worked()
+        trees.outputs(np.zeros((1, 3)), trees.start() | {"grown": np.array([grown])})
+        taken.append(clock.worked() - start)
+    assert taken == [80, 80]

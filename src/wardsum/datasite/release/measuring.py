@@ -121,8 +121,10 @@ class Measurement:
         return self.stage.manifest.chain.disclosed(self.stage.method, self.runner.state)
 
     def is_needless(self) -> bool:
-        method = self.stage.method
-        return method.finished(self.stage.manifest.chain.view(method, self.runner.state))
+        return self.stage.method.finished(self._view)
+
+    def backlog(self) -> int:
+        return self.stage.method.backlog(self.rows(), self._view)
 
     def whole(self) -> NDArray[Any]:
         return self.of(self.rows())
@@ -131,5 +133,8 @@ class Measurement:
         return self.measurer.rows_for(self.runner.release, self.stage, self.runner.state)
 
     def of(self, rows: Rows) -> NDArray[Any]:
-        method, runner = self.stage.method, self.runner
-        return method.measure(rows, self.stage.manifest.chain.view(method, runner.state), runner)
+        return self.stage.method.measure(rows, self._view, self.runner)
+
+    @property
+    def _view(self) -> Tensors:
+        return self.stage.manifest.chain.view(self.stage.method, self.runner.state)

@@ -41,7 +41,9 @@ class NoisedMeasurement:
         return self._runs.sandbox.kept_warm(sealed=stage.by_shard)
 
     def whole(self) -> NDArray[Any]:
-        return self._paced(self._part(), lambda measurement, rows: measurement.of(rows))
+        part = self._part()
+        part = replace(part, case=(part.case, self.measurement.backlog()))
+        return self._paced(part, Measurement.of)
 
     def on_a_sample(self, earlier: Integers) -> Integers:
         """Of a fresh sample of patients, after the local steps whose noised sum is `earlier`."""

@@ -106,10 +106,14 @@ class Boosting(Method, ABC):
     def _shares(gains: Floats) -> Floats:
         return np.asarray((gains.clip(0) / (gains.clip(0).sum() or 1)).round(2))
 
+    def _progress(self, rows: "Rows", state: State) -> _Progress | None:
+        known, grown = rows.notes.get(self.name), len(self.ensemble(state))
+        return known if isinstance(known, _Progress) and known.trees <= grown else None
+
     def _scores(self, rows: "Rows", state: State) -> tuple[Binned, Floats]:
         """Only the trees that are new since the last round are applied."""
-        ensemble, known = self.ensemble(state), rows.notes.get(self.name)
-        if not isinstance(known, _Progress) or known.trees > len(ensemble):
+        ensemble = self.ensemble(state)
+        if not (known := self._progress(rows, state)):
             added = np.zeros((len(rows), self.objective.scores))
             known = rows.notes[self.name] = _Progress(Binned.of(rows.x, self.widths), added)
         known.added, known.trees = (

@@ -5,9 +5,10 @@ random, and only the sums of its leaves are released. A round adds a batch of tr
 """
 
 import math
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wardsum.learning.methods.method import Runner, State
 from wardsum.learning.methods.releases import RowSums, Total
@@ -78,6 +79,15 @@ class PrivateBoosting(Boosting):
     def _batch(self, state: State) -> range:
         first = len(self.ensemble(state))
         return range(first, min(first + BATCH, self.trees))
+
+    def backlog(self, rows: "Rows", state: State) -> int:
+        """A site that missed rounds has more trees to apply. Each doubling is timed afresh."""
+        grown, known = len(self.ensemble(state)), self._progress(rows, state)
+        return grown.bit_length() if grown - (known.trees if known else 0) > BATCH else 0
+
+    def outputs(self, outputs: NDArray[Any], state: State) -> Floats:
+        """Trees that are not yet grown add nothing, and make every evaluation the same work."""
+        return super().outputs(outputs, {**state, "grown": np.array([self.trees])})
 
     def measure(self, rows: "Rows", state: State, runner: Runner) -> Integers:
         """The first round does the same work as the others, so that it can stand for their time."""
