@@ -117,12 +117,12 @@ def test_slices_with_labels_of_their_own_stay_rows(tmp_path):
 
 
 def test_a_nifti_file_that_states_no_orientation_is_noted(tmp_path):
-    voxels = np.arange(120, dtype=np.int16).reshape(4, 5, 6)
+    voxels = CT[:2, :2, :2]
     for name in "ab":
         save_nifti(tmp_path / "stated" / name / "scan.nii", voxels)
         save_nifti(tmp_path / "unstated" / name / "scan.nii", nibabel.Nifti1Image(voxels, None))
-    assert "no orientation" in " ".join(load_table(tmp_path / "unstated").notes)
-    assert "no orientation" not in " ".join(load_table(tmp_path / "stated").notes)
+    assert "no orientation" in " ".join(read(tmp_path / "unstated").notes)
+    assert "no orientation" not in " ".join(read(tmp_path / "stated").notes)
 
 
 def at_height(folder, height):
