@@ -318,6 +318,12 @@ def test_a_traced_cross_entropy_ignores_padding():
     assert found == pytest.approx(torch.cat([own.flatten() for own in wanted]).numpy(), abs=1e-3)
 
 
+def test_a_traced_network_cannot_enlarge_by_a_fraction_that_rounds_to_a_whole_factor():
+    model = nn.Sequential(nn.Upsample(scale_factor=3.1), nn.Flatten(), nn.Linear(144, 2))
+    with pytest.raises(ws.WardsumError, match="only by a whole factor"):
+        trace(model, (1, 4, 4), 2)
+
+
 def test_dp_sgd_takes_the_default_unet_at_a_ct_slices_size():
     task = resolve_task({"site": schema((1, 4, 512, 512))}, ws.Segmentation())
     assert _traced(ws.models.UNet(task.input_shape, 3), task).input_shape == (3, 512, 512)

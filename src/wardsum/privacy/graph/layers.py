@@ -4,6 +4,7 @@ import math
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -100,10 +101,11 @@ def _transposed(
     return value
 
 
-def _enlarged(g: Builder, out: Tensor, x: Tensor, *_: Any) -> Value:
-    """Nearest-neighbour upsampling."""
+def _enlarged(g: Builder, out: Tensor, x: Tensor, _: Any, *scales: Any) -> Value:
+    """Nearest-neighbour upsampling. torch goes by a given factor, whatever size it rounds to."""
     *rest, height, width = x.shape
-    if out.shape[-2] % height or out.shape[-1] % width:
+    is_fraction = any(scale and np.mod(scale, 1).any() for scale in scales)
+    if is_fraction or out.shape[-2] % height or out.shape[-1] % width:
         raise ValueError("it can enlarge only by a whole factor")
     planes, down, across = math.prod(rest), out.shape[-2] // height, out.shape[-1] // width
     apart = g.reshape(x, (planes, height, 1, width, 1))
