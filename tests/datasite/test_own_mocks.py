@@ -126,6 +126,13 @@ def test_a_script_is_held_to_the_size_that_only_the_site_knows(ward):
     assert site.inbox.status(site.inbox.entry(entry.id)) == before
 
 
+def test_why_a_script_is_held_stays_at_the_site(ward):
+    site, script = ward.site, ask(ward)
+    site.approve(script)
+    assert site.inbox.report(script, held="the dataset has fewer than 100 patients.")
+    assert site.inbox.status(site.inbox.entry(script)).reason == ""
+
+
 @pytest.mark.parametrize("mock_only", [True, False])
 def test_listings_say_when_only_the_mock_is_published(ward, capsys, mock_only):
     held = ward.site.datasets.publish("clinic", ["*"], "owner", mock_only=mock_only)

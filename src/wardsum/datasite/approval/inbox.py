@@ -258,7 +258,8 @@ class Inbox:
         cards = party.roster.cards() | {party.card.email: party.card}
         return Status(
             state=entry.state,
-            reason=entry.held,
+            # What holds a script may be private, such as its dataset's size.
+            reason=entry.held if request.is_study else "",
             acceptance=accept(
                 request, party.identity, self.key(entry.id), cards, entry.shares_figures
             ),
