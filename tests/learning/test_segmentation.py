@@ -1,5 +1,6 @@
 """Masks as an outcome: the loss, Dice and its disclosure, the U-Net, and whole studies."""
 
+import json
 from contextlib import nullcontext
 
 import nibabel
@@ -211,7 +212,11 @@ def test_masks_are_learned_judged_reported_written_and_exported(clinic, tmp_path
     result.model.export(tmp_path / "model.onnx")
     image, true = scan(np.random.default_rng(0), 4)
     fed = {"image": np.stack([image, 0 * image])[:, None].astype(np.float32)}
-    found, answered = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, fed)
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    about = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
+    assert about["mask"] == {"levels": ["background", "lesion"], "values": [0, 7]}
+    assert np.prod(about["pixels"]["spacing"]) == pytest.approx(12)
+    found, answered = session.run(None, fed)
     assert f1_score(true.ravel(), found[0].ravel(), pos_label=7) > 0.7
     assert list(answered) == [True, False]
 

@@ -26,6 +26,8 @@ from wardsum.learning.answers import cases_of, reasons_for
 from wardsum.learning.export.columns import Columns, feeds
 from wardsum.learning.export.traced import OPSET, Recording, Traced, unboxed
 from wardsum.learning.methods.chain import for_model
+from wardsum.learning.outcomes.masks import Masked
+from wardsum.learning.task import Task
 from wardsum.learning.tensors import pack
 from wardsum.study.code.job import Job
 from wardsum.study.features import Features
@@ -142,9 +144,17 @@ def _assembled(
         producer_name="wardsum",
         doc_string=f"{visible(manifest.name)}: {manifest.task.outcome.describe()}. Research only.",
     )
-    read = [column.model_dump(exclude_defaults=True) for column in model.task.needed_to_predict]
-    helper.set_model_props(whole, {"columns": json.dumps(read)})
+    helper.set_model_props(whole, _metadata(model.task))
     return whole
+
+
+def _metadata(task: Task) -> dict[str, str]:
+    """What somebody who has only the file needs, to prepare its inputs and read its outputs."""
+    read = [column.model_dump(exclude_defaults=True) for column in task.needed_to_predict]
+    mask = task.outcome.mask if isinstance(task.outcome, Masked) else None
+    parts = {"pixels": task.pixels, "mask": mask}
+    given = {name: part.model_dump_json() for name, part in parts.items() if part}
+    return {"columns": json.dumps(read), **given}
 
 
 def _unless(answered: Any, values: Traced) -> Any:
