@@ -1,6 +1,7 @@
 """Masks as an outcome: the loss, Dice and its disclosure, the U-Net, and whole studies."""
 
 import json
+import re
 from contextlib import nullcontext
 
 import nibabel
@@ -17,6 +18,7 @@ import wardsum as ws
 from tests.lesions import SCHEMA, add_scans, scan, write_scans
 from tests.scans import save_nifti
 from tests.ward import Ward
+from wardsum.cli.outcome import described
 from wardsum.data.schema import Mask, Pixels, Schema
 from wardsum.data.schema.columns import MARKED_COLUMN
 from wardsum.data.schema.mock import mock_table
@@ -215,7 +217,7 @@ def test_masks_are_learned_judged_reported_written_and_exported(clinic, tmp_path
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     about = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
     assert about["mask"] == {"levels": ["background", "lesion"], "values": [0, 7]}
-    assert np.prod(about["pixels"]["spacing"]) == pytest.approx(12)
+    assert (about["pixels"]["range"], about["pixels"]["spacing"]) == ([0, 255], None)
     found, answered = session.run(None, fed)
     assert f1_score(true.ravel(), found[0].ravel(), pos_label=7) > 0.7
     assert list(answered) == [True, False]
@@ -233,6 +235,8 @@ def test_a_folder_of_pictures_with_masks_needs_no_label_or_model(tmp_path):
     )
     assert 0 <= found.summary["dice"] <= 1
     assert found.summary["dice_by_level"] == {"label_7": found.summary["dice"]}
+    text = described(found.result, found.summary | {"dice_by_level": {"liver": 0.7, "cyst": None}})
+    assert re.search(r"liver +0\.700\ncyst +-", text)
     answers = found.result.model.predict(tmp_path / "images" / "0.png", masks=tmp_path / "out")
     written = np.asarray(Image.open(tmp_path / "out" / "0.png"))
     assert written.shape == (12, 16)
@@ -354,6 +358,7 @@ def test_a_study_with_noise_trains_and_releases_only_noised_sums(clinic, noise):
     study, result = run(clinic, privacy=noise(epsilon=1), rounds=1)
     assert "patients' Dice, the overlap" in clinic.site.review(study.id).text()
     assert not result.metrics.sums
+    assert any("too few for the noise" in n for n in result.notes) == (result.metrics.dice is None)
     assert result.metrics.rows != round(result.metrics.rows) or not result.metrics.rows
     assert all((result.model.weights[k] != start).any() for k, start in study.plan.weights.items())
 

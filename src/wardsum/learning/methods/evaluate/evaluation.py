@@ -20,6 +20,7 @@ from wardsum.learning.methods.limits import too_large
 from wardsum.learning.methods.method import Method, Runner, State
 from wardsum.learning.methods.releases import EXACT_UNIT, RowSums, Total, Update
 from wardsum.learning.methods.statistics.columns import Grouping
+from wardsum.learning.outcomes.dice import MaskMetrics
 from wardsum.learning.outcomes.outcome import FINE_BINS, Scorer
 from wardsum.learning.tensors import Flags, Floats, Tensors
 from wardsum.record import Positive
@@ -288,6 +289,9 @@ class Evaluation(Method):
                 "withheld, with the cells that would give it back, and a figure that would give it "
                 "back is rounded (≈) or left out."
             )
+        if isinstance(found.everyone, MaskMetrics) and found.everyone.dice is None:
+            few = "too few for the noise" if found.noise else f"fewer than {least}"
+            yield f"There is no mean Dice, since the held-out patients with some level are {few}."
         if missing := [name for name in self._labels if name not in found.subgroups]:
             reason = (
                 "The noise would swamp them."
