@@ -39,10 +39,15 @@ def draft_schema(assemblies: list[Assembly], keep: Collection[str]) -> Schema:
             assembly.sheet.notes.append(f"Dropped {listed(odd)}: not in every file.")
         assembly.sheet.notes += notes
     if not columns:
+        check = (
+            "Give each class more images"
+            if first.sheet.imaging
+            else "Check its separator and header"
+        )
         refuse_all(
             f"{first.sheet.origin} has no column that can be published:",
             first.sheet.notes[:MAX_PROBLEMS] or ["it has no labels"],
-            "Check its separator and header, or declare its columns in a schema file.",
+            f"{check}, or declare its columns in a schema file.",
         )
     image, pixels, mask = first.sheet.imaging or (None, None, None)
     return Schema(columns=tuple(columns), image=image, pixels=pixels, mask=mask)

@@ -12,7 +12,7 @@ from wardsum.errors import WardsumError
 from wardsum.text import counted
 
 _IMAGES = re.compile(r"(?i)images(tr|ts)?")
-_MASKS = re.compile(r"(?i)(?:masks|labels)(tr|ts)?")
+_MASKS = re.compile(r"(?i)(?:masks|labels|segmentations|ground[ _-]?truth)(tr|ts)?")
 _CHANNEL = re.compile(r"(.+)_(00\d\d)")
 _MASK_ENDING = re.compile(r"(?i)[_-](mask|seg|segmentation|label)$")
 _NUMBER = re.compile(r"[_-]\d+$")
