@@ -138,8 +138,10 @@ class Result:
 
     def _card(self) -> str:
         manifest, request = self.manifest, self.request
-        figures = self.figures(self.metrics).items()
-        measured = [f"{name}: {value:.3f}" for name, value in figures if value is not None]
+        measured = ["None were evaluated."]
+        if metrics := self.metrics:
+            known = [name for name, value in metrics.figures().items() if value is not None]
+            measured = [f"{name}: {metrics.text(name)}" for name in known] or ["All are withheld."]
         budget = [f"ε = {self.epsilon:.3g}, δ = {request.delta:g}."] if manifest.privacy else []
         sections = {
             f"{manifest.name} (study {self.id})": [
@@ -151,7 +153,7 @@ class Result:
                 f"{counted(len(manifest.cohort), 'site')}: {', '.join(manifest.members)}.",
                 *request.patients_and_columns(),
             ],
-            "Held-out patients": measured or ["None were evaluated."],
+            "Held-out patients": measured,
             "What left each site": request.what_leaves(),
             "Protection": [*request.protection(), *budget],
         }

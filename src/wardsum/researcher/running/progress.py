@@ -19,6 +19,7 @@ class Step(Record):
     part: Literal["sums", "finish", "result"] = "sums"
     after_round: int = 0  # of the study's main method
     figures: dict[str, float | None] = {}
+    rough: tuple[str, ...] = ()  # those of them that were blurred
 
 
 class Progress(Record):

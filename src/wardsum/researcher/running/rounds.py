@@ -115,8 +115,8 @@ class RoundLoop:
             seconds=time.monotonic() - start,
             part="finish" if stage.hidden and sums[stage.flags].any() else stage.part,
             after_round=sum((step.fit, step.kind, step.part) == main for step in history),
-            figures=self._figures(stage, course),
         )
+        step = self._with_figures(step, stage, course)
         self._save(
             moved.changed(
                 history=(*history, step),
@@ -128,12 +128,12 @@ class RoundLoop:
         )
         return self._link.forget(call)
 
-    def _figures(self, stage: Stage, course: Course) -> dict[str, float | None]:
+    def _with_figures(self, step: Step, stage: Stage, course: Course) -> Step:
         if stage.hidden or stage.method.reads != "held-out":
-            return {}
+            return step
         findings = stage.method.result(self._manifest.chain.view(stage.method, course.state))
         metrics = findings.metrics() if findings else None
-        return metrics.headline() if metrics else {}
+        return step.changed(figures=metrics.headline(), rough=metrics.rough) if metrics else step
 
     def _choose_cohort(self, release: ReleaseId, spare: int) -> tuple[Signed, ...]:
         accepted, attendance = self._link.acceptances(), self._manifest.attendance

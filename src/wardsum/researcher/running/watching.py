@@ -53,7 +53,10 @@ class Bar(Watcher):
     def progress(self, progress: Progress, total: int) -> None:
         done, latest = progress.place, progress.history[-1].figures if progress.history else {}
         if known := [(name, value) for name, value in latest.items() if value is not None]:
-            self._figures = "{} {:.3f}".format(*known[0])
+            name, value = known[0]
+            self._figures = (
+                f"{name} {'≈ ' if name in progress.history[-1].rough else ''}{value:.3f}"
+            )
             self._say(f"{done}/{total} releases: {self._figures}")
         self._bar.update(self._task, completed=done, total=total, note=self._figures)
 
