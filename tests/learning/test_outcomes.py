@@ -289,6 +289,15 @@ def test_each_outcome_is_learned_judged_reported_and_predicted(large_ward, figur
     assert result.titles[figure] in render(result)
 
 
+def test_a_value_that_scaling_pulls_in_is_noted(ward):
+    for seed, site in enumerate(ward.sites):
+        rows = patients(200, seed)
+        add_patients(site, rows.assign(marker=rows.marker / 20), "narrow")
+    model = ward.approved(dataset="narrow", scale=True, rounds=1).run().model
+    notes = model.predict(patients(2, 9).assign(marker=[0.1, 4.9]))["note"].tolist()
+    assert notes == ["", "marker is read as only 10 standard deviations from its mean"]
+
+
 def test_a_censored_time_is_no_number_for_a_regression(ward):
     label = ws.TimeToEvent(time="age", event="ill")
     with pytest.raises(ws.WardsumError, match="a number for its label"):

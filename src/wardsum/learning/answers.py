@@ -21,13 +21,15 @@ from wardsum.data.table import Table
 from wardsum.errors import WardsumError
 from wardsum.learning.encoding import passes_filter, with_derived
 from wardsum.learning.formulas.predictor import Predictor
+from wardsum.learning.methods.prepare.scaling import LARGEST_SCORE
 from wardsum.learning.outcomes.masks import Masked
 from wardsum.learning.segmenting import Keeper, MaskFiles, segment
-from wardsum.learning.task import Task
+from wardsum.learning.task import Task, input_width
 from wardsum.learning.tensors import Flags, Floats
 from wardsum.text import counted, inert, visible
 
 Texts = NDArray[np.object_]
+Scaled = Callable[[Table], NDArray[Any]]  # a table's rows as a network takes them
 
 _BATCH_ROWS, _BATCH_VALUES = 1 << 17, 1 << 24
 BLANK_RANGE = 2  # of 255: what compression leaves in an image of one colour
@@ -76,6 +78,7 @@ def answers_in_batches(
     cases: Cases,
     outputs: Callable[[Table], NDArray[Any]],
     predictor: Predictor | None,
+    scaled: Scaled | None = None,
     keeper: Keeper | None = None,
 ) -> Iterator[pd.DataFrame]:
     """`outputs` sees only the rows that get an answer. `attrs["notes"]` are the reader's notes."""
@@ -88,7 +91,7 @@ def answers_in_batches(
     step = min(max(_BATCH_VALUES // max(width, 1), 1), _BATCH_ROWS)
     for start in range(0, len(table) or 1, step):
         rows = slice(start, min(start + step, len(table)))
-        yield _answered(task, cases.part(rows), start, outputs, predictor, files)
+        yield _answered(task, cases.part(rows), start, outputs, predictor, scaled, files)
 
 
 def all_answers(batches: Iterable[pd.DataFrame], source: object) -> pd.DataFrame:
@@ -104,6 +107,7 @@ def _answered(
     start: int,
     outputs: Callable[[Table], NDArray[Any]],
     predictor: Predictor | None,
+    scaled: Scaled | None,
     files: MaskFiles | None,
 ) -> pd.DataFrame:
     table, columns = cases.table, task.needed_to_predict
@@ -119,7 +123,10 @@ def _answered(
     frame = pd.DataFrame(predicted, index=chosen).reindex(range(len(table)))
     places = start + np.arange(1, len(table) + 1)
     frame.insert(0, "row", places if table.row_names is None else table.row_names)
-    notes = _joined(len(table), (_beyond_bounds(column, cases) for column in columns))
+    beyond = {column.name: _beyond_bounds(column, cases) for column in columns}
+    pulled_in = _pulled_in(task, scaled(table)) if scaled else {}
+    remarks = (pulled_in.get(name, {}) | beyond.get(name, {}) for name in beyond | pulled_in)
+    notes = _joined(len(table), remarks)
     beside = {
         "line": None if table.lines is None or task.image else table.lines,
         "missing": cases.missing[[column.name for column in columns]].sum(axis=1).astype(int),
@@ -215,6 +222,18 @@ def _beyond_bounds(column: Column, cases: Cases) -> dict[int, str]:
     return _stated(visible(column.name), values, beyond, remark)
 
 
+def _pulled_in(task: Task, x: NDArray[Any]) -> dict[str, dict[int, str]]:
+    """By column and row. A rare yes among many a no lies as far out, and loses nothing."""
+    remarks, place = {}, 0
+    for column in task.features:
+        if column.bounds and (column.kind == "number" or np.ptp(column.bounds) > 1):
+            name, far = visible(column.name), np.flatnonzero(np.abs(x[:, place]) >= LARGEST_SCORE)
+            remark = f"{name} is read as only {LARGEST_SCORE} standard deviations from its mean"
+            remarks[column.name] = dict.fromkeys(far.tolist(), remark)
+        place += input_width(column)
+    return remarks
+
+
 def _stated(name: str, values: Floats, chosen: Flags, remark: str) -> dict[int, str]:
     return {row: f"{name} is {values[row]:g}, {remark}" for row in np.flatnonzero(chosen).tolist()}
 
@@ -243,7 +262,7 @@ class Remarks:
         found = {
             "with no answer": ~answered,
             "answered with values missing": answered & (answers["missing"] > 0),
-            "answered with a value beyond the bounds": answers["note"] != "",
+            "answered with a value beyond what the model knows": answers["note"] != "",
         }
         self._counts.update({what: int(rows.sum()) for what, rows in found.items()})
 

@@ -155,7 +155,14 @@ class TrainedModel:
 
         keeper = MaskFolder(Path(masks)) if isinstance(masks, Path | str) else masks
         cases, outputs = cases_of(self.task, source, mapping, id), partial(self.outputs, run=run)
-        return answers_in_batches(self.task, cases, outputs, self.predictor, keeper)
+        model = self.manifest.model
+        scaled = self._scaled if model and not (model.built_in or self.task.image) else None
+        return answers_in_batches(self.task, cases, outputs, self.predictor, scaled, keeper)
+
+    def _scaled(self, table: "Table") -> NDArray[Any]:
+        from wardsum.learning.encoding import encode_features
+
+        return self.manifest.chain.inputs(encode_features(self.manifest.task, table), self.state)
 
     def export(self, onnx: Path | str, run: Run = _in_this_process) -> None:
         """Write an ONNX file that takes columns in their own units and gives `predict`'s answers.

@@ -15,7 +15,7 @@ from wardsum.learning.tensors import Flags, Floats, Integers, Tensors
 if TYPE_CHECKING:
     from wardsum.learning.rows import Rows
 
-_LARGEST_SCORE = 10
+LARGEST_SCORE = 10
 # A measurement's standard deviation is taken to be this much of half its declared range.
 _USUAL_SPREAD = 0.35
 # With noise, a rare level is not stretched: its patients' gradients would only be clipped more.
@@ -81,11 +81,11 @@ class Scaling(Preparation):
         """A missing value becomes the centre, and a far outlier is pulled in."""
         with np.errstate(all="ignore"):
             scores: Inputs = np.nan_to_num((x - state["centre"]) / state["scale"], copy=False)
-        return scores.clip(-_LARGEST_SCORE, _LARGEST_SCORE, out=scores)
+        return scores.clip(-LARGEST_SCORE, LARGEST_SCORE, out=scores)
 
     def sentence(self) -> str:
         return (
-            f"Inputs were standardised and held within {_LARGEST_SCORE} standard deviations of "
+            f"Inputs were standardised and held within {LARGEST_SCORE} standard deviations of "
             "their means, and any number still missing was set to its mean."
         )
 
