@@ -22,7 +22,7 @@ _ON_X86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 def shared_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """A layer whose weight all rows share, and that so takes no gradient."""
-    if not _ON_X86:
+    if not _ON_X86 or torch.compiler.is_exporting():  # ONNX has no name for oneDNN's product.
         return functional.linear(x.contiguous(), weight, bias)
     result: Tensor = _OneDnnLinear.apply(x, weight.contiguous(), bias)  # type: ignore[no-untyped-call]
     return result
