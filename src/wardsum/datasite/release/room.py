@@ -4,14 +4,17 @@ import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
 
 from wardsum.data.scratch import NoRoom
 from wardsum.datasite.store.records import Records
-from wardsum.learning.workspace import Workspace
 from wardsum.study.manifest import Manifest
 from wardsum.study.needs import Needs, megabytes
+
+if TYPE_CHECKING:
+    from wardsum.learning.workspace import Workspace
 
 # What a study leaves free, so that the site can go on keeping its records.
 _SPARE_BYTES = 64 << 20
@@ -36,8 +39,10 @@ def require_free_disk(records: Records, manifest: Manifest) -> None:
         )
 
 
-def workspace(records: Records, manifest: Manifest, *, reserve: bool = True) -> Workspace | None:
+def workspace(records: Records, manifest: Manifest, *, reserve: bool = True) -> "Workspace | None":
     """None for a study that is small enough to hold its rows. Raises `NoRoom`."""
+    from wardsum.learning.workspace import Workspace
+
     if not (disk := Needs.of(manifest, records.email).disk):
         return None
     if not (reserve and hasattr(os, "posix_fallocate")):  # The demo also runs on macOS.
