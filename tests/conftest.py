@@ -1,5 +1,6 @@
 import os
 import random
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,18 +14,30 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_protocol(item):
+@contextmanager
+def seeded(name):
     """Site secrets decide who is held out. In this process they and the noise follow a seed.
 
     So a test gives the same verdict every time. WARDSUM_TEST_SEED tries other draws.
     """
-    seed = item.nodeid + os.environ.get("WARDSUM_TEST_SEED", "")
+    seed = name + os.environ.get("WARDSUM_TEST_SEED", "")
+    secrets, keys = (random.Random(seed + use).randbytes for use in ("secrets", "keys"))
     with pytest.MonkeyPatch.context() as patch:
-        if not item.get_closest_marker("unseeded"):
-            secrets, keys = (random.Random(seed + use).randbytes for use in ("secrets", "keys"))
-            patch.setattr(records, "secrets", SimpleNamespace(token_bytes=secrets))
-            patch.setattr(randomness, "os", SimpleNamespace(urandom=keys))
+        patch.setattr(records, "secrets", SimpleNamespace(token_bytes=secrets))
+        patch.setattr(randomness, "os", SimpleNamespace(urandom=keys))
+        yield
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    with nullcontext() if item.get_closest_marker("unseeded") else seeded(item.nodeid):
+        return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_fixture_setup(fixturedef):
+    """A shared fixture must not depend on which test asks for it first."""
+    with nullcontext() if fixturedef.scope == "function" else seeded(fixturedef.argname):
         return (yield)
 
 

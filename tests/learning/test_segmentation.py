@@ -379,7 +379,7 @@ def dice_of(seeds, numbers):
     """Of `brighter`, on each of these patients' two scans."""
     each = []
     for random in map(np.random.default_rng, seeds):
-        scans = [scan(random, 3 + number % 2) for number in range(16)]
+        scans = [scan(random, 3 + number % 2) for number in range(40)]
         for first in numbers:
             image, mask = map(np.concatenate, zip(*scans[first : first + 2], strict=True))
             each.append(f1_score(mask.ravel() > 0, image.ravel() > 85))
@@ -392,8 +392,8 @@ def test_folds_subgroups_and_a_validation_pool_each_patients_scans(clinic, tmp_p
         f'{SCHEMA}[columns.scanner]\nkind = "category"\nlevels = ["new", "old"]\n'
     )
     for seed, site in enumerate(clinic.sites, 30):
-        write_scans(folder := tmp_path / str(seed), seed)
-        rows = [(f"{seed}-{n}", f"P{n // 2}", "old" if n < 7 else "new") for n in range(16)]
+        write_scans(folder := tmp_path / str(seed), seed, count=40, marked=40)
+        rows = [(f"{seed}-{n}", f"P{n // 2}", "old" if n < 7 else "new") for n in range(40)]
         labels = pd.DataFrame(rows, columns=["file", "mrn", "scanner"])
         labels.to_csv(tmp_path / "labels.csv", index=False)
         files = {"schema": tmp_path / "schema.toml", "labels": tmp_path / "labels.csv"}
@@ -408,9 +408,9 @@ def test_folds_subgroups_and_a_validation_pool_each_patients_scans(clinic, tmp_p
     for site in study.sites:
         site.approve(study.id, override="A test")
     for result in (crossed, study.run()):
-        assert result.metrics.rows == 24
+        assert result.metrics.rows == 60
         assert result.summary()["dice_by_level"] == {
-            "lesion": dice_of((30, 31, 32), range(0, 16, 2))
+            "lesion": dice_of((30, 31, 32), range(0, 40, 2))
         }
         old = next(own for name, own in result.summary()["subgroups"].items() if "old" in name)
         assert old == {"rows": 12, "dice": dice_of((30, 31, 32), range(0, 8, 2))}
