@@ -368,7 +368,7 @@ def test_an_idle_sandbox_ends_its_server_and_starts_another(fresh, monkeypatch):
     assert fresh("pass").failure is None
 
 
-@pytest.mark.parametrize(("owners", "used"), [(None, b"300"), ("5000", b"5000")])
+@pytest.mark.parametrize(("owners", "used"), [(None, b"1500"), ("5000", b"5000")])
 def test_an_owner_may_let_waiting_threads_spin_longer(workers, monkeypatch, owners, used):
     monkeypatch.delenv("GOMP_SPINCOUNT", raising=False)
     if owners:

@@ -35,7 +35,7 @@ _ENVIRONMENT = {
     # Otherwise each thread of a child would reserve 64 MiB of its address space.
     "MALLOC_ARENA_MAX": "1",
     # A waiting thread soon gives way. OpenMP's long spin is ruinous on a busy machine.
-    "GOMP_SPINCOUNT": "300",
+    "GOMP_SPINCOUNT": "1500",
 }
 # How an owner chooses among GPUs, and how a container finds the driver.
 _FOR_GPUS = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH")
