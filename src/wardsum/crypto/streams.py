@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 PIECE_BYTES = 1 << 18
 _ZEROS = memoryview(bytes(PIECE_BYTES))
 _BLOCK_BYTES, _NONCE_BYTES = 16, 12
+_FIRST_COUNTERS = (0).to_bytes(_BLOCK_BYTES) + (1).to_bytes(_BLOCK_BYTES)
 
 
 class Stream:
     """GCM is the same stream from its third block on, and OpenSSL runs it over twice as fast."""
 
     def __init__(self, key: bytes) -> None:
-        self._first = AES.new(key, AES.MODE_CTR, nonce=b"").encrypt(bytes(2 * _BLOCK_BYTES))
+        self._first = AES.new(key, AES.MODE_ECB).encrypt(_FIRST_COUNTERS)
         self._rest = Cipher(algorithms.AES(key), modes.GCM(bytes(_NONCE_BYTES))).encryptor()
 
     def fill(self, piece: NDArray[Any]) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Protocol
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from wardsum.crypto.adder import Adder
 from wardsum.data.table import coarse_size
@@ -52,6 +52,7 @@ class LocalSites:
             email: SimulatedSite(request, holding, cards, sandbox, carrier)
             for email, holding in holdings.items()
         }
+        self._blas = ThreadpoolController().select(user_api="blas")
 
     def acceptances(self) -> dict[str, Signed]:
         return {email: site.acceptance() for email, site in self._sites.items()}
@@ -60,7 +61,7 @@ class LocalSites:
         pool = ThreadPoolExecutor(os.cpu_count())
         try:
             # The sites already fill the cores, so the threads of numpy's BLAS would only contend.
-            with threadpool_limits(1, "blas"):
+            with self._blas.limit(limits=1):
                 yield from pool.map(lambda email: self._sites[email].release(body), sites)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)

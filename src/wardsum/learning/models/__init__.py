@@ -1,14 +1,29 @@
 """Ready models. Each takes `(inputs, classes)`, so a study can name it as its `model`."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from wardsum.learning.methods.trees.settings import BoostedTrees, RandomForest
-from wardsum.learning.models.images import CNN, PooledLogistic
-from wardsum.learning.models.inputs import Inputs
-from wardsum.learning.models.pretrained import save_pretrained
-from wardsum.learning.models.probe import Probe
-from wardsum.learning.models.segmentation import Slicewise, UNet
-from wardsum.learning.models.tables import MLP, RDBN, Autoencoder, Linear, Logistic
-from wardsum.learning.models.vae import VAEForest
-from wardsum.learning.models.vision import EfficientNetB0, MobileNetV2, ResNet50
+
+if TYPE_CHECKING:
+    from wardsum.learning.models.networks import (
+        CNN,
+        MLP,
+        RDBN,
+        Autoencoder,
+        EfficientNetB0,
+        Inputs,
+        Linear,
+        Logistic,
+        MobileNetV2,
+        PooledLogistic,
+        Probe,
+        ResNet50,
+        Slicewise,
+        UNet,
+        VAEForest,
+        save_pretrained,
+    )
 
 __all__ = [
     "CNN",
@@ -30,3 +45,14 @@ __all__ = [
     "VAEForest",
     "save_pretrained",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Trees need no torch, which takes a second to load."""
+    if name in __all__:
+        return getattr(import_module(f"{__name__}.networks"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -7,7 +7,7 @@ only its upper splits are a few trees out of date.
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -18,7 +18,7 @@ from wardsum.learning.methods.groups import Groups, Partition
 from wardsum.learning.methods.method import Runner, State
 from wardsum.learning.methods.prepare.inputs import ROUNDING
 from wardsum.learning.methods.releases import RowSums, Total
-from wardsum.learning.methods.trees.boosting import MAX_TREES, Boosting, shortened
+from wardsum.learning.methods.trees.boosting import MAX_DEPTH, MAX_TREES, Boosting, shortened
 from wardsum.learning.methods.trees.ensemble import Binned
 from wardsum.learning.methods.trees.gains import Gains
 from wardsum.learning.methods.trees.splits import Splitter, histograms, packed
@@ -108,10 +108,9 @@ class GreedyBoosting(Boosting):
 
     def _tried(self, tree: int, level: int) -> tuple[Integers, Integers]:
         """A random choice of columns that fits in a node's cells, and where each one starts."""
-        stream = np.random.PCG64([self.setup.seed, tree, level])
-        order = stream.random_raw(len(self.widths)).argsort(kind="stable")
-        columns = np.sort(order[self.widths[order].cumsum() <= self._cells])
-        return columns, self.widths[columns].cumsum() - self.widths[columns]
+        return _columns_tried(
+            self.setup.seed, tree, level, tuple(self.widths.tolist()), self._cells
+        )
 
     def _stops_early(self, state: State) -> bool:
         return bool(self.early_stopping) and not state.get(_SMALL_APART, np.zeros(1)).any()
@@ -128,8 +127,8 @@ class GreedyBoosting(Boosting):
         derivatives = np.hstack(objective.derivatives(scores, rows.y, self.unit(state)))
         values = (derivatives.clip(-_REACH, _REACH) * weights[:, None]).astype(np.int64)
         values = np.column_stack([values, rows.patient_weights])
-        apart, loss = _drawn_apart(rows) & self._stops_early(state), 0.0
-        if apart.any():
+        loss = 0.0
+        if self._stops_early(state) and (apart := _drawn_apart(rows)).any():
             losses = objective.losses(scores[apart], rows.y[apart], self.unit(state))
             loss, values[apart] = (losses.clip(-1e30, 1e30) * weights[apart]).sum() / rows.unit, 0
         gradients, curvatures = np.hsplit(values[:, :-1] / rows.unit, 2)
@@ -187,7 +186,7 @@ class GreedyBoosting(Boosting):
             columns, starts = (np.resize(own, most) for own in choice)
             cells = np.where(bins < self.widths[columns, None], starts[:, None] + bins, -1)
             tried.append(np.tile(columns, (2**level, 1)))
-            sums.append(by_node[nodes][:, cells])
+            sums.append(by_node[nodes].take(cells, axis=1))
         return np.concatenate(tried), np.concatenate(sums)
 
     def _parts(self, sums: Floats) -> tuple[Floats, Floats]:
@@ -210,6 +209,8 @@ class GreedyBoosting(Boosting):
         """By the step of the score in which a column's levels differ most."""
         gradients, curvatures = self._parts(sums)
         steps = gradients / curvatures
+        if self.objective.scores == 1:
+            return steps[..., 0]
         telling = (steps * gradients).sum(axis=-2, keepdims=True).argmax(axis=-1, keepdims=True)
         return np.take_along_axis(steps, telling, -1)[..., 0]
 
@@ -242,6 +243,16 @@ class GreedyBoosting(Boosting):
             return found
         note = "Too few patients could be kept apart for early stopping, so every tree was grown."
         return found.changed(notes=(note,))
+
+
+@lru_cache(4 * MAX_DEPTH)
+def _columns_tried(
+    seed: int, tree: int, level: int, every_width: tuple[int, ...], cells: int
+) -> tuple[Integers, Integers]:
+    widths, stream = np.array(every_width), np.random.PCG64([seed, tree, level])
+    order = stream.random_raw(len(widths)).argsort(kind="stable")
+    columns = np.sort(order[widths[order].cumsum() <= cells])
+    return columns, widths[columns].cumsum() - widths[columns]
 
 
 def _drawn_apart(rows: "Rows") -> Flags:

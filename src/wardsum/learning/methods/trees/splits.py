@@ -58,7 +58,7 @@ class Splitter:
         loose = (unordered[..., None] | (bins == MISSING)) & (sums[..., -1] < self.least)
         firm = sums * ~loose[..., None]
         order = np.where(unordered[..., None], self.rank(firm), bins).argsort(kind="stable")
-        left = np.take_along_axis(firm, order[..., None], 2).cumsum(2)[:, :, None]
+        left = _in_order(firm, order).cumsum(2)[:, :, None]
         all_firm, whole = left[..., -1:, :], sums[:, 0].cumsum(1)[:, -1]
         # A number's missing values go left, or else right.
         if (missing := firm[:, :, MISSING] * ~unordered[..., None]).any():
@@ -78,3 +78,9 @@ class Splitter:
         chosen = np.where(splits[:, None], left[each, *best], whole)
         sides = np.stack([chosen, whole - chosen], 1)
         return Splits(tried * splits, goes_right & splits[:, None], sides, gain * splits)
+
+
+def _in_order(sums: Floats, order: Integers) -> Floats:
+    """Each column's bins in its own order. `take_along_axis` takes ten times as long."""
+    firsts = np.arange(0, order.size, order.shape[-1]).reshape(*order.shape[:-1], 1)
+    return sums.reshape(order.size, -1).take(firsts + order, axis=0)
